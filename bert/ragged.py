@@ -1,0 +1,67 @@
+"""Rows of unequal length in one flat array, so that no Python loop runs over tokens."""
+
+import itertools
+from collections.abc import Iterator, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+
+def ranges(starts: ArrayLike, lengths: np.ndarray) -> np.ndarray:
+    """`arange(start, start + length)` for each pair, end to end."""
+    firsts = np.cumsum(lengths) - lengths
+    return np.repeat(starts - firsts, lengths) + np.arange(lengths.sum())
+
+
+@dataclass(frozen=True)
+class Ragged:
+    values: np.ndarray  # [total, ...]; may be memory-mapped
+    bounds: np.ndarray  # [rows + 1]; row i is values[bounds[i] : bounds[i + 1]]
+
+    @classmethod
+    def from_lengths(cls, values: np.ndarray, lengths: ArrayLike) -> Self:
+        return cls(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Any], dtype: DTypeLike = np.int32) -> Self:
+        values = np.fromiter(itertools.chain.from_iterable(rows), dtype)
+        return cls.from_lengths(values, _lengths(rows))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Ragged"]) -> Self:
+        values = np.concatenate([part.values for part in parts])
+        return cls.from_lengths(values, np.concatenate([part.lengths for part in parts]))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.bounds)
+
+    @property
+    def row_of_value(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self.bounds[row] : self.bounds[row + 1]]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[row] for row in range(len(self)))
+
+    def take(self, rows: np.ndarray) -> "Ragged":
+        return self.slices(rows, 0, self.bounds[rows + 1] - self.bounds[rows])
+
+    def slices(self, rows: np.ndarray, starts: ArrayLike, lengths: np.ndarray) -> "Ragged":
+        """Row i of the result is `self[rows[i]][starts[i] : starts[i] + lengths[i]]`."""
+        values = self.values[ranges(self.bounds[rows] + starts, lengths)]
+        return Ragged.from_lengths(values, lengths)
+
+    def with_values(self, values: np.ndarray) -> "Ragged":
+        return Ragged(values, self.bounds)
+
+
+def _lengths(rows: Sequence[Sized]) -> np.ndarray:
+    return np.fromiter(map(len, rows), np.int64, len(rows))
