@@ -1,0 +1,139 @@
+"""`BertConfig`: every architecture is one setting of these fields. No TensorFlow is needed.
+
+The first eleven fields are Google's `bert_config.json`. The rest are written only when they
+differ from their defaults, so a classic model's file is one that the original reads.
+"""
+
+import copy
+import dataclasses
+import difflib
+import json
+import math
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+from bert.errors import UserError
+from bert.files.json_files import read_json
+
+MAX_PARAMETERS = 4_000_000_000  # 12 times BERT-Large
+MAX_LAYERS = 1000
+
+_CHOICES = {
+    "hidden_act": ("gelu", "gelu_erf", "relu", "tanh", "linear"),
+    "model_type": ("bert", "roberta", "xlm-roberta", "distilbert", "modernbert"),
+    "classifier_pooling": ("cls", "mean"),
+}
+DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
+_MAY_BE_ZERO = ("type_vocab_size", "position_offset")
+
+
+@dataclasses.dataclass
+class BertConfig:
+    """A model's sizes and settings. Unknown keys of a file are kept, as attributes."""
+
+    vocab_size: int
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    hidden_act: str = "gelu"  # the tanh form; "gelu_erf" is the exact one
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 16  # 0: no segment table
+    initializer_range: float = 0.02
+
+    _: dataclasses.KW_ONLY
+    model_type: str = "bert"  # "modernbert": rotary positions, pre-norm, GeGLU, no biases
+    layer_norm_eps: float = 1e-12
+    position_offset: int = 0  # position p reads row p + offset
+    global_attn_every_n_layers: int = 3  # this and the rest are ModernBERT's
+    local_attention: int = 128  # the whole window: half on either side
+    global_rope_theta: float = 160000.0
+    local_rope_theta: float = 10000.0
+    classifier_pooling: str = "cls"
+
+    def __post_init__(self) -> None:
+        self.check()
+
+    @property
+    def max_length(self) -> int:
+        """The longest sequence that the model takes, special tokens included."""
+        return self.max_position_embeddings - self.position_offset
+
+    def check(self) -> None:
+        """Refuses impossible values. Call it again after assigning attributes."""
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if rule := _broken_rule(field, value):
+                raise UserError(f"{field.name} is {value!r}, but must be {rule}.")
+        width, heads = self.hidden_size, self.num_attention_heads
+        if width % heads:
+            raise UserError(
+                f"hidden_size ({width}) must be a multiple of num_attention_heads ({heads})."
+            )
+        if self.model_type == "modernbert" and width // heads % 2:
+            raise UserError(f"Rotary positions need an even head size, not {width // heads}.")
+        if self.max_length < 1:
+            raise UserError("position_offset must be less than max_position_embeddings.")
+        rows = self.vocab_size + self.max_position_embeddings + self.type_vocab_size
+        rows += self.num_hidden_layers * (4 * width + 2 * self.intermediate_size)
+        if rows * width > MAX_PARAMETERS or self.num_hidden_layers > MAX_LAYERS:
+            raise UserError(
+                f"{self.num_hidden_layers:,} layers with about {rows * width:,} parameters are "
+                f"past the limit of {MAX_LAYERS:,} layers and {MAX_PARAMETERS:,} parameters."
+            )
+
+    @classmethod
+    def from_dict(cls, json_object: Mapping[str, Any]) -> Self:
+        if not isinstance(json_object, Mapping):
+            raise UserError("A config must be a JSON object.")
+        if "architectures" in json_object and json_object.get("model_type", "bert") != "bert":
+            raise UserError(
+                "This is a Hugging Face config: read it with bert.checkpoints.configs.load_config."
+            )
+        fields = dataclasses.fields(cls)
+        names = [field.name for field in fields]
+        absent = [f.name for f in fields if not f.kw_only and f.name not in json_object]
+        extra = {key: value for key, value in json_object.items() if key not in names}
+        for key in extra:  # a looser likeness is enough when the real key is not there
+            meant = difflib.get_close_matches(key.lower(), absent, 1, 0.7)
+            if meant := meant or difflib.get_close_matches(key.lower(), names, 1, 0.87):
+                raise UserError(f'"{key}" is not a setting. Did you mean "{meant[0]}"?')
+        if "vocab_size" in absent:
+            raise UserError('"vocab_size" is missing.')
+        config = cls(**{name: json_object[name] for name in names if name in json_object})
+        vars(config).update(extra)
+        return config
+
+    @classmethod
+    def from_json_file(cls, json_file: str | os.PathLike[str]) -> Self:
+        values = read_json(os.fspath(json_file))
+        try:
+            return cls.from_dict(values)
+        except UserError as error:
+            raise UserError(f"{json_file}: {error}") from None
+
+    def to_dict(self) -> dict[str, Any]:
+        values = copy.deepcopy(vars(self))
+        for field in dataclasses.fields(self):
+            if field.kw_only and values[field.name] == field.default:
+                del values[field.name]
+        return values
+
+    def to_json_string(self) -> str:
+        return json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n"
+
+
+def _broken_rule(field: dataclasses.Field[Any], value: Any) -> str | None:
+    if choices := _CHOICES.get(field.name):
+        return None if value in choices else f"one of {', '.join(choices)}"
+    whole = field.type is int
+    if type(value) is bool or not isinstance(value, int if whole else int | float):
+        return "a whole number" if whole else "a number"
+    if field.name in DROPOUTS:
+        return None if 0 <= value < 1 else "at least 0 and less than 1"
+    if field.name in _MAY_BE_ZERO:
+        return None if value >= 0 else "at least 0"
+    return None if 0 < value < math.inf else "above 0"
