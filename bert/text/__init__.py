@@ -1,0 +1,1 @@
+"""Text to token ids, and token ids to the sequences that a model reads."""

@@ -1,0 +1,102 @@
+"""A SentencePiece model, run by its own library and saved with a tokenizer.json for transformers."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import sentencepiece
+import tokenizers
+from google.protobuf.message import DecodeError
+from sentencepiece import sentencepiece_model_pb2
+from tokenizers import Regex, normalizers
+
+from bert.errors import UserError
+from bert.ragged import Ragged
+from bert.text import characters
+from bert.text.tokenizer import BERT_NAMES, Tokenizer, find_roles, stack_offsets
+from bert.text.tokenizer_json import JSON_FILE
+
+_proto: Any = sentencepiece_model_pb2
+_Piece = _proto.ModelProto.SentencePiece
+
+
+def parse_model(data: bytes, source: str) -> Any:
+    try:
+        model = _proto.ModelProto.FromString(data)
+        sentencepiece.SentencePieceProcessor.from_proto(data).encode("a")
+    except (DecodeError, RuntimeError, ValueError) as error:
+        raise UserError(f"{source} is not a SentencePiece model, or is cut short.") from error
+    return model
+
+
+def sentencepiece_tokenizer(model: Any, lower_case: bool, source: str, name: str) -> Tokenizer:
+    """`model` comes from `parse_model`, and `name` is the file to save it as."""
+    pieces = [entry.piece for entry in model.pieces]
+    ids = {piece: index for index, piece in enumerate(pieces)}
+    roles = find_roles(ids, {"pad": "<pad>"}, BERT_NAMES)
+    for index in roles.values():
+        if model.pieces[index].type != _Piece.UNKNOWN:
+            model.pieces[index].type = _Piece.CONTROL  # a user-defined one would match in texts
+    data = model.SerializeToString()
+    processor = sentencepiece.SentencePieceProcessor.from_proto(data)
+    roles["unk"] = processor.unk_id()
+    return Tokenizer(
+        source=source,
+        pieces=pieces,
+        roles=roles,
+        continues_word=characters.continues_unless_marked(pieces, "▁", roles.values()),
+        lower_case=lower_case,
+        split=partial(_split, processor, lower_case),
+        vocabulary_files={name: data, JSON_FILE: _as_json(model, roles, lower_case)},
+        config={
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+        },
+    )
+
+
+def _split(
+    processor: Any, lower_case: bool, texts: list[str], with_offsets: bool
+) -> tuple[Ragged, np.ndarray | None]:
+    if lower_case:  # only İ grows in lower case, which would move the offsets
+        texts = [text.replace("İ", "i").lower() for text in texts]
+    if not with_offsets:
+        return Ragged.from_rows(processor.encode(texts)), None
+    rows = processor.encode(texts, return_type="offset_mapping")
+    ids = Ragged.from_rows([row["ids"] for row in rows])
+    return ids, stack_offsets(row["offsets"] for row in rows)
+
+
+def _as_json(model: Any, roles: dict[str, int], lower_case: bool) -> bytes:
+    backend = tokenizers.Tokenizer(_as_library_model(model, roles["unk"]))
+    spec = model.normalizer_spec
+    steps = [normalizers.Replace("İ", "i"), *characters.lower_casing()] if lower_case else []
+    if spec.precompiled_charsmap:
+        steps.append(normalizers.Precompiled(spec.precompiled_charsmap))
+    if spec.remove_extra_whitespaces:
+        steps.append(normalizers.Replace(Regex(r"\A +| (?= |\z)"), ""))
+    if spec.add_dummy_prefix:
+        steps.append(normalizers.Prepend("▁"))
+    backend.normalizer = normalizers.Sequence(steps)
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(
+        prepend_scheme="never", split=model.trainer_spec.split_by_whitespace
+    )
+    backend.decoder = tokenizers.decoders.Metaspace()
+    backend.add_special_tokens([model.pieces[index].piece for index in roles.values()])
+    backend.post_processor = tokenizers.processors.BertProcessing(
+        ("[SEP]", roles.get("sep", 0)), ("[CLS]", roles.get("cls", 0))
+    )
+    return backend.to_str().encode()
+
+
+def _as_library_model(model: Any, unk_id: int) -> tokenizers.models.Model:
+    scored = [(entry.piece, entry.score) for entry in model.pieces]
+    byte_fallback = model.trainer_spec.byte_fallback
+    if model.trainer_spec.model_type != _proto.TrainerSpec.BPE:
+        return tokenizers.models.Unigram(scored, unk_id, byte_fallback)
+    ids = {piece: index for index, (piece, _) in enumerate(scored)}  # in order of merging
+    halves = ((piece[:cut], piece[cut:]) for piece in ids for cut in range(1, len(piece)))
+    merges = [(left, right) for left, right in halves if left in ids and right in ids]
+    return tokenizers.models.BPE(
+        ids, merges, unk_token=scored[unk_id][0], fuse_unk=True, byte_fallback=byte_fallback
+    )

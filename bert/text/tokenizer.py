@@ -1,0 +1,176 @@
+"""One tokenizer for every kind of vocabulary.
+
+The kinds differ only in the function that splits a chunk of texts, and in the files that they save.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import orjson
+import tokenizers
+
+from bert.errors import UserError
+from bert.ragged import Ragged
+
+logger = logging.getLogger(__name__)
+
+CONFIG_FILE = "tokenizer_config.json"
+SAVED_BY_US = "saved_by_bert_toolkit"  # a config key: the casing is what the model was trained with
+BERT_NAMES = {role: f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
+HIGH_UNKNOWN_SHARE = 0.05
+
+# (texts, whether offsets are wanted) -> ids, and [tokens, 2] character offsets if so
+Split = Callable[[list[str], bool], tuple[Ragged, np.ndarray | None]]
+
+
+@dataclass(frozen=True, eq=False)
+class Tokenizer:
+    """Turns texts into ids. A special token typed in a text stays text. It can be pickled."""
+
+    source: str  # the file to name in messages
+    pieces: list[str] = field(repr=False)  # by id
+    roles: Mapping[str, int]  # the ids of "cls", "sep" and, where present, "pad", "unk" and "mask"
+    continues_word: np.ndarray = field(repr=False)  # [size]
+    lower_case: bool
+    split: Split = field(repr=False)
+    vocabulary_files: Mapping[str, bytes] = field(repr=False)
+    config: Mapping[str, Any] = field(repr=False)  # in transformers' terms
+    separators: int = 1  # between the two texts of a pair
+    second_segment: int = 1
+    chunk_characters: int = 1 << 18  # the libraries' working memory is about 100 times this
+
+    def __post_init__(self) -> None:
+        for role in ("cls", "sep"):
+            self._require(role, "which every input needs")
+
+    @property
+    def size(self) -> int:
+        return len(self.pieces)
+
+    @property
+    def cls_id(self) -> int:
+        return self.roles["cls"]
+
+    @property
+    def sep_id(self) -> int:
+        return self.roles["sep"]
+
+    @property
+    def pad_id(self) -> int:
+        return self.roles.get("pad", 0)
+
+    @property
+    def unk_id(self) -> int | None:
+        return self.roles.get("unk")
+
+    @property
+    def mask_id(self) -> int | None:
+        return self.roles.get("mask")
+
+    @property
+    def special_ids(self) -> np.ndarray:
+        return np.unique(list(self.roles.values()))
+
+    def require_mask_id(self) -> int:
+        return self._require("mask", "which masked-word training and prediction need")
+
+    def encode(self, texts: Iterable[str]) -> Ragged:
+        """The int32 ids of each text, without special tokens."""
+        return Ragged.concatenate([self.split(chunk, False)[0] for chunk in self._chunks(texts)])
+
+    def encode_with_offsets(self, texts: Iterable[str]) -> tuple[Ragged, Ragged]:
+        """Also each token's [start, end) in characters of its text, without leading whitespace."""
+        parts, offsets = zip(*map(self._locate, self._chunks(texts)), strict=True)
+        ids = Ragged.concatenate(parts)
+        return ids, ids.with_values(np.concatenate(offsets))
+
+    def tokens(self, ids: Iterable[int]) -> list[str]:
+        return [self.pieces[index] for index in ids]
+
+    def files(self) -> dict[str, bytes]:
+        """What a model folder stores, for `load_tokenizer` and for transformers."""
+        names = {f"{role}_token": self.pieces[index] for role, index in self.roles.items()}
+        config = {**names, **self.config, "do_lower_case": self.lower_case, SAVED_BY_US: True}
+        return {
+            **self.vocabulary_files,
+            CONFIG_FILE: orjson.dumps(config, option=orjson.OPT_INDENT_2),
+        }
+
+    def _require(self, role: str, reason: str) -> int:
+        if role not in self.roles:
+            raise UserError(
+                f"{self.source} has no {BERT_NAMES[role]} token, {reason}. Use the vocabulary that "
+                "came with the model, or make one with [CLS], [SEP] and [MASK] in it."
+            )
+        return self.roles[role]
+
+    def _chunks(self, texts: Iterable[str]) -> Iterator[list[str]]:
+        if isinstance(texts, str):
+            raise TypeError("Pass a list of texts, not one string.")
+        chunk: list[str] = []
+        characters = 0
+        for text in texts:
+            if characters >= self.chunk_characters:
+                yield chunk
+                chunk, characters = [], 0
+            chunk.append(text)
+            characters += len(text) + 1
+        yield chunk
+
+    def _locate(self, texts: list[str]) -> tuple[Ragged, np.ndarray]:
+        ids, offsets = self.split(texts, True)
+        assert offsets is not None
+        characters = np.frombuffer("".join(texts).encode("utf-32-le"), "<U1")
+        visible = np.flatnonzero(np.append(~np.strings.isspace(characters), True))
+        shift = np.repeat(starts_when_joined(texts, gap=0), ids.lengths)
+        first_visible = visible[np.searchsorted(visible, offsets[:, 0] + shift)] - shift
+        offsets[:, 0] = np.minimum(first_visible, offsets[:, 1])
+        return ids, offsets
+
+
+def warn_if_many_unknown(tokenizer: Tokenizer, ids: Ragged, name: str = "the text") -> float:
+    """Returns the share of `ids` that are [UNK], with a warning if it is high."""
+    if tokenizer.unk_id is None or not len(ids.values):
+        return 0.0
+    share = np.count_nonzero(ids.values == tokenizer.unk_id) / len(ids.values)
+    if share > HIGH_UNKNOWN_SHARE:
+        logger.warning(
+            f"{share:.0%} of the tokens in {name} are unknown to {tokenizer.source}. That usually "
+            "means a model for another language, or the wrong --do_lower_case."
+        )
+    return float(share)
+
+
+def split_with(
+    backend: tokenizers.Tokenizer, texts: list[str], with_offsets: bool
+) -> tuple[Ragged, np.ndarray | None]:
+    """A `Split`, once `backend` is bound."""
+    backend.encode_special_tokens = True  # set here because pickling forgets it
+    encode = backend.encode_batch if with_offsets else backend.encode_batch_fast
+    encodings = encode(texts, add_special_tokens=False)
+    ids = Ragged.from_rows([encoding.ids for encoding in encodings])
+    return ids, stack_offsets(encoding.offsets for encoding in encodings) if with_offsets else None
+
+
+def stack_offsets(rows: Iterable[Iterable[tuple[int, int]]]) -> np.ndarray:
+    return np.fromiter(chain.from_iterable(chain.from_iterable(rows)), np.int32).reshape(-1, 2)
+
+
+def starts_when_joined(texts: list[str], gap: int) -> np.ndarray:
+    widths = np.fromiter(map(len, texts), np.int64, len(texts)) + gap
+    return np.cumsum(widths) - widths
+
+
+def find_roles(ids: Mapping[str, int], *namings: Mapping[str, str]) -> dict[str, int]:
+    """The id of each special token, by the last naming that the vocabulary knows it under."""
+    return {role: ids[name] for names in namings for role, name in names.items() if name in ids}
+
+
+def declared_names(config: Mapping[str, Any]) -> dict[str, str]:
+    """The special tokens that a tokenizer config names, as strings or as {"content": string}."""
+    names = {role: name for role in BERT_NAMES if (name := config.get(f"{role}_token"))}
+    return {role: n["content"] if isinstance(n, dict) else n for role, n in names.items()}

@@ -1,0 +1,117 @@
+"""WordPiece with the original's ids.
+
+A word's pieces do not depend on its neighbours, so each distinct word of a chunk is split once.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from bert.errors import UserError
+from bert.files.lines import read_lines
+from bert.ragged import Ragged, ranges
+from bert.text import characters
+from bert.text.tokenizer import (
+    BERT_NAMES,
+    Tokenizer,
+    declared_names,
+    find_roles,
+    split_with,
+    starts_when_joined,
+)
+
+VOCAB_FILE = "vocab.txt"
+MAX_WORD_CHARACTERS = 200  # a longer word is [UNK]
+
+
+def read_vocab(path: str) -> list[str]:
+    """The pieces by id. An empty line holds an id too, unless it ends the file."""
+    pieces = [line.strip() for line in read_lines(path)]
+    while pieces and not pieces[-1]:
+        pieces.pop()
+    return pieces
+
+
+def number_pieces(pieces: list[str]) -> dict[str, int]:
+    """As in the original, a piece that is listed twice takes the later id."""
+    return {piece: index for index, piece in enumerate(pieces)}
+
+
+def wordpiece_tokenizer(
+    pieces: list[str],
+    lower_case: bool,
+    config: Mapping[str, Any] | None = None,
+    source: str = "The vocabulary",
+) -> Tokenizer:
+    """`config` holds the settings of a tokenizer_config.json, if there is one."""
+    config = {"tokenizer_class": "BertTokenizer", **(config or {})}
+    ids = number_pieces(pieces)
+    roles = find_roles(ids, BERT_NAMES, declared_names(config))
+    if "unk" not in roles:
+        raise UserError(f"{source} has no [UNK] line. A vocab.txt lists one token on each line.")
+    model = tokenizers.models.WordPiece(
+        ids, unk_token=pieces[roles["unk"]], max_input_chars_per_word=MAX_WORD_CHARACTERS
+    )
+    backend = tokenizers.Tokenizer(model)
+    strip_accents = lower_case if config.get("strip_accents") is None else config["strip_accents"]
+    backend.normalizer = characters.normalizer(lower_case, strip_accents)
+    backend.pre_tokenizer = characters.word_splitter(config.get("tokenize_chinese_chars", True))
+    added = _add_tokens(backend, config.get("added_tokens_decoder", {}), len(pieces), source)
+    all_pieces = pieces + [added[index] for index in sorted(added) if index >= len(pieces)]
+    spans_words = any(" " in token for token in added.values())
+    return Tokenizer(
+        source=source,
+        pieces=all_pieces,
+        roles=roles,
+        continues_word=np.array([piece.startswith("##") for piece in all_pieces]),
+        lower_case=lower_case,
+        split=partial(split_with if spans_words else _split_distinct_words, backend),
+        vocabulary_files={VOCAB_FILE: "\n".join([*pieces, ""]).encode()},
+        config=config,
+        chunk_characters=Tokenizer.chunk_characters * (1 if spans_words else 4),
+    )
+
+
+def _add_tokens(
+    backend: tokenizers.Tokenizer, entries: Mapping[str, Any], size: int, source: str
+) -> dict[int, str]:
+    """Adds the words that a model was given with transformers' `add_tokens`."""
+    added = {}
+    for key in sorted(entries, key=int):
+        index, entry = int(key), entries[key]
+        if index >= size or not entry.get("special"):
+            settings = {name: value for name, value in entry.items() if name != "__type"}
+            backend.add_tokens([tokenizers.AddedToken(**settings)])
+            added[index] = entry["content"]
+            if backend.token_to_id(entry["content"]) != index:
+                raise UserError(
+                    f'{source}: the added token "{entry["content"]}" has id {index}, which does not '
+                    f"follow from a vocabulary of {size}. Save the tokenizer again in transformers."
+                )
+    return added
+
+
+def _split_distinct_words(
+    backend: tokenizers.Tokenizer, texts: list[str], with_offsets: bool
+) -> tuple[Ragged, np.ndarray | None]:
+    words = " ".join(texts).split(" ")
+    numbers: dict[str, int] = defaultdict(itertools.count().__next__)
+    word_numbers = np.fromiter(map(numbers.__getitem__, words), np.int64, len(words))
+    distinct, offsets = split_with(backend, list(numbers), with_offsets)
+
+    lengths = distinct.lengths[word_numbers]
+    picks = ranges(distinct.bounds[word_numbers], lengths)
+    by_word = Ragged.from_lengths(distinct.values[picks], lengths)
+    first_words = np.cumsum([0, *(text.count(" ") + 1 for text in texts)])
+    ids = Ragged(by_word.values, by_word.bounds[first_words])
+    if offsets is None:
+        return ids, None
+    word_starts = starts_when_joined(words, gap=1)
+    text_starts = word_starts[first_words[:-1]]
+    shift = np.repeat(word_starts, lengths) - np.repeat(text_starts, ids.lengths)
+    return ids, offsets[picks] + shift[:, None].astype(np.int32)
