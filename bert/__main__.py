@@ -1,0 +1,31 @@
+"""`bert COMMAND`: finds the command, and imports nothing else."""
+
+import difflib
+import importlib
+import sys
+
+COMMANDS = {
+    "train_vocab": "Learn a WordPiece or SentencePiece vocabulary from text",
+    "create_pretraining_data": "Turn raw text into masked pretraining records",
+    "run_pretraining": "Pretrain an encoder",
+    "run_classifier": "Fine-tune on a GLUE task or a table of your own",
+    "extract_features": "Write the hidden states of each line of a file",
+}
+
+
+def main() -> None:
+    command = sys.argv.pop(1) if len(sys.argv) > 1 else "--help"
+    if command in ("-h", "--help", "help"):
+        print("Usage: bert COMMAND [--flag=value ...]\n")
+        print(*(f"  {name:25}{summary}" for name, summary in COMMANDS.items()), sep="\n")
+        print("\n`bert COMMAND --help` shows a command's flags.")
+    elif command in COMMANDS:
+        importlib.import_module(f"bert.{command}").main()
+    else:
+        close = difflib.get_close_matches(command, COMMANDS, n=1)
+        hint = f"Did you mean {close[0]}?" if close else "`bert --help` lists them."
+        sys.exit(f'error: unknown command "{command}". {hint}')
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,185 @@
+"""The batch layout. Dense layers see one list of real tokens; only attention sees rows.
+
+Sizes: T token slots, R rows of L cells, K entries of a target. Each rounds up to one of a few
+values, since XLA compiles once for each shape. Batches are built with numpy, and the same tuples
+hold tensors inside a step.
+"""
+
+import bisect
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bert.ragged import Ragged, ranges
+
+FILLER = -1
+
+
+class Tokens(NamedTuple):
+    ids: Any  # [T]
+    segments: Any  # [T]
+    positions: Any  # [T]; restart with each sequence
+    sequence: Any  # [T]; attention stays within one; FILLER marks a slot with no token
+    grid: Any  # [R, L] -> slot; a spare cell points at a filler slot
+    cells: Any  # [T] -> cell of the flat grid; None where the grid is a plain reshape
+
+
+class Target(NamedTuple):
+    slots: Any  # [K]; the tokens that a head reads
+    labels: Any  # [K, ...]
+    weights: Any  # [K]; filler weighs 0
+    leaders: Any  # [K]; the first entry of the same example, where a head pools several
+
+
+class Batch(NamedTuple):
+    tokens: Tokens
+    targets: dict[str, Target]  # one for each loss term
+    noise: Any  # [T] uint32 from which dropout derives; None outside training
+
+
+class Labels(NamedTuple):
+    """One loss term. Each field has a row for each example, of the same length in all three."""
+
+    positions: Ragged  # which of the example's tokens
+    labels: Ragged
+    weights: Ragged
+
+    @classmethod
+    def at(cls, positions: Ragged, labels: Any = None, weights: Any = None) -> "Labels":
+        """Labels default to zeros, as for prediction, and weights to ones."""
+        count = len(positions.values)
+        return cls(
+            positions,
+            positions.with_values(np.zeros(count, np.int32) if labels is None else labels),
+            positions.with_values(np.ones(count, np.float32) if weights is None else weights),
+        )
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Encoded examples, indexable. Each is one sequence, or several windows end to end."""
+
+    ids: Ragged
+    segments: Ragged
+    targets: Mapping[str, Labels]
+    windows: Ragged | None = None  # the lengths of each example's sequences
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def sequence_lengths(self) -> np.ndarray:
+        return self.ids.lengths if self.windows is None else self.windows.values
+
+    def take(self, indices: np.ndarray) -> "Examples":
+        targets = {
+            name: Labels(*(field.take(indices) for field in labels))
+            for name, labels in self.targets.items()
+        }
+        windows = None if self.windows is None else self.windows.take(indices)
+        return Examples(self.ids.take(indices), self.segments.take(indices), targets, windows)
+
+    @property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for field in (self.ids, self.segments, *sum(self.targets.values(), ())):
+            digest.update(np.ascontiguousarray(field.values))
+            digest.update(field.bounds)
+        return digest.hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """How coarsely sizes round up: finer wastes less arithmetic, and coarser compiles less."""
+
+    sizes_per_doubling: int
+    row_length: int | None = None  # if set, slots are whole rows of this length
+
+    def round_up(self, size: int, least_step: int = 1) -> int:
+        step = max(2 ** int(size).bit_length() // (2 * self.sizes_per_doubling), least_step)
+        return max(-(-int(size) // step), 1) * step
+
+
+def make_batch(examples: Examples, shapes: Shapes, keys: np.ndarray | None = None) -> Batch:
+    """`keys` holds a random uint32 for each example: its dropout, whatever else is in the batch."""
+    tokens, slots = _lay_out(examples, shapes)
+    targets = {
+        name: _target(labels, slots, examples.ids.bounds, shapes)
+        for name, labels in examples.targets.items()
+    }
+    if keys is None:
+        return Batch(tokens, targets, None)
+    noise = np.zeros(len(tokens.ids), np.uint32)
+    noise[slots] = ranges(keys, examples.ids.lengths)
+    return Batch(tokens, targets, noise)
+
+
+def _lay_out(examples: Examples, shapes: Shapes) -> tuple[Tokens, np.ndarray]:
+    """The tokens, and the slot that each of `examples.ids.values` went to."""
+    lengths = examples.sequence_lengths
+    count = int(lengths.sum())
+    row_length = shapes.row_length or Shapes(2).round_up(lengths.max(initial=1), 16)
+    starts = _pack(lengths, row_length)
+    rows = shapes.round_up(starts.max(initial=0) // row_length + 1)
+    cell_count = rows * row_length
+    real_cells = ranges(starts, lengths)
+
+    slot_count = shapes.round_up(count + 1, 16)
+    if shapes.row_length or slot_count >= cell_count:
+        slot_count, slots = cell_count, real_cells
+        grid = cells = np.arange(cell_count, dtype=np.int32)
+    else:
+        slots = np.arange(count)
+        grid = _scatter(slots, real_cells, cell_count, fill=count)
+        cells = _scatter(real_cells, slots, slot_count, fill=grid.argmax())
+    tokens = Tokens(
+        ids=_scatter(examples.ids.values, slots, slot_count),
+        segments=_scatter(examples.segments.values, slots, slot_count),
+        positions=_scatter(ranges(0, lengths), slots, slot_count),
+        sequence=_scatter(np.repeat(np.arange(len(lengths)), lengths), slots, slot_count, FILLER),
+        grid=grid.reshape(rows, row_length),
+        cells=None if shapes.row_length else cells,
+    )
+    return tokens, slots
+
+
+def _pack(lengths: np.ndarray, row_length: int) -> np.ndarray:
+    """Each sequence's first cell. The longest go first, each into the fullest row that fits."""
+    starts = np.zeros(len(lengths), np.int64)
+    open_rows: list[tuple[int, int]] = []  # (free cells, first free cell), ascending
+    end = 0
+    for index in np.argsort(-lengths, kind="stable").tolist():
+        length = int(lengths[index])
+        fit = bisect.bisect_left(open_rows, (length, 0))
+        if fit < len(open_rows):
+            free, start = open_rows.pop(fit)
+        else:
+            free, start, end = row_length, end, end + row_length
+        starts[index] = start
+        bisect.insort(open_rows, (free - length, start + length))
+    return starts
+
+
+def _scatter(values: np.ndarray, places: np.ndarray, size: int, fill: Any = 0) -> np.ndarray:
+    result = np.full(size, fill, np.int32)
+    result[places] = values
+    return result
+
+
+def _target(labels: Labels, slots: np.ndarray, token_bounds: np.ndarray, shapes: Shapes) -> Target:
+    example = labels.positions.row_of_value
+    count = len(example)
+    size = shapes.round_up(count, 8)
+
+    def filled(values: np.ndarray) -> np.ndarray:
+        return np.concatenate([values, np.zeros((size - count, *values.shape[1:]), values.dtype)])
+
+    return Target(
+        slots=filled(slots[token_bounds[example] + labels.positions.values].astype(np.int32)),
+        labels=filled(labels.labels.values),
+        weights=filled(labels.weights.values),
+        leaders=np.r_[labels.positions.bounds[example], count:size].astype(np.int32),
+    )

@@ -1,0 +1,124 @@
+"""Turns a command's options into absl flags, runs it, and shows a user's mistake as one line."""
+
+import dataclasses
+import difflib
+import logging
+import sys
+import textwrap
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from absl import flags
+
+from bert import process
+from bert.errors import UserError
+from bert.options import Options
+
+CommandOptions = TypeVar("CommandOptions", bound=Options)
+
+_DEFINE: dict[type, Any] = {
+    bool: flags.DEFINE_boolean,
+    float: flags.DEFINE_float,
+    int: flags.DEFINE_integer,
+    str: flags.DEFINE_string,
+}
+# What people who come from transformers type, and our flag for it.
+_OTHER_SPELLINGS = {
+    "model_name_or_path": "init_checkpoint",
+    "seed": "random_seed",
+    "max_length": "max_seq_length",
+    "max_steps": "num_train_steps",
+    "per_device_train_batch_size": "train_batch_size",
+    "gradient_accumulation_steps": "micro_batch_size",
+    "validation_file": "eval_file",
+    "test_file": "predict_file",
+    "warmup_ratio": "warmup_proportion",
+    "fp16": "precision",
+    "bf16": "precision",
+}
+
+
+def run(
+    options_class: type[CommandOptions],
+    function: Callable[[CommandOptions], object],
+    doc: str | None,
+) -> None:
+    """Calls `function` with the options that the command line gives."""
+    if {"-h", "--help", "--helpfull"} & set(sys.argv[1:]):
+        print(doc, _describe(options_class), sep="\n")
+        return
+    handler = logging.StreamHandler()
+    logger = logging.getLogger("bert")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        options = parse(options_class, sys.argv[1:])
+        process.prepare()
+        function(options)
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def parse(options_class: type[CommandOptions], arguments: Sequence[str]) -> CommandOptions:
+    values = flags.FlagValues()
+    fields = _fields(options_class)
+    for field in fields:
+        default = None if field.default is dataclasses.MISSING else field.default
+        _DEFINE[_kind(field)](field.name, default, field.metadata["help"], flag_values=values)
+    if "do_lower_case" in values:
+        flags.DEFINE_alias("do_lower", "do_lower_case", flag_values=values)
+    try:
+        words = ["bert", *values.read_flags_from_files(arguments)]
+        strays = values(words)[1:]
+    except flags.UnrecognizedFlagError as error:
+        raise UserError(_unknown_flag(error.flagname, list(values))) from None
+    except (flags.Error, UnicodeError) as error:
+        raise UserError(str(error)) from None
+    if strays:
+        raise UserError(_stray_word(strays[0], words))
+    given = {field.name: values[field.name].value for field in fields}
+    required = [field.name for field in fields if field.default is dataclasses.MISSING]
+    if missing := [f"--{name}" for name in required if not given[name]]:
+        raise UserError(f"{', '.join(missing)} must be given. --help lists the flags.")
+    # An empty value, as in --init_checkpoint=, means none to the original's scripts too.
+    return options_class(**{name: value for name, value in given.items() if value != ""})
+
+
+def _fields(options_class: Any) -> tuple[dataclasses.Field[Any], ...]:
+    return dataclasses.fields(options_class)
+
+
+def _kind(field: dataclasses.Field[Any]) -> Any:
+    return (typing.get_args(field.type) or [field.type])[0]
+
+
+def _unknown_flag(name: str, known: list[str]) -> str:
+    meant = _OTHER_SPELLINGS.get(name, name.replace("-", "_"))
+    if close := difflib.get_close_matches(meant, known, n=1):
+        return f"unknown flag --{name}. Did you mean --{close[0]}?"
+    return f"unknown flag --{name}. --help lists the flags."
+
+
+def _stray_word(word: str, words: list[str]) -> str:
+    before = words[words.index(word, 1) - 1]
+    if before.startswith("-") and "=" not in before:
+        return f'"{before} {word}": a true-or-false flag takes no space. Write {before}={word}.'
+    return f'unexpected word "{word}". Write flags as --name=value, and quote values with spaces.'
+
+
+def _describe(options_class: type[Options]) -> str:
+    lines = []
+    for field in sorted(_fields(options_class), key=lambda field: field.name):
+        text = field.metadata["help"]
+        if field.metadata["choices"]:
+            text += f" One of {', '.join(field.metadata['choices'])}."
+        if field.default is dataclasses.MISSING:
+            text += " Required."
+        elif field.default is not None and field.default is not False:
+            text += f" Default: {field.default}."
+        lines += [f"  --{field.name}", textwrap.indent(textwrap.fill(text, 90), " " * 6)]
+    return "\n".join(lines)
