@@ -1,0 +1,84 @@
+"""The one masker. It handles all rows at once, so that training can mask afresh at every step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bert.errors import UserError
+from bert.ragged import Ragged, ranges
+from bert.text.tokenizer import Tokenizer
+
+
+class Masked(NamedTuple):
+    ids: Ragged  # the rows as the model sees them
+    positions: Ragged  # where in each row to predict, ascending
+    labels: Ragged  # the original id at each of those positions
+
+
+def require_mask_id(tokenizer: Tokenizer) -> int:
+    if tokenizer.mask_id is None:
+        raise UserError("The vocabulary has no [MASK] token, which pretraining needs. Add one.")
+    return tokenizer.mask_id
+
+
+def mask_tokens(
+    rows: Ragged,
+    tokenizer: Tokenizer,
+    generator: np.random.Generator,
+    *,
+    probability: float = 0.15,
+    max_predictions: int | None = None,
+    whole_words: bool = False,
+) -> Masked:
+    """Chooses `round(length * probability)` tokens in each row, at least one and none special.
+
+    Of those, 80% become [MASK], 10% stay, and 10% become any entry of the vocabulary.
+    """
+    budgets = np.clip(np.rint(rows.lengths * probability), 1, max_predictions).astype(np.int64)
+    starts, lengths = _candidates(rows, tokenizer, whole_words)
+    chosen = _choose(rows.row_of_value[starts], lengths, budgets, generator)
+    slots = ranges(starts[chosen], lengths[chosen])
+
+    labels = rows.values[slots]
+    draws = generator.random(len(slots))
+    random_ids = generator.integers(tokenizer.size, size=len(slots))
+    ids = rows.values.copy()
+    ids[slots] = np.select(
+        [draws < 0.8, draws < 0.9], [require_mask_id(tokenizer), labels], random_ids
+    )
+
+    targets = Ragged(labels, np.searchsorted(slots, rows.bounds))
+    positions = (slots - rows.bounds[targets.row_of_value]).astype(np.int32)
+    return Masked(rows.with_values(ids), targets.with_values(positions), targets)
+
+
+def _candidates(
+    rows: Ragged, tokenizer: Tokenizer, whole_words: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The start and length of each run of tokens that is masked as one."""
+    special = np.isin(rows.values, list(tokenizer.special_ids), kind="table")
+    begins = np.ones(len(special) + 1, bool)
+    if whole_words:
+        begins[1:-1] = ~tokenizer.continues_word[rows.values[1:]] | special[1:] | special[:-1]
+        begins[rows.bounds] = True
+    bounds = np.flatnonzero(begins)
+    ordinary = ~special[bounds[:-1]]
+    return bounds[:-1][ordinary], np.diff(bounds)[ordinary]
+
+
+def _choose(
+    row: np.ndarray, lengths: np.ndarray, budgets: np.ndarray, generator: np.random.Generator
+) -> np.ndarray:
+    """Visits each row's candidates in random order, and takes every one that still fits."""
+    chosen = np.zeros(len(row), bool)
+    queue = np.argsort(row << 32 | generator.integers(1 << 32, size=len(row)))
+    # A pass takes the front of each row's queue, up to the first word that is too long.
+    while len(queue := queue[lengths[queue] <= budgets[row[queue]]]):
+        queued_row, queued_lengths = row[queue], lengths[queue]
+        totals = np.bincount(queued_row, queued_lengths, len(budgets))
+        limits = np.cumsum(totals) - totals + budgets
+        fits = np.cumsum(queued_lengths) <= limits[queued_row]
+        chosen[queue[fits]] = True
+        budgets = budgets - np.bincount(queued_row[fits], queued_lengths[fits], len(budgets))
+        queue = queue[~fits]
+    return chosen
