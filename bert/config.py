@@ -18,6 +18,7 @@ from bert.files.json_files import read_json
 
 MAX_PARAMETERS = 4_000_000_000  # 12 times BERT-Large
 MAX_LAYERS = 1000
+MAX_CONFIG_BYTES = 50_000_000  # room for a few hundred thousand labels
 
 _CHOICES = {
     "hidden_act": ("gelu", "gelu_erf", "relu", "tanh", "linear"),
@@ -89,7 +90,7 @@ class BertConfig:
     def from_dict(cls, json_object: Mapping[str, Any]) -> Self:
         if not isinstance(json_object, Mapping):
             raise UserError("A config must be a JSON object.")
-        if "architectures" in json_object and json_object.get("model_type", "bert") != "bert":
+        if is_hugging_face(json_object):
             raise UserError(
                 "This is a Hugging Face config: read it with bert.checkpoints.configs.load_config."
             )
@@ -109,7 +110,7 @@ class BertConfig:
 
     @classmethod
     def from_json_file(cls, json_file: str | os.PathLike[str]) -> Self:
-        values = read_json(os.fspath(json_file))
+        values = read_json(os.fspath(json_file), limit=MAX_CONFIG_BYTES)
         try:
             return cls.from_dict(values)
         except UserError as error:
@@ -124,6 +125,12 @@ class BertConfig:
 
     def to_json_string(self) -> str:
         return json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n"
+
+
+def is_hugging_face(values: Any) -> bool:
+    """Whether a config is in transformers' format, where the same keys can mean something else."""
+    marks = {"architectures", "transformers_version", "n_layers", "hidden_activation"}
+    return isinstance(values, Mapping) and not marks.isdisjoint(values)
 
 
 def _broken_rule(field: dataclasses.Field[Any], value: Any) -> str | None:

@@ -1,0 +1,80 @@
+"""Checkpoints in Google's layout: `model.ckpt-<step>` files, and the `checkpoint` state file."""
+
+import itertools
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from bert.checkpoints.bundle import write_bundle
+from bert.checkpoints.names import google_table
+from bert.checkpoints.tensors import as_theirs
+from bert.config import BertConfig
+from bert.errors import UserError
+from bert.files import storage
+
+CONFIG = "bert_config.json"
+STATE = "checkpoint"
+_SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+
+
+def write_checkpoint(
+    prefix: str, config: BertConfig, tensors: Mapping[str, np.ndarray], step: int
+) -> None:
+    """Durable, and whole or absent. It asks `tensors` for one array at a time, once each."""
+    stored = as_theirs(google_table(config), tensors)
+    write_bundle(prefix, itertools.chain(stored, [("global_step", np.array(step, np.int64))]))
+
+
+def write_checkpoint_state(folder: str, prefixes: Sequence[str]) -> None:
+    """`prefixes` go from oldest to newest. Their names are relative, so the folder can move."""
+    names = [posixpath.basename(prefix) for prefix in prefixes]
+    lines = [f'model_checkpoint_path: "{name}"\n' for name in names[-1:]]
+    lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in names]
+    storage.write_bytes(posixpath.join(folder, STATE), "".join(lines).encode())
+
+
+def list_checkpoints(folder: str) -> dict[int, str]:
+    """Step -> prefix of each `model.ckpt-<step>`, oldest first, even if only a part is left."""
+    matches = (re.fullmatch(r"model\.ckpt-(\d+)", name) for name in _prefixes(folder))
+    return dict(sorted((int(m[1]), posixpath.join(folder, m[0])) for m in matches if m))
+
+
+def remove_checkpoint(prefix: str) -> None:
+    storage.remove(f"{prefix}.index")  # first, so that what is left never looks whole
+    folder, name = posixpath.split(prefix)
+    for file in _prefixes(folder).get(name, []):
+        storage.remove(posixpath.join(folder, file))
+
+
+def prefix_of(path: str) -> str | None:
+    """The checkpoint that `path` is the prefix of, or a file of."""
+    folder, name = posixpath.split(_SUFFIX.sub("", path))
+    return posixpath.join(folder, name) if name in _prefixes(folder) else None
+
+
+def prefix_in(folder: str) -> str | None:
+    """The checkpoint that the state file names, else the newest whole one, else the only one."""
+    prefixes, state = _prefixes(folder), posixpath.join(folder, STATE)
+    if storage.exists(state) and not storage.is_dir(state):
+        text = storage.read_bytes(state).decode(errors="replace")
+        # Only the last part counts: TensorFlow stores absolute paths, which go stale.
+        named = re.search(r'^model_checkpoint_path: *"(?:.*[/\\])?(.*)"', text, re.MULTILINE)
+        if named and named[1] in prefixes:
+            return posixpath.join(folder, named[1])
+    for prefix in reversed(list_checkpoints(folder).values()):
+        if storage.exists(f"{prefix}.index"):
+            return prefix
+    if len(prefixes) > 1:
+        raise UserError(f"{folder} holds several checkpoints ({', '.join(prefixes)}). Name one.")
+    return posixpath.join(folder, *prefixes) if prefixes else None
+
+
+def _prefixes(folder: str) -> dict[str, list[str]]:
+    """The names of a folder's checkpoints, and of each one's files."""
+    files: dict[str, list[str]] = {}
+    for name in storage.list_dir(folder or ".") if storage.is_dir(folder or ".") else []:
+        if _SUFFIX.search(name) and not name.startswith("."):
+            files.setdefault(_SUFFIX.sub("", name), []).append(name)
+    return files

@@ -1,0 +1,127 @@
+"""Model folders in Hugging Face's layout. Weights are safetensors only, so none can run code."""
+
+import contextlib
+import json
+import posixpath
+import re
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
+import numpy as np
+import safetensors.numpy
+
+from bert.checkpoints.head import Head
+from bert.checkpoints.hugging_face_config import config_json
+from bert.checkpoints.names import hugging_face_table
+from bert.checkpoints.tensors import DamagedCheckpointError, Stored, as_theirs
+from bert.config import MAX_CONFIG_BYTES, BertConfig
+from bert.errors import UserError
+from bert.files import storage
+from bert.files.json_files import read_json
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+SHARD_INDEX = "model.safetensors.index.json"
+PICKLE_REMEDY = (
+    "A pytorch_model.bin can run code, so it is never opened. Many hub models have safetensors "
+    "in a pull request, which ID@refs/pr/NUMBER reaches. Or, if you trust the model, load it in "
+    "transformers and call save_pretrained()."
+)
+# In the weights' own header, so that it goes when another program saves the model again.
+_CHECKSUMS = "bert_toolkit_crc32"
+
+
+def write_model(
+    folder: str,
+    config: BertConfig,
+    tensors: Mapping[str, np.ndarray],
+    head: Head | None,
+    tokenizer_files: Mapping[str, bytes],
+) -> None:
+    """Replaces `folder` atomically. It holds one more copy of the weights while it works."""
+    kind = head.kind if head else None
+    outputs = len(tensors[f"{kind}/bias"]) if kind in ("classifier", "tagger") else 0
+    files = {
+        **tokenizer_files,
+        WEIGHTS: _serialized(dict(as_theirs(hugging_face_table(config, kind), tensors))),
+        CONFIG: config_json(config, head, outputs, "next_sentence/bias" in tensors),
+    }
+    storage.write_folder(folder, files)
+
+
+def _serialized(arrays: dict[str, np.ndarray]) -> bytes:
+    checksums = json.dumps({name: zlib.crc32(array.data) for name, array in arrays.items()})
+    with tempfile.TemporaryDirectory() as folder:  # saving straight to bytes makes two copies
+        path = posixpath.join(folder, WEIGHTS)
+        try:
+            safetensors.numpy.save_file(arrays, path, {"format": "pt", _CHECKSUMS: checksums})
+        except safetensors.SafetensorError as error:
+            raise UserError(f"Cannot write {path}: {error}.") from error
+        arrays.clear()
+        return storage.read_bytes(path)
+
+
+def has_weights(folder: str) -> bool:
+    return any(storage.exists(posixpath.join(folder, name)) for name in (WEIGHTS, SHARD_INDEX))
+
+
+def weight_files(folder: str) -> list[str]:
+    """The names of the files that should hold the weights."""
+    path = posixpath.join(folder, SHARD_INDEX)
+    if storage.exists(posixpath.join(folder, WEIGHTS)) or not storage.exists(path):
+        return [WEIGHTS]
+    index = read_json(path, limit=MAX_CONFIG_BYTES)
+    if not isinstance(index, dict) or not isinstance(index.get("weight_map"), dict):
+        raise DamagedCheckpointError(f'{path} is damaged: it has no "weight_map".')
+    names = sorted(set(map(str, index["weight_map"].values())))
+    for name in names:
+        if not re.fullmatch(r"[\w.-]+\.safetensors", name):
+            raise UserError(f"{path}: the shard {name!r} is not a safetensors file in its folder.")
+    return names
+
+
+def open_weights(folder: str) -> Stored:
+    shapes, homes = {}, {}
+    for path in (posixpath.join(folder, name) for name in weight_files(folder)):
+        with _blaming(path):
+            file = _open(path)
+            checksums = json.loads((file.metadata() or {}).get(_CHECKSUMS, "null"))
+            for name in file.keys():  # noqa: SIM118  (not a dict)
+                shapes[name] = tuple(file.get_slice(name).get_shape())
+                homes[name] = path, file, checksums and checksums[name]
+
+    def read(name: str) -> np.ndarray:
+        path, file, checksum = homes[name]
+        if (dtype := file.get_slice(name).get_dtype()) not in ("F64", "F32", "F16", "BF16"):
+            raise UserError(f"{path}: {name} has type {dtype}. Use a model that isn't quantized.")
+        with _blaming(path):
+            array = file.get_tensor(name)
+            if checksum is not None and zlib.crc32(array.data) != checksum:
+                raise ValueError(f"{name} does not match its checksum")
+        return array
+
+    return Stored(shapes, read)
+
+
+def _open(path: str) -> Any:
+    """With `pread`: a memory map would keep the whole file in the process's resident memory."""
+    if not storage.is_remote(path):
+        return safetensors.safe_open(path, "numpy", backend="pread")
+    with tempfile.NamedTemporaryFile() as copy, storage.open_binary(path) as file:
+        shutil.copyfileobj(file, copy, 1 << 24)
+        copy.flush()
+        return _open(copy.name)
+
+
+@contextlib.contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedCheckpointError(
+            f"{path} is damaged or missing ({str(error).rstrip('.')}). Copy or download it again."
+        ) from error

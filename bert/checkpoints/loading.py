@@ -1,0 +1,241 @@
+"""Opens any supported model as a `Checkpoint`: a config, and weights under our names.
+
+Opening reads only names and shapes. Weights are read one at a time, when asked for.
+"""
+
+import copy
+import dataclasses
+import logging
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+import numpy as np
+
+from bert.checkpoints import google, hub, hugging_face, names, tensors
+from bert.checkpoints.bundle import open_bundle
+from bert.checkpoints.configs import load_config
+from bert.checkpoints.head import Head
+from bert.checkpoints.hugging_face_config import read_config
+from bert.checkpoints.tensors import Shape, Stored
+from bert.config import DROPOUTS, BertConfig
+from bert.errors import UserError
+from bert.files import storage
+
+logger = logging.getLogger(__name__)
+
+_DECODER = re.compile(r"(decoder|vocab_projector)\.weight$")  # normally the word table again
+_NO_WEIGHT = re.compile(r"(position_ids|token_type_ids|decoder\.bias|^global_step)$")
+_FOLDER_FILES = (
+    *(google.CONFIG, google.STATE, "pytorch_model.bin"),
+    *(hugging_face.CONFIG, hugging_face.WEIGHTS, hugging_face.SHARD_INDEX),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    source: str  # the TensorFlow prefix, folder or hub id that the weights come from
+    folder: str  # where the tokenizer's files are
+    config: BertConfig
+    head: Head | None
+    step: int
+    shapes: dict[str, Shape] = dataclasses.field(repr=False)  # by our names, Adam's slots included
+    unused: tuple[str, ...]  # their names that we have no name for
+    _table: names.Table = dataclasses.field(repr=False)
+    _stored: Stored = dataclasses.field(repr=False)
+
+    def read(self, name: str) -> np.ndarray:
+        """One float32 weight or slot. Raises `DamagedCheckpointError` if its bytes are wrong."""
+        for decoder in filter(_DECODER.search, self._stored.shapes):
+            if name == "masked_lm/bias" and not np.array_equal(
+                self._stored.read(decoder), self.read("embeddings/words")
+            ):
+                raise UserError(
+                    f"{self.source}: its masked-LM output matrix is not tied to its word "
+                    "embeddings, which is not supported. The model works in the other tasks."
+                )
+        return tensors.read_ours(name, self._table[name], self._stored)
+
+
+def open_checkpoint(source: str | os.PathLike[str], config: BertConfig | None = None) -> Checkpoint:
+    """Opens a TensorFlow checkpoint, a model folder, a run's `output_dir` or a hub `id[@revision]`.
+
+    `config` stands in for a missing one. Otherwise it must agree with the checkpoint's own, and
+    can change only the dropout and the initializer.
+    """
+    path = os.path.expanduser(source)
+    if not storage.is_dir(path):
+        if prefix := google.prefix_of(path):
+            return _open_google(prefix, config)
+        if not storage.exists(path):
+            if hub.is_hub_id(path):
+                return _open_hugging_face(path, hub.download(path), config)
+            raise UserError(f"{path}: there is no such file, folder or checkpoint prefix.")
+        if posixpath.basename(path) not in _FOLDER_FILES:
+            raise UserError(f"{path} is not a file of a checkpoint. Give the model's folder.")
+        path = posixpath.dirname(path) or "."
+    for folder in path, posixpath.join(path, "model"):
+        if hugging_face.has_weights(folder):
+            return _open_hugging_face(folder, folder, config)
+    if prefix := google.prefix_in(path):
+        return _open_google(prefix, config)
+    message = f"{path} holds no model.safetensors and no TensorFlow checkpoint."
+    if any(name.startswith("pytorch_model") for name in storage.list_dir(path)):
+        message += " " + hugging_face.PICKLE_REMEDY
+    raise UserError(message)
+
+
+def _open_google(prefix: str, given: BertConfig | None) -> Checkpoint:
+    folder = posixpath.dirname(prefix) or "."
+    path = posixpath.join(folder, google.CONFIG)
+    config = _agreed(prefix, load_config(path), given) if storage.exists(path) else given
+    if config is None:
+        raise UserError(f"{prefix} has no {google.CONFIG} beside it. Give --bert_config_file.")
+    stored = open_bundle(prefix)
+    table = tensors.find(names.google_table(config), stored, lambda n: n.removeprefix("module/"))
+    return _checkpoint(prefix, folder, config, None, table, stored)
+
+
+def _open_hugging_face(source: str, folder: str, given: BertConfig | None) -> Checkpoint:
+    own, head = read_config(posixpath.join(folder, hugging_face.CONFIG))
+    config, base = _agreed(source, own, given), names.FAMILIES[own.model_type].base
+
+    def standard(name: str) -> str:
+        if re.match(r"(embeddings|encoder|transformer|layers|final_norm|pooler)\.", name):
+            name = f"{base}.{name}"
+        name = re.sub(r"(predictions|lm_head)\.decoder\.bias$", r"\1.bias", name)
+        return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+
+    stored = hugging_face.open_weights(folder)
+    table = tensors.find(names.hugging_face_table(config, head and head.kind), stored, standard)
+    if config.model_type == "modernbert":  # its task heads start from the masked-LM transform
+        for layer in "dense/kernel", "norm/gamma":
+            if f"masked_lm/{layer}" in table:
+                table.setdefault(f"pooler/{layer}", table[f"masked_lm/{layer}"])
+    return _checkpoint(source, folder, config, head, table, stored)
+
+
+def _agreed(source: str, own: BertConfig, given: BertConfig | None) -> BertConfig:
+    if given is None:
+        return own
+    config = copy.copy(own)
+    for name in (*DROPOUTS, "initializer_range"):
+        setattr(config, name, getattr(given, name))
+    # Google's format can't say which GELU it is, or anything that `to_dict` leaves out.
+    stated = given.to_dict() | {"model_type": given.model_type}
+    if {given.hidden_act, own.hidden_act} == {"gelu", "gelu_erf"}:
+        del stated["hidden_act"]
+    fields = [field.name for field in dataclasses.fields(config) if field.name in stated]
+    _check_equal(source, stated, {name: getattr(config, name) for name in fields})
+    return config
+
+
+def _check_equal(source: str, stated: Mapping[str, object], actual: Mapping[str, object]) -> None:
+    differences = [
+        f"{name} is {stated[name]} in the config but {value} in the checkpoint"
+        for name, value in actual.items()
+        if stated[name] != value
+    ]
+    if differences:
+        raise UserError(
+            f"The config does not fit {source}: {'; '.join(differences)}. "
+            "Use the config that the checkpoint was trained with."
+        )
+
+
+def _checkpoint(
+    source: str,
+    folder: str,
+    config: BertConfig,
+    declared: Head | None,
+    table: names.Table,
+    stored: Stored,
+) -> Checkpoint:
+    shapes = {ours: tensors.our_shape(ours, theirs, stored) for ours, theirs in table.items()}
+    if "embeddings/words" not in shapes:
+        raise UserError(
+            f"{source} is not a {config.model_type} checkpoint in Google's or Hugging Face's "
+            f"layout: it has no word embeddings among {_some(stored.shapes)}."
+        )
+    _check_equal(source, vars(config), _sizes(shapes, stored))
+    used = {name for theirs in table.values() for name in theirs}
+    unused = tuple(
+        name
+        for name in stored.shapes
+        if name not in used and not _NO_WEIGHT.search(name) and not _DECODER.search(name)
+    )
+    step = int(stored.read("global_step")) if "global_step" in stored.shapes else 0
+    head = _head(source, declared, shapes)
+    return Checkpoint(source, folder, config, head, step, shapes, unused, table, stored)
+
+
+def _sizes(shapes: dict[str, Shape], stored: Stored) -> dict[str, int]:
+    """The config's sizes, as far as the tensors show them."""
+    layers = (re.search(r"\blayer(?:_|s?\.)(\d+)[./]", name) for name in stored.shapes)
+    sizes = {"num_hidden_layers": len({match[1] for match in layers if match})}
+    for weight, axes in {
+        "embeddings/words": ["vocab_size", "hidden_size"],
+        "embeddings/positions": ["max_position_embeddings"],
+        "embeddings/segments": ["type_vocab_size"],
+        "blocks/0/feed_forward/narrow/kernel": ["intermediate_size"],
+    }.items():
+        sizes.update(zip(axes, shapes.get(weight, ()), strict=False))
+    return sizes
+
+
+def _head(source: str, declared: Head | None, shapes: dict[str, Shape]) -> Head | None:
+    """The head whose weights are there, with what the config says about it."""
+    kinds = [kind for kind in ("classifier", "tagger", "span") if f"{kind}/kernel" in shapes]
+    kinds += ["pretraining"] if "masked_lm/dense/kernel" in shapes else []
+    if not kinds:
+        return None
+    head = declared if declared and declared.kind in kinds else Head(kinds[0])
+    outputs = shapes.get(f"{head.kind}/kernel", (0,))[-1]
+    if head.labels and len(head.labels) != outputs:
+        raise UserError(
+            f"{source}: config.json names {len(head.labels)} labels in id2label, but the head "
+            f"has {outputs} outputs."
+        )
+    if head.kind == "classifier" and head.problem_type is None:
+        problem_type = "regression" if outputs == 1 else "single_label"
+        return dataclasses.replace(head, problem_type=problem_type)
+    return head
+
+
+def match_weights(
+    checkpoint: Checkpoint, wanted: Mapping[str, Iterable[int]], fresh: Collection[str] = ()
+) -> list[str]:
+    """The names to load. The encoder must be whole; a pooler or head that doesn't fit is new."""
+    skipped = list(fresh)
+    for name, axes in wanted.items():
+        shape, found = tuple(axes), checkpoint.shapes.get(name)
+        if found == shape or name.startswith(tuple(fresh)):
+            continue
+        if name.startswith(names.ENCODER):
+            problem = f"has shape {list(found)}, not {list(shape)}" if found else "is missing"
+            raise UserError(f"{checkpoint.source} does not fit the model: {name} {problem}.")
+        if found is not None:
+            skipped.append(name.partition("/")[0] + "/")  # half of an old head is of no use
+    loaded = [n for n in wanted if n in checkpoint.shapes and not n.startswith(tuple(skipped))]
+    read = {checkpoint._table[name] for name in loaded}
+    left = [n for n, theirs in checkpoint._table.items() if theirs not in read]
+    unused = [n for n in (*left, *checkpoint.unused) if not n.endswith(names.SLOTS)]
+    logger.info(
+        "Loaded %d tensors from %s. New: %s. Unused: %s.",
+        len(loaded),
+        checkpoint.source,
+        _some(map(_part, sorted(wanted.keys() - set(loaded)))),
+        _some(map(_part, unused)),
+    )
+    return loaded
+
+
+def _part(name: str) -> str:
+    return name.partition("/")[0] if name.startswith(names.HEADS) else name
+
+
+def _some(items: Iterable[str], limit: int = 6) -> str:
+    distinct = list(dict.fromkeys(items))
+    more = f" and {len(distinct) - limit} more" if len(distinct) > limit else ""
+    return ", ".join(distinct[:limit]) + more or "none"
