@@ -1,6 +1,6 @@
 """JSON and JSON Lines through orjson, which is strict and refuses nesting deeper than 1024."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import orjson
@@ -22,7 +22,27 @@ def read_json(path: str, encoding: str = "utf-8", *, limit: int = MAX_JSON_BYTES
 
 def read_json_lines(path: str, encoding: str = "utf-8") -> Iterator[tuple[int, Any]]:
     """The number and value of each line that isn't blank."""
-    for number, line in enumerate(read_lines(path, encoding), 1):
+    return _parse_lines(read_lines(path, encoding), path)
+
+
+def is_json_lines(path: str, first_line: str) -> bool:
+    named = path.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json"))
+    return named or first_line.lstrip().startswith('{"')
+
+
+def parse_objects(lines: Iterable[str], path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The number and object of each line that isn't blank."""
+    for number, value in _parse_lines(lines, path):
+        if not isinstance(value, dict):
+            raise UserError(
+                f"{path}, line {number}: expected one JSON object on each line. An array of"
+                " objects converts with: jq -c '.[]'"
+            )
+        yield number, value
+
+
+def _parse_lines(lines: Iterable[str], path: str) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(lines, 1):
         if line and not line.isspace():
             yield number, _parse(line, path, number, "JSON Lines, with one value on each line")
 

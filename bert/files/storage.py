@@ -123,7 +123,7 @@ def _files_under(path: str) -> list[str]:
 def atomic_writer(path: str) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete and durable. Makes its folder."""
     with explained("write", path):
-        if _is_stream(path):
+        if is_stream(path):
             with open(path, "wb") as file:
                 yield file
             return
@@ -170,7 +170,7 @@ def write_folder(path: str, files: Mapping[str, bytes]) -> None:
 
 def check_output(path: str, inputs: Iterable[str] = ()) -> None:
     """Fails now if the file `path` can't be written later, or if writing it would lose an input."""
-    if _is_stream(path):
+    if is_stream(path):
         return
     target = _resolved(path)
     if target in map(_resolved, inputs):
@@ -181,7 +181,7 @@ def check_output(path: str, inputs: Iterable[str] = ()) -> None:
         file.write(b"\n")
 
 
-def _is_stream(path: str) -> bool:
+def is_stream(path: str) -> bool:
     """Whether `path` is a pipe or a device, which must be written to, never replaced."""
     is_special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
     return is_special or path in ("/dev/stdout", "/dev/stderr")

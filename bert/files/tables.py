@@ -1,0 +1,193 @@
+"""CSV, TSV, JSON Lines and plain text as one kind of table. Cells stay text, as typed.
+
+The separator and the header come from the first rows. After that every row must fit the header, so
+a wrong reading ends in an error, never in shifted columns.
+"""
+
+import csv
+import dataclasses
+import itertools
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import orjson
+
+from bert.errors import UserError
+from bert.files import storage
+from bert.files.json_files import is_json_lines, parse_objects
+from bert.files.lines import MAX_LINE_CHARACTERS, read_lines
+
+logger = logging.getLogger(__name__)
+
+Cell = str | tuple[str, ...]  # a JSON list is a tuple
+Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
+SAMPLE_LINES = 1000
+MAX_TITLE_ROWS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    path: str
+    columns: tuple[str, ...]
+    rows: Iterator[tuple[int, list[Any]]]  # a line number, and a stripped `Cell` for each column
+    header_line: int | None = None  # JSON Lines and plain text have no header
+    is_plain_text: bool = False
+
+
+def read_table(path: str, encoding: str = "utf-8") -> Table:
+    """Blank rows are skipped. A .txt file with no tab in its first line has the column `text`."""
+    extension = path.lower().removesuffix(".gz").rpartition(".")[2]
+    if extension in ("xlsx", "xls", "ods", "parquet", "arrow", "zip"):
+        raise UserError(f"{path}: .{extension} files can't be read. Save the table as CSV.")
+    piped = list(read_lines(path, encoding)) if storage.is_stream(path) else None
+
+    def lines() -> Iterable[str]:
+        return read_lines(path, encoding) if piped is None else piped
+
+    first = next(filter(str.strip, lines()), None)
+    if first is None:
+        raise UserError(f"{path} is empty.")
+    if is_json_lines(path, first):
+        return _json_table(path, lines())
+    if extension == "txt" and "\t" not in first.strip():
+        rows = ((number, [line.strip()]) for number, line in enumerate(lines(), 1) if line.strip())
+        return Table(path, ("text",), rows, is_plain_text=True)
+    return _separated_table(path, lines, "\t,;" if extension == "tsv" else ",;\t")
+
+
+def _json_table(path: str, lines: Iterable[str]) -> Table:
+    objects = parse_objects(lines, path)
+    sample = list(itertools.islice(objects, SAMPLE_LINES))
+    keys = list(dict.fromkeys(key for _, record in sample for key in record))
+    rows = (
+        (number, [_json_cell(record.get(key)) for key in keys])
+        for number, record in itertools.chain(sample, objects)
+    )
+    return Table(path, tuple(map(str.strip, keys)), rows)
+
+
+def _json_cell(value: Any) -> Cell:
+    return tuple(map(_json_text, value)) if isinstance(value, list) else _json_text(value)
+
+
+def _json_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, list | dict):
+        return str(value)
+    return "" if value is None else orjson.dumps(value).decode()
+
+
+def _separated_table(path: str, lines: Callable[[], Iterable[str]], separators: str) -> Table:
+    sample = list(itertools.islice(lines(), SAMPLE_LINES))
+    layout = max((_layout(path, sample, each) for each in separators), key=lambda it: it.votes)
+    if layout.title_rows:
+        logger.info("%s: line %d is the header; the rest above is a title.", path, layout.line)
+
+    def rows(quoted: bool) -> Iterator[Record]:
+        below = itertools.islice(lines(), layout.line - 1, None)
+        records = read_records(path, below, layout.separator, quoted=quoted, start=layout.line)
+        return _fitted(path, itertools.islice(records, 1, None), layout)
+
+    # Some programs quote TSV cells and others (GLUE) don't. Take the reading that fits the file.
+    quoted = layout.separator != "\t" or sample[layout.line - 1].startswith('"')
+    quoted = quoted or _reach(rows(True)) >= _reach(rows(False))
+    return Table(path, tuple(_trimmed(layout.header)), rows(quoted), layout.line)
+
+
+def read_records(
+    path: str,
+    lines: Iterable[str],
+    separator: str,
+    *,
+    quoted: bool,
+    strict: bool = True,
+    start: int = 1,
+) -> Iterator[Record]:
+    """Every row, blank ones too, with its cells stripped."""
+    csv.field_size_limit(MAX_LINE_CHARACTERS)
+    reader = csv.reader(
+        (line.replace("\r", " ") + "\n" if line.strip() else "\n" for line in lines),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=strict,
+    )
+    number = start
+    try:
+        for cells in reader:
+            yield number, [cell.strip() for cell in cells]
+            number = start + reader.line_num
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {number}: a quoted cell doesn't end properly ({error}). Put the whole"
+            ' cell in quotes, and write each quote inside it twice ("").'
+        ) from None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Layout:
+    separator: str
+    line: int
+    header: list[str]
+    title_rows: int
+    usual_width: int  # more or less than the header's when only one of them ends in a separator
+    votes: int  # how many rows speak for this separator
+
+
+def _layout(path: str, sample: list[str], separator: str) -> _Layout:
+    records = list(read_records(path, sample, separator, quoted=True, strict=False))
+    start = _header_index([len(_trimmed(cells)) for _, cells in records])
+    line, header = records[start]
+    widths = Counter(len(cells) for _, cells in records[start:] if any(cells))
+    usual_width = max(widths, key=widths.__getitem__, default=0)
+    title_rows = sum(any(cells) for _, cells in records[:start])
+    fitting = widths[len(header)] + (widths[usual_width] if usual_width > len(header) else 0)
+    votes = fitting if len(header) > 1 else 0
+    return _Layout(separator, line, header, title_rows, usual_width, votes)
+
+
+def _header_index(widths: list[int]) -> int:
+    """Skips a title: narrower rows above a blank one, or lone cells above a wider table."""
+    filled = [index for index, width in enumerate(widths) if width]
+    top = filled[: MAX_TITLE_ROWS + 1]
+    for index in top:
+        above = max(widths[:index], default=0)
+        below = [widths[row] for row in filled if row >= index]
+        is_table = 2 * sum(width > above for width in below) > len(below)
+        if 0 < above < widths[index] and is_table and (above == 1 or not widths[index - 1]):
+            return index
+    return top[0] if top else 0
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells[: max((index + 1 for index, cell in enumerate(cells) if cell), default=0)]
+
+
+def _fitted(path: str, records: Iterable[Record], layout: _Layout) -> Iterator[Record]:
+    width = len(_trimmed(layout.header))
+    for number, cells in records:
+        if not any(cells) and (cells != [""] or width > 1):  # a lone "" is an empty text
+            continue
+        is_usual = len(cells) in (len(layout.header), layout.usual_width)
+        if not is_usual or len(cells) < width or any(cells[width:]):
+            raise UserError(
+                f"{path}, line {number}: {len(cells)} cells, but the header on line {layout.line}"
+                f" names {width}. Give each row one cell for each column, and put quotes around a"
+                f" text that holds {layout.separator!r} or a line break."
+            )
+        yield number, cells[:width]
+
+
+def _reach(rows: Iterator[Record]) -> tuple[float, int]:
+    """The last line that a reading gets through, and its rows. Stray quotes merge rows."""
+    line = count = 0
+    try:
+        for line, _ in rows:  # noqa: B007
+            count += 1
+    except UserError:
+        return line, count
+    return math.inf, count

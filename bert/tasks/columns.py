@@ -1,0 +1,176 @@
+"""From a user's table to `Rows`. Columns are chosen once, and stored with the model by name."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from bert.errors import UserError
+from bert.files.tables import Cell, Table, read_table
+from bert.options import Options, option
+from bert.tasks import headers, labels
+from bert.tasks.rows import Rows, listed, quoted, to_number, to_scores
+
+logger = logging.getLogger(__name__)
+
+PROBLEM_TYPES = ("single_label", "multi_label", "regression")
+
+
+class ColumnOptions(Options):
+    text_column: str | None = option(
+        default=None, help="The column of texts. Several, separated by commas, are joined."
+    )
+    text_pair_column: str | None = option(default=None, help="The column of second texts.")
+    label_column: str | None = option(
+        default=None, help="The column of labels, or one 0/1 column for each label: a,b,c."
+    )
+    problem_type: str | None = option(
+        default=None, choices=PROBLEM_TYPES, help="What a label is. By default, from the data."
+    )
+    label_separator: str | None = option(
+        default=None, help="What separates the labels in a multi-label cell. By default , ; or |."
+    )
+    encoding: str = option(default="utf-8", help="The encoding of input files, such as cp1252.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """How to read a table. `Columns(**dataclasses.asdict(columns))` survives JSON."""
+
+    text: list[str]
+    text_pair: list[str] = dataclasses.field(default_factory=list)
+    label: list[str] = dataclasses.field(default_factory=list)
+    problem_type: str = "single_label"
+    label_separator: str = ","
+
+
+def choose_columns(path: str, options: ColumnOptions, *, labelled: bool = True) -> Columns:
+    """Settles what the options leave open. Unless `labelled`, only the texts are looked for."""
+    table = read_table(path, options.encoding)
+    lines, cells = _load(table, range(len(table.columns)))
+    by_name = dict(zip(table.columns, cells, strict=True))
+    text, pair = _named(table, options.text_column), _named(table, options.text_pair_column)
+    label = _named(table, options.label_column) if labelled else []
+
+    def free() -> dict[str, Sequence[Cell]]:
+        return {name: column for name, column in by_name.items() if name not in text + pair + label}
+
+    if not text:
+        first, second = headers.guess_texts(table, free())
+        text, pair = [first], pair or ([second] if second else [])
+    if labelled and not label:
+        label = [headers.guess_label(table, free())]
+    if not (options.text_column or options.label_column):
+        _check_header(table, text[0], label, by_name)
+    if both := set(text + pair) & set(label):
+        raise UserError(f"{path}: column {quoted(both.pop())} can't be both text and label.")
+
+    columns = Columns(text, pair, label)
+    if label:
+        values = by_name[label[0]]
+        columns = dataclasses.replace(
+            columns,
+            problem_type=_problem_type(path, lines, values, label, options),
+            label_separator=options.label_separator or labels.usual_separator(values),
+        )
+    choice = {"text_column": text, "text_pair_column": pair, "label_column": label}
+    choice["problem_type"] = [columns.problem_type] if label else []
+    flags = " ".join(f"--{flag}={listed(names)}" for flag, names in choice.items() if names)
+    unused = listed([name for name in free() if name])
+    logger.info("%s: reading with %s%s", path, flags, f" (not used: {unused})" if unused else "")
+    return columns
+
+
+def _named(table: Table, flag: str | None) -> list[str]:
+    names = [] if not flag else [flag] if flag in table.columns else flag.split(",")
+    return [table.columns[headers.find(table, name.strip())] for name in names]
+
+
+def _check_header(
+    table: Table, text: str, label: list[str], by_name: dict[str, list[Cell]]
+) -> None:
+    """Columns that were found by their content may be named by a first row of data."""
+    is_known = headers.is_text_name(text)
+    is_data = any(to_number(name) is not None or name in by_name[name] for name in label)
+    if label and not headers.is_named(label[0], headers.LABELS):
+        is_data |= not headers.looks_like_a_name(text)
+    if table.header_line is not None and not is_known and (is_data or not label):
+        raise headers.column_error(
+            table, "this doesn't look like a header. If it is one, give --text_column."
+        )
+
+
+def _problem_type(
+    path: str, lines: list[int], cells: list[Cell], label: list[str], options: ColumnOptions
+) -> str:
+    if len(label) > 1 and options.problem_type not in (None, "multi_label"):
+        raise UserError(f"--problem_type={options.problem_type} takes one --label_column.")
+    if options.problem_type:
+        return options.problem_type
+    if len(label) > 1 or options.label_separator:
+        return "multi_label"
+    if not any(cells):
+        raise UserError(f"{path}: the label column {quoted(label[0])} is empty.")
+    return labels.guess_problem_type(path, lines, cells, headers.is_named(label[0], headers.SCORES))
+
+
+def read_rows(
+    path: str, columns: Columns, encoding: str = "utf-8", *, labelled: bool = True
+) -> Rows:
+    """One entry for each data row. Unless `labelled`, the file needs no label column."""
+    table = read_table(path, encoding)
+    text, pair, label = columns.text, columns.text_pair, columns.label if labelled else []
+    is_lone_text = len(table.columns) == 1 and table.columns[0].casefold() in headers.TEXTS
+    if is_lone_text and not pair and (table.is_plain_text or len(text) == 1):
+        text = [table.columns[0]]
+    lines, cells = _load(table, [headers.find(table, name) for name in text + pair + label])
+    first = _joined(path, lines, cells[: len(text)])
+    second = _joined(path, lines, cells[len(text) : len(text + pair)]) if pair else None
+    if not label:
+        return Rows(path, lines, first, second)
+    for line, words, name in zip(lines, cells[0], cells[-1], strict=True):
+        if _is_heading(name, label[-1], headers.LABELS) and _is_heading(
+            words, text[0], headers.TEXTS
+        ):
+            raise UserError(f"{path}, line {line}: this is a second header. Keep only one.")
+    return Rows(path, lines, first, second, _labels(path, lines, cells[-len(label) :], columns))
+
+
+def _is_heading(cell: Cell, column: str, known: frozenset[str]) -> bool:
+    name = str(cell).casefold()
+    return name == column.casefold() or name in known
+
+
+def _load(table: Table, positions: Sequence[int]) -> tuple[list[int], list[list[Cell]]]:
+    lines: list[int] = []
+    columns: list[list[Cell]] = [[] for _ in positions]
+    for line, cells in table.rows:
+        lines.append(line)
+        for column, position in zip(columns, positions, strict=True):
+            column.append(cells[position])
+    if not lines:
+        raise headers.column_error(table, "the table has no rows.")
+    return lines, columns
+
+
+def _joined(path: str, lines: list[int], columns: list[list[Cell]]) -> list[str]:
+    texts = [
+        " ".join(cell if isinstance(cell, str) else " ".join(cell) for cell in cells if cell)
+        for cells in zip(*columns, strict=True)
+    ]
+    if empty := texts.count(""):
+        line = lines[texts.index("")]
+        logger.warning(
+            "%s, line %d: the text is empty (%d such rows, all kept).", path, line, empty
+        )
+    return texts
+
+
+def _labels(path: str, lines: list[int], cells: list[list[Cell]], columns: Columns) -> list[Any]:
+    if len(cells) > 1:
+        return labels.from_flags(path, lines, columns.label, cells)
+    if columns.problem_type == "regression":
+        return to_scores(path, lines, cells[0])
+    if columns.problem_type == "multi_label":
+        return labels.to_label_sets(path, lines, cells[0], columns.label_separator)
+    return labels.to_classes(path, lines, cells[0])

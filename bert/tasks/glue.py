@@ -1,0 +1,166 @@
+"""GLUE and XNLI as rows of data, and one loader for them and for users' processors."""
+
+import dataclasses
+import functools
+import itertools
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from bert.errors import UserError
+from bert.files import storage
+from bert.files.lines import read_lines
+from bert.tasks import processors
+from bert.tasks.headers import looks_like_a_name
+from bert.tasks.rows import Rows, quoted
+
+BINARY = ("0", "1")
+ENTAILMENT = ("entailment", "not_entailment")
+INFERENCE = ("contradiction", "entailment", "neutral")
+XNLI_LANGUAGES = "ar bg de el en es fr hi ru sw th tr ur vi zh"
+
+# A column's official name and position. The position serves where a copy lacks that name.
+Columns = Mapping[str, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    name: str  # also the name of its folder and of its submission file
+    labels: tuple[str, ...] | None  # None for a regression
+    metrics: tuple[str, ...]
+    texts: Columns
+    label: Columns
+    test_positions: tuple[int, ...]  # of the texts in the test file
+    variants: Mapping[str, str] = dataclasses.field(default_factory=lambda: {"": ""})
+
+
+def _pair(first: int, stem: str = "sentence") -> Columns:
+    return {f"{stem}1": first, f"{stem}2": first + 1}
+
+
+ACCURACY = ("accuracy",)
+MATCHES = {"_matched": "-m", "_mismatched": "-mm"}  # endings of data and of submission files
+TASKS = (
+    Task("CoLA", BINARY, ("matthews",), {"sentence": 3}, {"label": 1}, (1,)),
+    Task("SST-2", BINARY, ACCURACY, {"sentence": 0}, {"label": 1}, (1,)),
+    Task(
+        "MRPC", BINARY, ("f1", "accuracy"), {"#1 string": 3, "#2 string": 4}, {"quality": 0}, (3, 4)
+    ),
+    Task("STS-B", None, ("pearson", "spearman"), _pair(7), {"score": -1}, (7, 8)),
+    Task("QQP", BINARY, ("f1", "accuracy"), _pair(3, "question"), {"is_duplicate": 5}, (1, 2)),
+    Task("MNLI", INFERENCE, ACCURACY, _pair(8), {"gold_label": -1}, (8, 9), MATCHES),
+    Task("QNLI", ENTAILMENT, ACCURACY, {"question": 1, "sentence": 2}, {"label": 3}, (1, 2)),
+    Task("RTE", ENTAILMENT, ACCURACY, _pair(1), {"label": 3}, (1, 2)),
+    Task("WNLI", BINARY, ACCURACY, _pair(1), {"label": 3}, (1, 2)),
+)
+XNLI = Task("XNLI", INFERENCE, ACCURACY, _pair(6), {"gold_label": 1}, (6, 7))
+XNLI_TRAIN = dataclasses.replace(XNLI, texts={"premise": 0, "hypo": 1}, label={"label": 2})
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskData:
+    """A split is read when it is called. The first of `dev` and of `test` is the main one."""
+
+    name: str
+    labels: tuple[str, ...] | None  # in the order of the model's outputs; None for a regression
+    metrics: tuple[str, ...]  # of accuracy, f1 (of the label "1"), matthews, pearson, spearman
+    train: Callable[[], Rows]
+    dev: Mapping[str, Callable[[], Rows]]
+    test: Mapping[str, Callable[[], Rows]]
+    submission_files: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by test split
+
+
+def load_task(
+    task_name: str, data_dir: str, language: str = "zh", encoding: str = "utf-8"
+) -> TaskData:
+    """A built-in task, in any case and with or without its hyphen, or `my_file.py:MyProcessor`."""
+    if ":" in task_name:
+        return _user_task(task_name, data_dir, encoding)
+    tasks = {task.name.lower().replace("-", ""): task for task in (*TASKS, XNLI)}
+    task = tasks.get(task_name.lower().replace("-", "").replace("_", ""))
+    if task is None:
+        names = ", ".join(each.name.lower() for each in tasks.values())
+        raise UserError(
+            f"--task_name={task_name}: choose one of {names}, or my_file.py:MyProcessor. For a"
+            " table of your own, use --train_file instead."
+        )
+    if storage.is_dir(posixpath.join(data_dir, task.name)):  # the folder of all tasks
+        data_dir = posixpath.join(data_dir, task.name)
+
+    def split(name: str, task: Task = task, **keywords: Any) -> Callable[[], Rows]:
+        path = posixpath.join(data_dir, f"{name}.tsv")
+        return functools.partial(_read, task, path, encoding, **keywords)
+
+    if task is XNLI:
+        if language not in XNLI_LANGUAGES.split():
+            raise UserError(f"XNLI has no language {quoted(language)}. It has {XNLI_LANGUAGES}.")
+        train = split(f"multinli/multinli.train.{language}", XNLI_TRAIN)
+        dev = {"dev": split("xnli.dev", language=language)}
+        test = {"test": split("xnli.test", language=language, is_test=True)}
+        return TaskData(task.name, task.labels, task.metrics, train, dev, test)
+    dev = {f"dev{end}": split(f"dev{end}") for end in task.variants}
+    test = {f"test{end}": split(f"test{end}", is_test=True) for end in task.variants}
+    files = {f"test{end}": f"{task.name}{short}.tsv" for end, short in task.variants.items()}
+    return TaskData(task.name, task.labels, task.metrics, split("train"), dev, test, files)
+
+
+def submission_text(predictions: Sequence[str] | Sequence[float]) -> str:
+    """The GLUE leaderboard's file, from label names or from STS-B scores, which must be 0 to 5."""
+    cells = (p if isinstance(p, str) else f"{min(max(p, 0), 5):.3f}" for p in predictions)
+    return "index\tprediction\n" + "".join(f"{index}\t{cell}\n" for index, cell in enumerate(cells))
+
+
+def _user_task(name: str, data_dir: str, encoding: str) -> TaskData:
+    processor = processors.load_processor(name, encoding)
+    given = list(processor.get_labels())
+    labels = None if given == [None] else tuple(str(label).strip() for label in given)
+    if labels is not None and not 1 < len(set(labels)) == len(labels):
+        raise UserError(f"{name}: get_labels must return two or more labels, each once.")
+    train, dev, test = (
+        functools.partial(processors.read_examples, processor, split, data_dir, labels)
+        for split in ("train", "dev", "test")
+    )
+    metrics = ACCURACY if labels else ("pearson", "spearman")
+    return TaskData(type(processor).__name__, labels, metrics, train, {"dev": dev}, {"test": test})
+
+
+def _read(task: Task, path: str, encoding: str, is_test: bool = False, language: str = "") -> Rows:
+    """These files have tabs and no quoting. Copies differ in their headers, or have none."""
+    numbered = enumerate(read_lines(path, encoding), 1)
+    records = ((number, line.split("\t")) for number, line in numbered if line.strip())
+    top_line, top = next(records, (0, []))
+    names = [cell.strip().lower() for cell in top]
+    wanted = {**task.texts, **task.label}
+    if is_test:
+        wanted = dict(zip(task.texts, task.test_positions, strict=True))
+    by_name = set(wanted) <= set(names)
+    positions = [names.index(name) if by_name else place for name, place in wanted.items()]
+    if top and max(positions) >= len(top):
+        raise UserError(
+            f"{path}, line {top_line}: {len(top)} tab-separated cells are too few for {task.name},"
+            f" which has the columns {', '.join(wanted)}. Check --task_name and --data_dir."
+        )
+    is_data = not all(map(looks_like_a_name, names)) or set(names) & set(task.labels or ())
+    unread = [(top_line, top)] if is_data and not by_name else []
+
+    lines: list[int] = []
+    columns: list[list[str]] = [[] for _ in positions]
+    for number, cells in itertools.chain(unread, records):
+        if len(cells) != len(top):
+            raise UserError(
+                f"{path}, line {number}: {len(cells)} cells, but line {top_line} has {len(top)}."
+                " Look for a tab or a line break inside a text."
+            )
+        if is_test and not (by_name or language or cells[0].strip().isdigit()):
+            raise UserError(f"{path}, line {number}: {quoted(cells[0])} should be the row's index.")
+        if not language or cells[0] == language:
+            lines.append(number)
+            for column, position in zip(columns, positions, strict=True):
+                column.append(cells[position].strip())
+    if not lines:
+        raise UserError(f"{path} has no rows{f' in the language {language}' if language else ''}.")
+    rows = Rows(path, lines, columns[0], columns[1] if len(task.texts) > 1 else None)
+    if is_test:
+        return rows
+    labels = ["contradiction" if cell == "contradictory" else cell for cell in columns[-1]]
+    return rows.labelled(labels, task.labels, f"the labels of {task.name}")
