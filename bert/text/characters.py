@@ -14,12 +14,12 @@ HAN = (
     "\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
 )
 _ASCII_PUNCTUATION = r"!-/:-@\[-`{-~"
-_PUNCTUATION = _ASCII_PUNCTUATION + r"\p{P}"
-_INVISIBLE = r"[\p{Cc}\p{Cf}\x{fffd}&&[^\t\n\r]]"
-_ACCENT = r"\p{Mn}"
-_FINAL_SIGMA = (
-    r"[\p{Cased}&&\P{Case_Ignorable}]\p{Case_Ignorable}*+\KΣ(?!\p{Case_Ignorable}*+\p{Cased})"
-)
+_INVISIBLE = r"[\p{C}\x{fffd}&&[^\t\n\r]]"
+# The code points named below changed class after Unicode 11, the last that the original ran on.
+_PUNCTUATION = _ASCII_PUNCTUATION + r"\p{P}\x{166d}"
+_ACCENT = r"[\p{Mn}\x{1734}\x{1171e}&&[^\x{a9bd}]]"
+_IGNORED = r"[\p{Case_Ignorable}\x{1734}\x{1171e}&&[^\x{55f}\x{a9bd}]]"
+_FINAL_SIGMA = rf"[\p{{Cased}}&&[^{_IGNORED}]]{_IGNORED}*+\KΣ(?!{_IGNORED}*+\p{{Cased}})"
 
 
 def lower_casing() -> list[normalizers.Normalizer]:

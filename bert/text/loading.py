@@ -1,4 +1,4 @@
-"""Finds the tokenizer in a model folder or a vocabulary file, and refuses one we can't reproduce."""
+"""Finds the tokenizer in a model folder or a vocabulary file, if it can be reproduced."""
 
 import os
 import re
@@ -8,11 +8,11 @@ from bert.errors import UserError
 from bert.files import storage
 from bert.files.json_files import read_json
 from bert.text.casing import choose_casing
-from bert.text.tokenizer import CONFIG_FILE, Tokenizer
-from bert.text.tokenizer_json import JSON_FILE, json_tokenizer, piece_ids
+from bert.text.sentence_piece import SENTENCEPIECE_FILE, parse_model, sentencepiece_tokenizer
+from bert.text.tokenizer import CONFIG_FILE, JSON_FILE, Tokenizer
+from bert.text.tokenizer_json import json_tokenizer, piece_ids, pieces_by_id
 from bert.text.wordpiece import VOCAB_FILE, read_vocab, wordpiece_tokenizer
 
-SENTENCEPIECE_FILE = "sentencepiece.model"
 _VOCABULARY_FILES = (SENTENCEPIECE_FILE, JSON_FILE, VOCAB_FILE)  # the first one present is read
 TOKENIZER_FILES = (*_VOCABULARY_FILES, CONFIG_FILE, "special_tokens_map.json", "added_tokens.json")
 
@@ -36,6 +36,18 @@ def load_tokenizer(
     A model with a task head keeps the casing that it declares, since it was fine-tuned that way.
     """
     path = _find_vocabulary(os.fspath(path))
+    try:
+        return _load(path, do_lower_case, has_task_head)
+    except UserError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError) as error:  # JSON of another shape
+        raise UserError(
+            f"{path}, or the {CONFIG_FILE} beside it, does not describe a tokenizer ({error!r}). "
+            f"Name a model's folder, or its {VOCAB_FILE}, {JSON_FILE} or SentencePiece model."
+        ) from error
+
+
+def _load(path: str, do_lower_case: bool | None, has_task_head: bool) -> Tokenizer:
     folder, name = os.path.split(path)
     config = _read_config(folder) if name in _VOCABULARY_FILES else {}
 
@@ -43,13 +55,11 @@ def load_tokenizer(
         return choose_casing(pieces, config, do_lower_case, has_task_head, path)
 
     if name.endswith(".model"):
-        from bert.text.sentence_piece import parse_model, sentencepiece_tokenizer  # slow to import
-
         model = parse_model(storage.read_bytes(path), path)
         lower_case = with_casing([entry.piece for entry in model.pieces], config)["do_lower_case"]
-        return sentencepiece_tokenizer(model, lower_case, path, SENTENCEPIECE_FILE)
+        return sentencepiece_tokenizer(model, lower_case, path)
     if name.endswith(".json"):
-        spec = _read_spec(path)
+        spec = read_json(path)
         if not _is_bert_wordpiece(spec):
             return _check_fixed_casing(json_tokenizer(spec, config, path), do_lower_case)
         pieces, config = _as_vocab(spec, config)
@@ -96,13 +106,6 @@ def _read_config(folder: str) -> dict[str, Any]:
     return {key: value for key, value in config.items() if _KEPT_SETTING.fullmatch(key)}
 
 
-def _read_spec(path: str) -> dict[str, Any]:
-    spec = read_json(path)
-    if not (isinstance(spec, dict) and isinstance(spec.get("model"), dict)):
-        raise UserError(f"{path} is not a {JSON_FILE}. Name that file, or the model's folder.")
-    return spec
-
-
 def _is_bert_wordpiece(spec: dict[str, Any]) -> bool:
     kinds = [(spec.get(step) or {}).get("type") for step in ("normalizer", "pre_tokenizer")]
     return (
@@ -114,7 +117,6 @@ def _is_bert_wordpiece(spec: dict[str, Any]) -> bool:
 
 def _as_vocab(spec: dict[str, Any], config: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
     """The vocab.txt and config that a BERT tokenizer.json stands for."""
-    by_id = {index: piece.strip() for piece, index in piece_ids(spec).items()}
     added = {
         str(token["id"]): {key: value for key, value in token.items() if key != "id"}
         for token in spec["added_tokens"]
@@ -124,7 +126,7 @@ def _as_vocab(spec: dict[str, Any], config: dict[str, Any]) -> tuple[list[str], 
         "strip_accents": spec["normalizer"]["strip_accents"],
         "tokenize_chinese_chars": spec["normalizer"]["handle_chinese_chars"],
     }
-    pieces = [by_id.get(index, "") for index in range(max(by_id) + 1)]
+    pieces = [piece.strip() for piece in pieces_by_id(piece_ids(spec))]
     return pieces, settings | config | {"added_tokens_decoder": added}
 
 

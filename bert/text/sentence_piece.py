@@ -1,4 +1,4 @@
-"""A SentencePiece model, run by its own library and saved with a tokenizer.json for transformers."""
+"""A SentencePiece model, run by its own library. transformers gets a tokenizer.json of it."""
 
 from functools import partial
 from typing import Any
@@ -13,9 +13,9 @@ from tokenizers import Regex, normalizers
 from bert.errors import UserError
 from bert.ragged import Ragged
 from bert.text import characters
-from bert.text.tokenizer import BERT_NAMES, Tokenizer, find_roles, stack_offsets
-from bert.text.tokenizer_json import JSON_FILE
+from bert.text.tokenizer import BERT_NAMES, JSON_FILE, Tokenizer, find_roles, stack_offsets
 
+SENTENCEPIECE_FILE = "sentencepiece.model"
 _proto: Any = sentencepiece_model_pb2
 _Piece = _proto.ModelProto.SentencePiece
 
@@ -29,8 +29,8 @@ def parse_model(data: bytes, source: str) -> Any:
     return model
 
 
-def sentencepiece_tokenizer(model: Any, lower_case: bool, source: str, name: str) -> Tokenizer:
-    """`model` comes from `parse_model`, and `name` is the file to save it as."""
+def sentencepiece_tokenizer(model: Any, lower_case: bool, source: str) -> Tokenizer:
+    """`model` comes from `parse_model`."""
     pieces = [entry.piece for entry in model.pieces]
     ids = {piece: index for index, piece in enumerate(pieces)}
     roles = find_roles(ids, {"pad": "<pad>"}, BERT_NAMES)
@@ -47,7 +47,7 @@ def sentencepiece_tokenizer(model: Any, lower_case: bool, source: str, name: str
         continues_word=characters.continues_unless_marked(pieces, "▁", roles.values()),
         lower_case=lower_case,
         split=partial(_split, processor, lower_case),
-        vocabulary_files={name: data, JSON_FILE: _as_json(model, roles, lower_case)},
+        vocabulary_files=partial(_files, data, roles, lower_case),
         config={
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
@@ -67,7 +67,8 @@ def _split(
     return ids, stack_offsets(row["offsets"] for row in rows)
 
 
-def _as_json(model: Any, roles: dict[str, int], lower_case: bool) -> bytes:
+def _files(data: bytes, roles: dict[str, int], lower_case: bool) -> dict[str, bytes]:
+    model = _proto.ModelProto.FromString(data)
     backend = tokenizers.Tokenizer(_as_library_model(model, roles["unk"]))
     spec = model.normalizer_spec
     steps = [normalizers.Replace("İ", "i"), *characters.lower_casing()] if lower_case else []
@@ -84,9 +85,9 @@ def _as_json(model: Any, roles: dict[str, int], lower_case: bool) -> bytes:
     backend.decoder = tokenizers.decoders.Metaspace()
     backend.add_special_tokens([model.pieces[index].piece for index in roles.values()])
     backend.post_processor = tokenizers.processors.BertProcessing(
-        ("[SEP]", roles.get("sep", 0)), ("[CLS]", roles.get("cls", 0))
+        ("[SEP]", roles["sep"]), ("[CLS]", roles["cls"])
     )
-    return backend.to_str().encode()
+    return {SENTENCEPIECE_FILE: data, JSON_FILE: backend.to_str().encode()}
 
 
 def _as_library_model(model: Any, unk_id: int) -> tokenizers.models.Model:

@@ -4,6 +4,7 @@ The kinds differ only in the function that splits a chunk of texts, and in the f
 """
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
@@ -18,10 +19,12 @@ from bert.ragged import Ragged
 
 logger = logging.getLogger(__name__)
 
+JSON_FILE = "tokenizer.json"
 CONFIG_FILE = "tokenizer_config.json"
 SAVED_BY_US = "saved_by_bert_toolkit"  # a config key: the casing is what the model was trained with
 BERT_NAMES = {role: f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
 HIGH_UNKNOWN_SHARE = 0.05
+_SURROGATE = re.compile("[\ud800-\udfff]")  # half an emoji, on which the libraries raise
 
 # (texts, whether offsets are wanted) -> ids, and [tokens, 2] character offsets if so
 Split = Callable[[list[str], bool], tuple[Ragged, np.ndarray | None]]
@@ -37,7 +40,7 @@ class Tokenizer:
     continues_word: np.ndarray = field(repr=False)  # [size]
     lower_case: bool
     split: Split = field(repr=False)
-    vocabulary_files: Mapping[str, bytes] = field(repr=False)
+    vocabulary_files: Callable[[], dict[str, bytes]] = field(repr=False)
     config: Mapping[str, Any] = field(repr=False)  # in transformers' terms
     separators: int = 1  # between the two texts of a pair
     second_segment: int = 1
@@ -96,7 +99,7 @@ class Tokenizer:
         names = {f"{role}_token": self.pieces[index] for role, index in self.roles.items()}
         config = {**names, **self.config, "do_lower_case": self.lower_case, SAVED_BY_US: True}
         return {
-            **self.vocabulary_files,
+            **self.vocabulary_files(),
             CONFIG_FILE: orjson.dumps(config, option=orjson.OPT_INDENT_2),
         }
 
@@ -117,7 +120,7 @@ class Tokenizer:
             if characters >= self.chunk_characters:
                 yield chunk
                 chunk, characters = [], 0
-            chunk.append(text)
+            chunk.append(text if text.isascii() else _SURROGATE.sub("\ufffd", text))
             characters += len(text) + 1
         yield chunk
 

@@ -10,9 +10,15 @@ import tokenizers
 
 from bert.errors import UserError
 from bert.text.characters import continues_unless_marked
-from bert.text.tokenizer import BERT_NAMES, Tokenizer, declared_names, find_roles, split_with
+from bert.text.tokenizer import (
+    BERT_NAMES,
+    JSON_FILE,
+    Tokenizer,
+    declared_names,
+    find_roles,
+    split_with,
+)
 
-JSON_FILE = "tokenizer.json"
 _ROBERTA_NAMES = {"pad": "<pad>", "unk": "<unk>", "mask": "<mask>"}
 
 
@@ -23,9 +29,7 @@ def json_tokenizer(spec: dict[str, Any], config: Mapping[str, Any], source: str)
     if splitter.get("type") == "ByteLevel" and config.get("add_prefix_space") is not None:
         spec["pre_tokenizer"] = {**splitter, "add_prefix_space": config["add_prefix_space"]}
     ids = piece_ids(spec) | {token["content"]: token["id"] for token in spec["added_tokens"]}
-    pieces = [""] * (max(ids.values()) + 1)
-    for piece, index in ids.items():
-        pieces[index] = piece
+    pieces = pieces_by_id(ids)
     backend = tokenizers.Tokenizer.from_buffer(orjson.dumps(_hide_special_pieces(spec)))
     ends, separators, second_segment = _read_template(backend, source)
     roles = find_roles(ids, _ROBERTA_NAMES, BERT_NAMES, declared_names(config)) | ends
@@ -36,7 +40,7 @@ def json_tokenizer(spec: dict[str, Any], config: Mapping[str, Any], source: str)
         continues_word=_continues_word(spec, pieces),
         lower_case=bool(backend.normalizer) and "A" not in backend.normalizer.normalize_str("A"),
         split=partial(split_with, backend),
-        vocabulary_files={JSON_FILE: orjson.dumps(spec)},
+        vocabulary_files=partial(dict, {JSON_FILE: orjson.dumps(spec)}),
         config={"tokenizer_class": "PreTrainedTokenizerFast", **config},
         separators=separators,
         second_segment=second_segment,
@@ -48,6 +52,14 @@ def piece_ids(spec: Mapping[str, Any]) -> dict[str, int]:
     if isinstance(vocab, dict):
         return vocab
     return {piece: index for index, (piece, _) in enumerate(vocab)}
+
+
+def pieces_by_id(ids: Mapping[str, int]) -> list[str]:
+    """An id that no piece has gets the empty string."""
+    by_id = {index: piece for piece, index in ids.items()}
+    if max(by_id) > 2 * len(by_id):
+        raise ValueError(f"id {max(by_id)} is far beyond its {len(by_id)} tokens")
+    return [by_id.get(index, "") for index in range(max(by_id) + 1)]
 
 
 def _hide_special_pieces(spec: dict[str, Any]) -> dict[str, Any]:
@@ -77,5 +89,5 @@ def _read_template(backend: tokenizers.Tokenizer, source: str) -> tuple[dict[str
 def _continues_word(spec: Mapping[str, Any], pieces: list[str]) -> np.ndarray:
     if prefix := spec["model"].get("continuing_subword_prefix"):
         return np.array([piece.startswith(prefix) for piece in pieces])
-    marks = "ĠĊĉč" if "ByteLevel" in str(spec["pre_tokenizer"]) else "▁"  # space, LF, tab, CR
+    marks = "ĠĊĉč" if "ByteLevel" in str(spec.get("pre_tokenizer")) else "▁"  # space, LF, tab, CR
     return continues_unless_marked(pieces, marks, (token["id"] for token in spec["added_tokens"]))

@@ -4,6 +4,7 @@ A word's pieces do not depend on its neighbours, so each distinct word of a chun
 """
 
 import itertools
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
@@ -18,6 +19,7 @@ from bert.ragged import Ragged, ranges
 from bert.text import characters
 from bert.text.tokenizer import (
     BERT_NAMES,
+    JSON_FILE,
     Tokenizer,
     declared_names,
     find_roles,
@@ -27,6 +29,11 @@ from bert.text.tokenizer import (
 
 VOCAB_FILE = "vocab.txt"
 MAX_WORD_CHARACTERS = 200  # a longer word is [UNK]
+_DEFAULT_CONFIG = {
+    "tokenizer_class": "BertTokenizer",
+    "strip_accents": None,  # when lower-casing
+    "tokenize_chinese_chars": True,
+}
 
 
 def read_vocab(path: str) -> list[str]:
@@ -49,7 +56,7 @@ def wordpiece_tokenizer(
     source: str = "The vocabulary",
 ) -> Tokenizer:
     """`config` holds the settings of a tokenizer_config.json, if there is one."""
-    config = {"tokenizer_class": "BertTokenizer", **(config or {})}
+    config = {**_DEFAULT_CONFIG, **(config or {})}
     ids = number_pieces(pieces)
     roles = find_roles(ids, BERT_NAMES, declared_names(config))
     if "unk" not in roles:
@@ -58,9 +65,9 @@ def wordpiece_tokenizer(
         ids, unk_token=pieces[roles["unk"]], max_input_chars_per_word=MAX_WORD_CHARACTERS
     )
     backend = tokenizers.Tokenizer(model)
-    strip_accents = lower_case if config.get("strip_accents") is None else config["strip_accents"]
+    strip_accents = lower_case if config["strip_accents"] is None else config["strip_accents"]
     backend.normalizer = characters.normalizer(lower_case, strip_accents)
-    backend.pre_tokenizer = characters.word_splitter(config.get("tokenize_chinese_chars", True))
+    backend.pre_tokenizer = characters.word_splitter(config["tokenize_chinese_chars"])
     added = _add_tokens(backend, config.get("added_tokens_decoder", {}), len(pieces), source)
     all_pieces = pieces + [added[index] for index in sorted(added) if index >= len(pieces)]
     spans_words = any(" " in token for token in added.values())
@@ -71,7 +78,7 @@ def wordpiece_tokenizer(
         continues_word=np.array([piece.startswith("##") for piece in all_pieces]),
         lower_case=lower_case,
         split=partial(split_with if spans_words else _split_distinct_words, backend),
-        vocabulary_files={VOCAB_FILE: "\n".join([*pieces, ""]).encode()},
+        vocabulary_files=partial(_files, pieces, roles, lower_case, config),
         config=config,
         chunk_characters=Tokenizer.chunk_characters * (1 if spans_words else 4),
     )
@@ -85,15 +92,31 @@ def _add_tokens(
     for key in sorted(entries, key=int):
         index, entry = int(key), entries[key]
         if index >= size or not entry.get("special"):
-            settings = {name: value for name, value in entry.items() if name != "__type"}
-            backend.add_tokens([tokenizers.AddedToken(**settings)])
+            backend.add_tokens([tokenizers.AddedToken(**entry)])
             added[index] = entry["content"]
             if backend.token_to_id(entry["content"]) != index:
                 raise UserError(
-                    f'{source}: the added token "{entry["content"]}" has id {index}, which does not '
-                    f"follow from a vocabulary of {size}. Save the tokenizer again in transformers."
+                    f'{source}: the added token "{entry["content"]}" has id {index}, but the '
+                    f"vocabulary has {size} tokens. Save the tokenizer again in transformers."
                 )
     return added
+
+
+def _files(
+    pieces: list[str], roles: Mapping[str, int], lower_case: bool, config: Mapping[str, Any]
+) -> dict[str, bytes]:
+    """vocab.txt, and the usual tokenizer.json, which transformers needs for newer architectures."""
+    usual = tokenizers.BertWordPieceTokenizer(
+        number_pieces(pieces),
+        lowercase=lower_case,
+        strip_accents=config["strip_accents"],
+        handle_chinese_chars=config["tokenize_chinese_chars"],
+        **{f"{role}_token": pieces[index] for role, index in roles.items()},
+    )
+    backend = tokenizers.Tokenizer.from_str(usual.to_str())
+    backend.model.max_input_chars_per_word = MAX_WORD_CHARACTERS
+    _add_tokens(backend, config.get("added_tokens_decoder", {}), len(pieces), VOCAB_FILE)
+    return {VOCAB_FILE: "\n".join([*pieces, ""]).encode(), JSON_FILE: backend.to_str().encode()}
 
 
 def _split_distinct_words(
@@ -111,7 +134,19 @@ def _split_distinct_words(
     ids = Ragged(by_word.values, by_word.bounds[first_words])
     if offsets is None:
         return ids, None
+    _reach_over_accents(list(numbers), distinct, offsets)
     word_starts = starts_when_joined(words, gap=1)
     text_starts = word_starts[first_words[:-1]]
     shift = np.repeat(word_starts, lengths) - np.repeat(text_starts, ids.lengths)
     return ids, offsets[picks] + shift[:, None].astype(np.int32)
+
+
+def _reach_over_accents(words: list[str], ids: Ragged, offsets: np.ndarray) -> None:
+    """Extends each token over the stripped accents after it, so that no answer loses its last."""
+    text = " ".join(words) + " "
+    accents = [ord(c) for c in set(text) if unicodedata.category(c) == "Mn"]
+    shift = np.repeat(starts_when_joined(words, gap=1), ids.lengths)
+    is_stop = ~np.isin(np.frombuffer(text.encode("utf-32-le"), "<u4"), accents)
+    is_stop[offsets[:, 0] + shift] = True
+    stops = np.flatnonzero(is_stop)
+    offsets[:, 1] = stops[np.searchsorted(stops, offsets[:, 1] + shift)] - shift
