@@ -1,9 +1,14 @@
-"""Finds the config that `--bert_config_file` names: a file in either format, or a size."""
+"""The config that `--bert_config_file` names, and whether it fits a checkpoint."""
 
+import copy
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from bert.checkpoints.hugging_face_config import read_config
-from bert.config import MAX_CONFIG_BYTES, BertConfig, is_hugging_face
+from bert.checkpoints.tensors import Shape
+from bert.config import DROPOUTS, MAX_CONFIG_BYTES, BertConfig, is_hugging_face
 from bert.errors import UserError
 from bert.files import storage
 from bert.files.json_files import read_json
@@ -14,6 +19,7 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 def load_config(path_or_size: str) -> BertConfig:
+    """A file in Google's or Hugging Face's format, or the name of a size in `configs/`."""
     path = path_or_size
     if not storage.exists(path) or storage.is_dir(path):
         sizes = {file.stem: str(file) for file in CONFIGS.glob("*.json")}
@@ -25,3 +31,48 @@ def load_config(path_or_size: str) -> BertConfig:
     if is_hugging_face(read_json(path, limit=MAX_CONFIG_BYTES)):
         return read_config(path)[0]
     return BertConfig.from_json_file(path)
+
+
+def agreed_config(source: str, own: BertConfig, given: BertConfig | None) -> BertConfig:
+    """A checkpoint's own config, with the dropout and initializer of the given one."""
+    if given is None:
+        return own
+    config = copy.copy(own)
+    for name in (*DROPOUTS, "initializer_range"):
+        setattr(config, name, getattr(given, name))
+    # Google's format can't say which GELU it is, or anything that `to_dict` leaves out.
+    stated = given.to_dict() | {"model_type": given.model_type}
+    if {given.hidden_act, own.hidden_act} == {"gelu", "gelu_erf"}:
+        del stated["hidden_act"]
+    fields = [field.name for field in dataclasses.fields(config) if field.name in stated]
+    _check_equal(source, stated, {name: getattr(config, name) for name in fields})
+    return config
+
+
+def check_sizes(
+    source: str, config: BertConfig, shapes: Mapping[str, Shape], their_names: Iterable[str]
+) -> None:
+    """Compares a config with the sizes that the tensors themselves show."""
+    layers = (re.search(r"\blayer(?:_|s?\.)(\d+)[./]", name) for name in their_names)
+    sizes = {"num_hidden_layers": len({match[1] for match in layers if match})}
+    for weight, axes in {
+        "embeddings/words": ["vocab_size", "hidden_size"],
+        "embeddings/positions": ["max_position_embeddings"],
+        "embeddings/segments": ["type_vocab_size"],
+        "blocks/0/feed_forward/narrow/kernel": ["intermediate_size"],
+    }.items():
+        sizes.update(zip(axes, shapes.get(weight, ()), strict=False))
+    _check_equal(source, vars(config), sizes)
+
+
+def _check_equal(source: str, stated: Mapping[str, object], actual: Mapping[str, object]) -> None:
+    differences = [
+        f"{name} is {stated[name]} in the config but {value} in the checkpoint"
+        for name, value in actual.items()
+        if stated[name] != value
+    ]
+    if differences:
+        raise UserError(
+            f"The config does not fit {source}: {'; '.join(differences)}. "
+            "Use the config that the checkpoint was trained with."
+        )

@@ -7,12 +7,12 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, cast
 
 import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
 import numpy as np
-import safetensors.numpy
+import safetensors
 
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face_config import config_json
@@ -47,22 +47,30 @@ def write_model(
     outputs = len(tensors[f"{kind}/bias"]) if kind in ("classifier", "tagger") else 0
     files = {
         **tokenizer_files,
-        WEIGHTS: _serialized(dict(as_theirs(hugging_face_table(config, kind), tensors))),
+        WEIGHTS: _serialized(as_theirs(hugging_face_table(config, kind), tensors)),
         CONFIG: config_json(config, head, outputs, "next_sentence/bias" in tensors),
     }
     storage.write_folder(folder, files)
 
 
-def _serialized(arrays: dict[str, np.ndarray]) -> bytes:
-    checksums = json.dumps({name: zlib.crc32(array.data) for name, array in arrays.items()})
-    with tempfile.TemporaryDirectory() as folder:  # saving straight to bytes makes two copies
-        path = posixpath.join(folder, WEIGHTS)
-        try:
-            safetensors.numpy.save_file(arrays, path, {"format": "pt", _CHECKSUMS: checksums})
-        except safetensors.SafetensorError as error:
-            raise UserError(f"Cannot write {path}: {error}.") from error
-        arrays.clear()
-        return storage.read_bytes(path)
+def _serialized(arrays: Iterable[tuple[str, np.ndarray]]) -> bytes:
+    """A safetensors file: the header's length, a JSON header, and the raw tensors.
+
+    The library's writer needs every array at once besides its output, and orders the metadata at
+    random, so that equal models would give different files.
+    """
+    data, checksums = bytearray(), {}
+    header: dict[str, Any] = {}
+    for name, array in arrays:
+        offsets = len(data), len(data) + array.nbytes
+        header[name] = {"dtype": "F32", "shape": array.shape, "data_offsets": offsets}
+        checksums[name] = zlib.crc32(array.data)
+        data += array.data
+    header["__metadata__"] = {"format": "pt", _CHECKSUMS: json.dumps(checksums)}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    data[:0] = len(text).to_bytes(8, "little") + text
+    return cast(bytes, data)
 
 
 def has_weights(folder: str) -> bool:

@@ -3,7 +3,6 @@
 Opening reads only names and shapes. Weights are read one at a time, when asked for.
 """
 
-import copy
 import dataclasses
 import logging
 import os
@@ -15,11 +14,11 @@ import numpy as np
 
 from bert.checkpoints import google, hub, hugging_face, names, tensors
 from bert.checkpoints.bundle import open_bundle
-from bert.checkpoints.configs import load_config
+from bert.checkpoints.configs import agreed_config, check_sizes, load_config
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face_config import read_config
 from bert.checkpoints.tensors import Shape, Stored
-from bert.config import DROPOUTS, BertConfig
+from bert.config import BertConfig
 from bert.errors import UserError
 from bert.files import storage
 
@@ -89,7 +88,7 @@ def open_checkpoint(source: str | os.PathLike[str], config: BertConfig | None = 
 def _open_google(prefix: str, given: BertConfig | None) -> Checkpoint:
     folder = posixpath.dirname(prefix) or "."
     path = posixpath.join(folder, google.CONFIG)
-    config = _agreed(prefix, load_config(path), given) if storage.exists(path) else given
+    config = agreed_config(prefix, load_config(path), given) if storage.exists(path) else given
     if config is None:
         raise UserError(f"{prefix} has no {google.CONFIG} beside it. Give --bert_config_file.")
     stored = open_bundle(prefix)
@@ -99,7 +98,7 @@ def _open_google(prefix: str, given: BertConfig | None) -> Checkpoint:
 
 def _open_hugging_face(source: str, folder: str, given: BertConfig | None) -> Checkpoint:
     own, head = read_config(posixpath.join(folder, hugging_face.CONFIG))
-    config, base = _agreed(source, own, given), names.FAMILIES[own.model_type].base
+    config, base = agreed_config(source, own, given), names.FAMILIES[own.model_type].base
 
     def standard(name: str) -> str:
         if re.match(r"(embeddings|encoder|transformer|layers|final_norm|pooler)\.", name):
@@ -108,40 +107,13 @@ def _open_hugging_face(source: str, folder: str, given: BertConfig | None) -> Ch
         return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
     stored = hugging_face.open_weights(folder)
-    table = tensors.find(names.hugging_face_table(config, head and head.kind), stored, standard)
+    rows = names.hugging_face_table(config, head.kind if head else None)
+    table = tensors.find(rows, stored, standard)
     if config.model_type == "modernbert":  # its task heads start from the masked-LM transform
         for layer in "dense/kernel", "norm/gamma":
             if f"masked_lm/{layer}" in table:
                 table.setdefault(f"pooler/{layer}", table[f"masked_lm/{layer}"])
     return _checkpoint(source, folder, config, head, table, stored)
-
-
-def _agreed(source: str, own: BertConfig, given: BertConfig | None) -> BertConfig:
-    if given is None:
-        return own
-    config = copy.copy(own)
-    for name in (*DROPOUTS, "initializer_range"):
-        setattr(config, name, getattr(given, name))
-    # Google's format can't say which GELU it is, or anything that `to_dict` leaves out.
-    stated = given.to_dict() | {"model_type": given.model_type}
-    if {given.hidden_act, own.hidden_act} == {"gelu", "gelu_erf"}:
-        del stated["hidden_act"]
-    fields = [field.name for field in dataclasses.fields(config) if field.name in stated]
-    _check_equal(source, stated, {name: getattr(config, name) for name in fields})
-    return config
-
-
-def _check_equal(source: str, stated: Mapping[str, object], actual: Mapping[str, object]) -> None:
-    differences = [
-        f"{name} is {stated[name]} in the config but {value} in the checkpoint"
-        for name, value in actual.items()
-        if stated[name] != value
-    ]
-    if differences:
-        raise UserError(
-            f"The config does not fit {source}: {'; '.join(differences)}. "
-            "Use the config that the checkpoint was trained with."
-        )
 
 
 def _checkpoint(
@@ -158,7 +130,7 @@ def _checkpoint(
             f"{source} is not a {config.model_type} checkpoint in Google's or Hugging Face's "
             f"layout: it has no word embeddings among {_some(stored.shapes)}."
         )
-    _check_equal(source, vars(config), _sizes(shapes, stored))
+    check_sizes(source, config, shapes, stored.shapes)
     used = {name for theirs in table.values() for name in theirs}
     unused = tuple(
         name
@@ -168,20 +140,6 @@ def _checkpoint(
     step = int(stored.read("global_step")) if "global_step" in stored.shapes else 0
     head = _head(source, declared, shapes)
     return Checkpoint(source, folder, config, head, step, shapes, unused, table, stored)
-
-
-def _sizes(shapes: dict[str, Shape], stored: Stored) -> dict[str, int]:
-    """The config's sizes, as far as the tensors show them."""
-    layers = (re.search(r"\blayer(?:_|s?\.)(\d+)[./]", name) for name in stored.shapes)
-    sizes = {"num_hidden_layers": len({match[1] for match in layers if match})}
-    for weight, axes in {
-        "embeddings/words": ["vocab_size", "hidden_size"],
-        "embeddings/positions": ["max_position_embeddings"],
-        "embeddings/segments": ["type_vocab_size"],
-        "blocks/0/feed_forward/narrow/kernel": ["intermediate_size"],
-    }.items():
-        sizes.update(zip(axes, shapes.get(weight, ()), strict=False))
-    return sizes
 
 
 def _head(source: str, declared: Head | None, shapes: dict[str, Shape]) -> Head | None:
