@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert.errors import UserError
 from bert.ragged import Ragged, ranges
 from bert.text.tokenizer import Tokenizer
 
@@ -13,12 +12,6 @@ class Masked(NamedTuple):
     ids: Ragged  # the rows as the model sees them
     positions: Ragged  # where in each row to predict, ascending
     labels: Ragged  # the original id at each of those positions
-
-
-def require_mask_id(tokenizer: Tokenizer) -> int:
-    if tokenizer.mask_id is None:
-        raise UserError("The vocabulary has no [MASK] token, which pretraining needs. Add one.")
-    return tokenizer.mask_id
 
 
 def mask_tokens(
@@ -44,7 +37,7 @@ def mask_tokens(
     random_ids = generator.integers(tokenizer.size, size=len(slots))
     ids = rows.values.copy()
     ids[slots] = np.select(
-        [draws < 0.8, draws < 0.9], [require_mask_id(tokenizer), labels], random_ids
+        [draws < 0.8, draws < 0.9], [tokenizer.require_mask_id(), labels], random_ids
     )
 
     targets = Ragged(labels, np.searchsorted(slots, rows.bounds))
@@ -56,7 +49,7 @@ def _candidates(
     rows: Ragged, tokenizer: Tokenizer, whole_words: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The start and length of each run of tokens that is masked as one."""
-    special = np.isin(rows.values, list(tokenizer.special_ids), kind="table")
+    special = np.isin(rows.values, tokenizer.special_ids, kind="table")
     begins = np.ones(len(special) + 1, bool)
     if whole_words:
         begins[1:-1] = ~tokenizer.continues_word[rows.values[1:]] | special[1:] | special[:-1]

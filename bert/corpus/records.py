@@ -65,7 +65,7 @@ class Records:
         # Offsets vary with the tokens, so they tell data sets apart wherever the files lie.
         digest = hashlib.sha256()
         for part in (self._bounds, *self._offsets, *self.take(firsts)):
-            digest.update(part)
+            digest.update(part.tobytes())
         self.fingerprint = digest.hexdigest()[:16]
 
     def __len__(self) -> int:

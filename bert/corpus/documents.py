@@ -1,0 +1,146 @@
+"""Streams the documents of plain text, WikiExtractor and JSON Lines files.
+
+A long document is passed on in parts, so memory does not depend on where a file has blank lines.
+"""
+
+import collections
+import itertools
+import logging
+import os
+import re
+import statistics
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from bert.corpus.sentences import cut, split_sentences
+from bert.errors import UserError
+from bert.files import storage
+from bert.files.json_files import read_json_lines
+from bert.files.lines import read_lines
+from bert.options import Options, option
+
+logger = logging.getLogger(__name__)
+
+MAX_DOCUMENT_CHARACTERS = 100_000
+
+_FORMATS = {
+    "text": "text with blank lines between documents",
+    "lines": "a document on each line",
+    "wiki": "WikiExtractor output",
+    "jsonl": "JSON Lines",
+}
+_WIKI_TAG = re.compile(r"<doc( .*)?>|</doc>")
+_JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
+
+
+class CorpusOptions(Options):
+    corpus_format: str = option(
+        default="auto",
+        choices=("auto", *_FORMATS),
+        help="How documents are laid out: between blank lines (text), one on each line (lines), "
+        "in WikiExtractor's <doc> tags (wiki) or as JSON Lines. auto looks at each file's start.",
+    )
+    text_column: str = option(default="text", help="The key that holds the text in JSON Lines.")
+    encoding: str = option(default="utf-8", help="The encoding of the text files.")
+
+
+class Corpus:
+    """The files that comma-separated patterns match, or one machine's share of their documents."""
+
+    def __init__(
+        self,
+        patterns: str,
+        options: CorpusOptions | None = None,
+        num_shards: int = 1,
+        shard_index: int = 0,
+    ) -> None:
+        self.patterns, self.options = patterns, options or CorpusOptions()
+        self.num_shards, self.shard_index = num_shards, shard_index
+        self.paths = storage.expand_patterns(patterns)
+        self.formats = [_choose_format(path, self.options) for path in self.paths]
+
+    def __iter__(self) -> Iterator[str]:
+        """Each document, or part of a long one, as lines joined by LF."""
+        return itertools.islice(self._read(), self.shard_index, None, self.num_shards)
+
+    def _read(self) -> Iterator[str]:
+        documents = characters = 0
+        for path, kind in zip(self.paths, self.formats, strict=True):
+            lines = _read_file(path, kind, self.options)
+            for is_text, document in itertools.groupby(lines, bool):
+                documents += is_text
+                for part in _parts(filter(None, document)):
+                    characters += len(part)
+                    yield part
+        if not documents:
+            raise UserError(f"{self.patterns}: there is no text in it.")
+        kinds = collections.Counter(self.formats).items()
+        files = "; ".join(f"{count:,} file(s) of {_FORMATS[kind]}" for kind, count in kinds)
+        logger.info(f"Read {documents:,} documents, {characters:,} characters, from {files}.")
+
+
+def _parts(lines: Iterable[str]) -> Iterator[str]:
+    part: list[str] = []
+    size = 0
+    for line in lines:
+        for piece in cut(line, MAX_DOCUMENT_CHARACTERS):
+            if size + len(piece) > MAX_DOCUMENT_CHARACTERS:
+                yield "\n".join(part)
+                part, size = [], 0
+            part.append(piece)
+            size += len(piece) + 1
+    if part:
+        yield "\n".join(part)
+
+
+def _read_file(path: str, kind: str, options: CorpusOptions) -> Iterator[str]:
+    """The lines that hold text, and an empty one wherever a document ends."""
+    if kind == "jsonl":
+        for number, row in read_json_lines(path, options.encoding):
+            yield from (_text_of(row, options.text_column, f"{path}, line {number}").strip(), "")
+        return
+    for line in map(str.strip, read_lines(path, options.encoding)):
+        if kind == "lines":
+            yield from (line, "")
+        elif kind == "wiki" and _WIKI_TAG.fullmatch(line):
+            yield ""
+        elif line or kind == "text":
+            yield line
+
+
+def _text_of(row: Any, column: str, place: str) -> str:
+    if not isinstance(row, dict):
+        raise UserError(f'{place}: each line should be an object, like {{"{column}": "..."}}.')
+    if column not in row:
+        raise UserError(
+            f'{place}: there is no "{column}" among its keys ({", ".join(row)}). '
+            "Name the right one with --text_column."
+        )
+    if not isinstance(row[column], str | None):
+        raise UserError(f'{place}: "{column}" holds {row[column]!r:.40}, which is not text.')
+    return row[column] or ""
+
+
+def _choose_format(path: str, options: CorpusOptions) -> str:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise UserError(f"{path} is a pipe or device, but a corpus is read twice. Save it first.")
+    if options.corpus_format != "auto":
+        return options.corpus_format
+    if _JSON_NAME.search(path):
+        return "jsonl"
+
+    head: list[str] = []  # the first run of lines, as far as a document may go
+    size = 0
+    lines = itertools.dropwhile(lambda line: not line.strip(), read_lines(path, options.encoding))
+    while size < MAX_DOCUMENT_CHARACTERS and (line := next(lines, "").strip()):
+        head.append(line)
+        size += len(line)
+    if head and _WIKI_TAG.fullmatch(head[0]):
+        return "wiki"
+    if head and re.fullmatch(r'\{\s*".*\}', head[0]):
+        return "jsonl"
+    if not head or (size < MAX_DOCUMENT_CHARACTERS and any(map(str.strip, lines))):
+        return "text"
+    # No blank line parts the documents: this is one long text, unless its lines are texts too.
+    sentences = statistics.median_low(len(split_sentences(line[:2000])) for line in head[:100])
+    return "lines" if sentences > 1 else "text"

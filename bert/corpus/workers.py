@@ -1,0 +1,54 @@
+"""Runs a function on all cores, in order and with only a few results in memory."""
+
+import collections
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_function: Callable[[Any], Any]  # set in each worker, so that it travels there only once
+
+
+def map_in_order(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Iterator[Result]:
+    """`map(function, items)` in `workers` processes; by default one for each core."""
+    linux = sys.platform == "linux"
+    workers = workers or (len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1)
+    if workers == 1:
+        yield from map(function, items)
+        return
+    # A spawned worker imports the main module again, and with it perhaps TensorFlow.
+    context = multiprocessing.get_context("fork" if linux else "spawn")
+    with ProcessPoolExecutor(workers, context, _start, (function,)) as pool:
+        pending: collections.deque[Future[Result]] = collections.deque()
+        for item in items:
+            pending.append(pool.submit(_call, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def _start(function: Callable[[Any], Any]) -> None:
+    global _function
+    _function = function
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _call(item: Any) -> Any:
+    return _function(item)
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

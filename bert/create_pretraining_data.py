@@ -1,0 +1,16 @@
+"""Turns text into TFRecords for masked-word and next-sentence pretraining.
+
+bert create_pretraining_data --input_file='wiki/*.gz' --vocab_file=vocab.txt \\
+    --output_file=records.tfrecord
+"""
+
+from bert import cli
+from bert.corpus.pretraining_data import PretrainingDataOptions, create_pretraining_data
+
+
+def main() -> None:
+    cli.run(PretrainingDataOptions, create_pretraining_data, __doc__)
+
+
+if __name__ == "__main__":
+    main()
