@@ -44,7 +44,7 @@ class Tokenizer:
     config: Mapping[str, Any] = field(repr=False)  # in transformers' terms
     separators: int = 1  # between the two texts of a pair
     second_segment: int = 1
-    chunk_characters: int = 1 << 18  # the libraries' working memory is about 100 times this
+    chunk_characters: int = 1 << 18  # the libraries work in hundreds of bytes for each one
 
     def __post_init__(self) -> None:
         for role in ("cls", "sep"):
@@ -127,9 +127,8 @@ class Tokenizer:
     def _locate(self, texts: list[str]) -> tuple[Ragged, np.ndarray]:
         ids, offsets = self.split(texts, True)
         assert offsets is not None
-        characters = np.frombuffer("".join(texts).encode("utf-32-le"), "<U1")
+        characters, shift = lay_end_to_end(texts, ids)
         visible = np.flatnonzero(np.append(~np.strings.isspace(characters), True))
-        shift = np.repeat(starts_when_joined(texts, gap=0), ids.lengths)
         first_visible = visible[np.searchsorted(visible, offsets[:, 0] + shift)] - shift
         offsets[:, 0] = np.minimum(first_visible, offsets[:, 1])
         return ids, offsets
@@ -163,9 +162,11 @@ def stack_offsets(rows: Iterable[Iterable[tuple[int, int]]]) -> np.ndarray:
     return np.fromiter(chain.from_iterable(chain.from_iterable(rows)), np.int32).reshape(-1, 2)
 
 
-def starts_when_joined(texts: list[str], gap: int) -> np.ndarray:
-    widths = np.fromiter(map(len, texts), np.int64, len(texts)) + gap
-    return np.cumsum(widths) - widths
+def lay_end_to_end(texts: list[str], ids: Ragged) -> tuple[np.ndarray, np.ndarray]:
+    """All characters, with a space after each text, and where each token's text starts in them."""
+    characters = np.frombuffer(" ".join([*texts, ""]).encode("utf-32-le"), "<U1")
+    widths = np.fromiter(map(len, texts), np.int64, len(texts)) + 1
+    return characters, np.repeat(np.cumsum(widths) - widths, ids.lengths)
 
 
 def find_roles(ids: Mapping[str, int], *namings: Mapping[str, str]) -> dict[str, int]:

@@ -1,11 +1,6 @@
-"""WordPiece with the original's ids.
+"""WordPiece with the original's ids: the library's model, behind our own character rules."""
 
-A word's pieces do not depend on its neighbours, so each distinct word of a chunk is split once.
-"""
-
-import itertools
 import unicodedata
-from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -15,7 +10,7 @@ import tokenizers
 
 from bert.errors import UserError
 from bert.files.lines import read_lines
-from bert.ragged import Ragged, ranges
+from bert.ragged import Ragged
 from bert.text import characters
 from bert.text.tokenizer import (
     BERT_NAMES,
@@ -23,8 +18,8 @@ from bert.text.tokenizer import (
     Tokenizer,
     declared_names,
     find_roles,
+    lay_end_to_end,
     split_with,
-    starts_when_joined,
 )
 
 VOCAB_FILE = "vocab.txt"
@@ -70,17 +65,15 @@ def wordpiece_tokenizer(
     backend.pre_tokenizer = characters.word_splitter(config["tokenize_chinese_chars"])
     added = _add_tokens(backend, config.get("added_tokens_decoder", {}), len(pieces), source)
     all_pieces = pieces + [added[index] for index in sorted(added) if index >= len(pieces)]
-    spans_words = any(" " in token for token in added.values())
     return Tokenizer(
         source=source,
         pieces=all_pieces,
         roles=roles,
         continues_word=np.array([piece.startswith("##") for piece in all_pieces]),
         lower_case=lower_case,
-        split=partial(split_with if spans_words else _split_distinct_words, backend),
+        split=partial(_split_over_accents if strip_accents else split_with, backend),
         vocabulary_files=partial(_files, pieces, roles, lower_case, config),
         config=config,
-        chunk_characters=Tokenizer.chunk_characters * (1 if spans_words else 4),
     )
 
 
@@ -119,34 +112,18 @@ def _files(
     return {VOCAB_FILE: "\n".join([*pieces, ""]).encode(), JSON_FILE: backend.to_str().encode()}
 
 
-def _split_distinct_words(
+def _split_over_accents(
     backend: tokenizers.Tokenizer, texts: list[str], with_offsets: bool
 ) -> tuple[Ragged, np.ndarray | None]:
-    words = " ".join(texts).split(" ")
-    numbers: dict[str, int] = defaultdict(itertools.count().__next__)
-    word_numbers = np.fromiter(map(numbers.__getitem__, words), np.int64, len(words))
-    distinct, offsets = split_with(backend, list(numbers), with_offsets)
-
-    lengths = distinct.lengths[word_numbers]
-    picks = ranges(distinct.bounds[word_numbers], lengths)
-    by_word = Ragged.from_lengths(distinct.values[picks], lengths)
-    first_words = np.cumsum([0, *(text.count(" ") + 1 for text in texts)])
-    ids = Ragged(by_word.values, by_word.bounds[first_words])
-    if offsets is None:
-        return ids, None
-    _reach_over_accents(list(numbers), distinct, offsets)
-    word_starts = starts_when_joined(words, gap=1)
-    text_starts = word_starts[first_words[:-1]]
-    shift = np.repeat(word_starts, lengths) - np.repeat(text_starts, ids.lengths)
-    return ids, offsets[picks] + shift[:, None].astype(np.int32)
-
-
-def _reach_over_accents(words: list[str], ids: Ragged, offsets: np.ndarray) -> None:
     """Extends each token over the stripped accents after it, so that no answer loses its last."""
-    text = " ".join(words) + " "
-    accents = [ord(c) for c in set(text) if unicodedata.category(c) == "Mn"]
-    shift = np.repeat(starts_when_joined(words, gap=1), ids.lengths)
-    is_stop = ~np.isin(np.frombuffer(text.encode("utf-32-le"), "<u4"), accents)
-    is_stop[offsets[:, 0] + shift] = True
-    stops = np.flatnonzero(is_stop)
-    offsets[:, 1] = stops[np.searchsorted(stops, offsets[:, 1] + shift)] - shift
+    ids, offsets = split_with(backend, texts, with_offsets)
+    if offsets is not None:
+        letters, shift = lay_end_to_end(texts, ids)
+        codes = letters.view("<u4")
+        seen = np.unique(codes[codes > 127])
+        accents = [code for code in seen if unicodedata.category(chr(code)) == "Mn"]
+        is_stop = ~np.isin(codes, accents)
+        is_stop[offsets[:, 0] + shift] = True
+        stops = np.flatnonzero(is_stop)
+        offsets[:, 1] = stops[np.searchsorted(stops, offsets[:, 1] + shift)] - shift
+    return ids, offsets
