@@ -51,7 +51,7 @@ def _from_columns(path: str, lines: list[str]) -> Iterator[Sentence]:
 
     runs = (run for filled, run in itertools.groupby(rows, lambda row: bool(row[1])) if filled)
     blocks = [block for run in runs if (block := list(itertools.dropwhile(is_preamble, run)))]
-    if width > 2 and blocks and all(block[0][1][0] in ("0", "1") for block in blocks):
+    if width > 2 and blocks and all(row[0][0].isdigit() for block in blocks for _, row in block):
         raise UserError(
             f"{path}, line {blocks[0][0][0]}: the first column numbers the words. Keep only the"
             " word and its tag, as with: cut -f2,3"

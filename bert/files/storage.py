@@ -161,7 +161,7 @@ def write_folder(path: str, files: Mapping[str, bytes]) -> None:
         _sync_folder(new)
         try:
             if exists(target):
-                _rename(target, old)
+                os.replace(target, old)
             _rename(new, target)
         finally:
             if exists(old) and not exists(target):

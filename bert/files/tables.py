@@ -26,6 +26,7 @@ Cell = str | tuple[str, ...]  # a JSON list is a tuple
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 SAMPLE_LINES = 1000
 MAX_TITLE_ROWS = 10
+MAX_JSON_KEYS = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +46,10 @@ def read_table(path: str, encoding: str = "utf-8") -> Table:
     piped = list(read_lines(path, encoding)) if storage.is_stream(path) else None
 
     def lines() -> Iterable[str]:
-        return read_lines(path, encoding) if piped is None else piped
+        source = read_lines(path, encoding) if piped is None else piped
+        return (part for line in source for part in line.split("\r")) if ends_at_cr else source
 
+    ends_at_cr = False
     first = next(filter(str.strip, lines()), None)
     if first is None:
         raise UserError(f"{path} is empty.")
@@ -55,6 +58,7 @@ def read_table(path: str, encoding: str = "utf-8") -> Table:
     if extension == "txt" and "\t" not in first.strip():
         rows = ((number, [line.strip()]) for number, line in enumerate(lines(), 1) if line.strip())
         return Table(path, ("text",), rows, is_plain_text=True)
+    ends_at_cr = "\r" in first  # Excel for Mac ends rows with CR, and keeps LF for inside cells
     return _separated_table(path, lines, "\t,;" if extension == "tsv" else ",;\t")
 
 
@@ -62,11 +66,17 @@ def _json_table(path: str, lines: Iterable[str]) -> Table:
     objects = parse_objects(lines, path)
     sample = list(itertools.islice(objects, SAMPLE_LINES))
     keys = list(dict.fromkeys(key for _, record in sample for key in record))
-    rows = (
-        (number, [_json_cell(record.get(key)) for key in keys])
-        for number, record in itertools.chain(sample, objects)
-    )
-    return Table(path, tuple(map(str.strip, keys)), rows)
+    if len(keys) > MAX_JSON_KEYS:
+        raise UserError(f"{path}: the objects' keys are over the limit of {MAX_JSON_KEYS}.")
+
+    def rows() -> Iterator[tuple[int, list[Cell]]]:
+        for number, record in itertools.chain(sample, objects):
+            try:
+                yield number, [_json_cell(record.get(key)) for key in keys]
+            except orjson.JSONEncodeError:
+                raise UserError(f"{path}, line {number}: a cell is nested too deeply.") from None
+
+    return Table(path, tuple(map(str.strip, keys)), rows())
 
 
 def _json_cell(value: Any) -> Cell:
@@ -76,29 +86,31 @@ def _json_cell(value: Any) -> Cell:
 def _json_text(value: Any) -> str:
     if isinstance(value, str):
         return value.strip()
-    if isinstance(value, list | dict):
-        return str(value)
     return "" if value is None else orjson.dumps(value).decode()
 
 
 def _separated_table(path: str, lines: Callable[[], Iterable[str]], separators: str) -> Table:
     sample = list(itertools.islice(lines(), SAMPLE_LINES))
-    layout = max((_layout(path, sample, each) for each in separators), key=lambda it: it.votes)
+    layout = max((_layout(path, sample, each) for each in separators), key=lambda it: it.merit)
     if layout.title_rows:
         logger.info("%s: line %d is the header; the rest above is a title.", path, layout.line)
 
     def rows(quoted: bool) -> Iterator[Record]:
         below = itertools.islice(lines(), layout.line - 1, None)
-        records = read_records(path, below, layout.separator, quoted=quoted, start=layout.line)
+        records = _records(path, below, layout.separator, quoted=quoted, start=layout.line)
         return _fitted(path, itertools.islice(records, 1, None), layout)
 
     # Some programs quote TSV cells and others (GLUE) don't. Take the reading that fits the file.
-    quoted = layout.separator != "\t" or sample[layout.line - 1].startswith('"')
-    quoted = quoted or _reach(rows(True)) >= _reach(rows(False))
+    quoted = True
+    if layout.separator == "\t" and not sample[layout.line - 1].startswith('"'):
+        with_quotes, without = _reach(rows(True)), _reach(rows(False))
+        quoted = with_quotes >= without
+        if not quoted and with_quotes[0] == math.inf:
+            logger.warning("%s: quotes that span lines are read as text, a row a line.", path)
     return Table(path, tuple(_trimmed(layout.header)), rows(quoted), layout.line)
 
 
-def read_records(
+def _records(
     path: str,
     lines: Iterable[str],
     separator: str,
@@ -110,7 +122,7 @@ def read_records(
     """Every row, blank ones too, with its cells stripped."""
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     reader = csv.reader(
-        (line.replace("\r", " ") + "\n" if line.strip() else "\n" for line in lines),
+        ((last := line).replace("\r", " ") + "\n" for line in lines),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
@@ -119,7 +131,7 @@ def read_records(
     number = start
     try:
         for cells in reader:
-            yield number, [cell.strip() for cell in cells]
+            yield number, [cell.strip() for cell in cells] if last.strip() else []
             number = start + reader.line_num
     except csv.Error as error:
         raise UserError(
@@ -135,19 +147,25 @@ class _Layout:
     header: list[str]
     title_rows: int
     usual_width: int  # more or less than the header's when only one of them ends in a separator
-    votes: int  # how many rows speak for this separator
+    merit: tuple[bool, int]  # the highest header that all rows fit wins; else, the most rows
 
 
 def _layout(path: str, sample: list[str], separator: str) -> _Layout:
-    records = list(read_records(path, sample, separator, quoted=True, strict=False))
+    records = list(_records(path, sample, separator, quoted=True, strict=False))
+    if len(sample) == SAMPLE_LINES and len(records) > 1:
+        records.pop()  # the sample may end inside it
     start = _header_index([len(_trimmed(cells)) for _, cells in records])
     line, header = records[start]
     widths = Counter(len(cells) for _, cells in records[start:] if any(cells))
     usual_width = max(widths, key=widths.__getitem__, default=0)
     title_rows = sum(any(cells) for _, cells in records[:start])
-    fitting = widths[len(header)] + (widths[usual_width] if usual_width > len(header) else 0)
-    votes = fitting if len(header) > 1 else 0
-    return _Layout(separator, line, header, title_rows, usual_width, votes)
+    fitting = sum(
+        widths[width] for width in {len(header), usual_width} if min(width, len(header)) > 1
+    )
+    merit = (
+        (True, -line) if 1 < fitting == widths[len(header)] == widths.total() else (False, fitting)
+    )
+    return _Layout(separator, line, header, title_rows, usual_width, merit)
 
 
 def _header_index(widths: list[int]) -> int:

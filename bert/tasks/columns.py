@@ -124,16 +124,16 @@ def read_rows(
     if is_lone_text and not pair and (table.is_plain_text or len(text) == 1):
         text = [table.columns[0]]
     lines, cells = _load(table, [headers.find(table, name) for name in text + pair + label])
-    first = _joined(path, lines, cells[: len(text)])
-    second = _joined(path, lines, cells[len(text) : len(text + pair)]) if pair else None
+    second = _joined(cells[len(text) : len(text + pair)]) if pair else None
+    rows = Rows(path, lines, _joined(cells[: len(text)]), second)
+    rows.check_texts()
     if not label:
-        return Rows(path, lines, first, second)
+        return rows
     for line, words, name in zip(lines, cells[0], cells[-1], strict=True):
-        if _is_heading(name, label[-1], headers.LABELS) and _is_heading(
-            words, text[0], headers.TEXTS
-        ):
+        is_label_name = _is_heading(name, label[-1], headers.LABELS)
+        if is_label_name and _is_heading(words, text[0], headers.TEXTS):
             raise UserError(f"{path}, line {line}: this is a second header. Keep only one.")
-    return Rows(path, lines, first, second, _labels(path, lines, cells[-len(label) :], columns))
+    return dataclasses.replace(rows, labels=_labels(path, lines, cells[-len(label) :], columns))
 
 
 def _is_heading(cell: Cell, column: str, known: frozenset[str]) -> bool:
@@ -153,17 +153,11 @@ def _load(table: Table, positions: Sequence[int]) -> tuple[list[int], list[list[
     return lines, columns
 
 
-def _joined(path: str, lines: list[int], columns: list[list[Cell]]) -> list[str]:
-    texts = [
+def _joined(columns: list[list[Cell]]) -> list[str]:
+    return [
         " ".join(cell if isinstance(cell, str) else " ".join(cell) for cell in cells if cell)
         for cells in zip(*columns, strict=True)
     ]
-    if empty := texts.count(""):
-        line = lines[texts.index("")]
-        logger.warning(
-            "%s, line %d: the text is empty (%d such rows, all kept).", path, line, empty
-        )
-    return texts
 
 
 def _labels(path: str, lines: list[int], cells: list[list[Cell]], columns: Columns) -> list[Any]:

@@ -129,19 +129,21 @@ def _read(task: Task, path: str, encoding: str, is_test: bool = False, language:
     numbered = enumerate(read_lines(path, encoding), 1)
     records = ((number, line.split("\t")) for number, line in numbered if line.strip())
     top_line, top = next(records, (0, []))
+    if not top:
+        raise UserError(f"{path} is empty.")
     names = [cell.strip().lower() for cell in top]
     wanted = {**task.texts, **task.label}
     if is_test:
         wanted = dict(zip(task.texts, task.test_positions, strict=True))
     by_name = set(wanted) <= set(names)
     positions = [names.index(name) if by_name else place for name, place in wanted.items()]
-    if top and max(positions) >= len(top):
+    if max(positions) >= len(top):
         raise UserError(
             f"{path}, line {top_line}: {len(top)} tab-separated cells are too few for {task.name},"
             f" which has the columns {', '.join(wanted)}. Check --task_name and --data_dir."
         )
-    is_data = not all(map(looks_like_a_name, names)) or set(names) & set(task.labels or ())
-    unread = [(top_line, top)] if is_data and not by_name else []
+    is_header = all(map(looks_like_a_name, names)) and set(names) & {*wanted, "label", "index"}
+    unread = [] if by_name or is_header else [(top_line, top)]
 
     lines: list[int] = []
     columns: list[list[str]] = [[] for _ in positions]
@@ -160,6 +162,7 @@ def _read(task: Task, path: str, encoding: str, is_test: bool = False, language:
     if not lines:
         raise UserError(f"{path} has no rows{f' in the language {language}' if language else ''}.")
     rows = Rows(path, lines, columns[0], columns[1] if len(task.texts) > 1 else None)
+    rows.check_texts()
     if is_test:
         return rows
     labels = ["contradiction" if cell == "contradictory" else cell for cell in columns[-1]]

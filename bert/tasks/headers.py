@@ -106,7 +106,7 @@ def guess_texts(table: Table, free: dict[str, Sequence[Cell]]) -> tuple[str, str
 
 
 def guess_label(table: Table, free: dict[str, Sequence[Cell]]) -> str:
-    names = [name for name in free if not _is_id(name) and any(free[name])]
+    names = [name for name in free if not _is_id(name)]
     sure = [name for name in names if _key(name) in SURE_LABELS]
     likely = [name for name in names if is_named(name, LABELS)]
     others = [name for name in names if _could_be_labels(free[name])]

@@ -1,6 +1,7 @@
 """A classifier's examples, column by column, whichever file they came from."""
 
 import dataclasses
+import logging
 import math
 import random
 import re
@@ -9,6 +10,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bert.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 SCORE_STRATA = 10
@@ -38,6 +41,15 @@ class Rows:
         names = {name for label in self.labels or () for name in _classes(label)}
         numbers = {name: value for name in names if (value := to_number(name)) is not None}
         return sorted(names, key=lambda name: (numbers.get(name, math.inf), name))
+
+    def check_texts(self) -> None:
+        """Empty texts are reported and kept, so that every row gets its prediction."""
+        for texts in filter(None, (self.first, self.second)):
+            if empty := texts.count(""):
+                place = f"{self.path}, line {self.lines[texts.index('')]}"
+                if empty == len(texts) > 1:
+                    raise UserError(f"{place}: the text is empty, here and in every other row.")
+                logger.warning("%s: the text is empty (rows like it: %d, all kept).", place, empty)
 
     def check_labels(self, known: Sequence[str], called: str = "the training labels") -> None:
         allowed = set(known)

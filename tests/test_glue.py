@@ -1,0 +1,130 @@
+import pytest
+
+from bert.errors import UserError
+from bert.tasks.glue import load_task, submission_text
+
+PARSES = "sentence1_binary_parse|sentence2_binary_parse|sentence1_parse|sentence2_parse"
+MNLI = f"index|promptID|pairID|genre|{PARSES}|sentence1|sentence2"
+STS = "index|genre|filename|year|old_index|source1|source2|sentence1|sentence2"
+MRPC = "#1 ID|#2 ID|#1 String|#2 String"
+PAIR = "index|sentence1|sentence2"
+# The official training and test headers, and a row under each; A and B are the texts.
+LAYOUTS = {
+    "CoLA": ("", "gj04|1|*|A", "index|sentence", "0|A", "1"),
+    "sst2": ("sentence|label", "A|1", "index|sentence", "0|A", "1"),
+    "MRPC": (f"\ufeffQuality|{MRPC}", "1|5|6|A|B", f"index|{MRPC}", "0|5|6|A|B", "1"),
+    "sts-b": (f"{STS}|score", "0|g|f|y|0|n|n|A|B|3.200", STS, "0|g|f|y|0|n|n|A|B", 3.2),
+    "qqp": (
+        *("id|qid1|qid2|question1|question2|is_duplicate", "7|8|9|A|B|0"),
+        *("id|question1|question2", "0|A|B", "0"),
+    ),
+    "mnli": (
+        *(f"{MNLI}|label1|gold_label", "0|1|2|g|p|p|p|p|A|B|entailment|neutral"),
+        *(MNLI, "0|1|2|g|p|p|p|p|A|B", "neutral"),
+    ),
+    "qnli": (
+        *("index|question|sentence|label", "0|A|B|entailment"),
+        *("index|question|sentence", "0|A|B", "entailment"),
+    ),
+    "rte": (f"{PAIR}|label", "0|A|B|not_entailment", PAIR, "0|A|B", "not_entailment"),
+    "wnli": (f"{PAIR}|label", "0|A|B|0", PAIR, "0|A|B", "0"),
+}
+
+
+def write(folder, name, *lines, encoding="utf-8"):
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text("\n".join(lines).replace("|", "\t") + "\n\n", encoding=encoding)
+
+
+@pytest.mark.parametrize("with_header", [True, False])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_every_task_reads_every_row(tmp_path, name, with_header):
+    header, row, test_header, test_row, label = LAYOUTS[name]
+    task = load_task(name, str(tmp_path))
+    for split, read in {"train": task.train, **task.dev, **task.test}.items():
+        top, line = (test_header, test_row) if split in task.test else (header, row)
+        write(tmp_path, f"{split}.tsv", top * with_header, line, line.replace("A", '"A'))
+        rows = read()
+        assert (rows.lines, rows.first) == ([2, 3], ["A", '"A'])
+        assert rows.second == (["B", "B"] if "B" in row else None)
+        assert rows.labels == (None if split in task.test else [label, label])
+
+
+def test_a_renamed_or_reordered_header(tmp_path):
+    write(tmp_path, "SST-2/train.tsv", "text|label", "fine|1")
+    write(tmp_path, "SST-2/dev.tsv", "label|sentence", "1|fine")
+    task = load_task("SST-2", str(tmp_path))
+    assert task.train().first == task.dev["dev"]().first == ["fine"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (["sentence|label", "a|1", "b|2"], r'train.tsv, line 3: label "2" .* \(0, 1\)'),
+        (["good|positive", "b|1"], 'line 1: label "positive"'),
+        (["sentence|label", "a|b|1"], "line 2: 3 cells.*a tab"),
+        (["sentence|label", "café|1"], "line 2: .*--encoding"),
+        (["sentence,label", "a,1"], "line 1: .*too few for SST-2"),
+        (["sentence|label"], "no rows"),
+    ],
+)
+def test_bad_files(tmp_path, lines, cause):
+    write(tmp_path, "train.tsv", *lines, encoding="latin-1")
+    with pytest.raises(UserError, match=cause):
+        load_task("sst-2", str(tmp_path)).train()
+
+
+def test_xnli_in_one_language(tmp_path):
+    write(tmp_path, "multinli/multinli.train.de.tsv", "premise|hypo|label", "A|B|contradictory")
+    rows = [f"{language}|neutral|||||{language} A|B" for language in ("zh", "de")]
+    write(tmp_path, "xnli.dev.tsv", f"language|gold_label|{PARSES}|sentence1|sentence2", *rows)
+    task = load_task("XNLI", str(tmp_path), "de")
+    assert task.train().labels == ["contradiction"]
+    assert task.dev["dev"]().first == ["de A"]
+    with pytest.raises(UserError, match='no language "xx"'):
+        load_task("xnli", str(tmp_path), "xx")
+
+
+def test_submissions():
+    files = load_task("mnli", "").submission_files
+    assert files == {"test_matched": "MNLI-m.tsv", "test_mismatched": "MNLI-mm.tsv"}
+    assert submission_text(["neutral", "1"]) == "index\tprediction\n0\tneutral\n1\t1\n"
+    assert submission_text([-0.2, 2.5, 5.3]).split()[3::2] == ["0.000", "2.500", "5.000"]
+
+
+PROCESSOR = """
+from bert.tasks.processors import DataProcessor, InputExample
+
+class Mine(DataProcessor):
+    def get_labels(self):
+        return ["pos", "neg"]
+
+    def get_train_examples(self, data_dir):
+        rows = self._read_tsv(data_dir + "/mine.tsv")
+        return [InputExample(i, text, label=label) for i, (text, label) in enumerate(rows)]
+
+    def get_test_examples(self, data_dir):
+        return [InputExample("test-0", "a", "b", label="0")]
+"""
+
+
+def test_a_users_processor(tmp_path):
+    (tmp_path / "mine.py").write_text(PROCESSOR)
+    write(tmp_path, "mine.tsv", '"café|pos', "bad|neg", encoding="cp1252")
+    task = load_task(f"{tmp_path}/mine.py:Mine", str(tmp_path), encoding="cp1252")
+    assert task.labels == ("pos", "neg")
+    assert (task.train().first, task.train().labels) == (['"café', "bad"], ["pos", "neg"])
+    assert (task.test["test"]().second, task.test["test"]().labels) == (["b"], None)
+    with pytest.raises(UserError, match="Mine must define get_dev_examples"):
+        task.dev["dev"]()
+    write(tmp_path, "mine.tsv", "a|pos", "b|other")
+    with pytest.raises(UserError, match='line 2: label "other"'):
+        task.train()
+    for name, cause in [("mine.py:Yours", "no subclass"), ("no.py:Mine", "not a Python file")]:
+        with pytest.raises(UserError, match=cause):
+            load_task(f"{tmp_path}/{name}", "")
+
+
+def test_an_unknown_task_lists_the_known_ones():
+    with pytest.raises(UserError, match=r"cola, sst-2, .*--train_file"):
+        load_task("imdb", "")

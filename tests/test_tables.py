@@ -1,0 +1,136 @@
+import contextlib
+import csv
+import gzip
+import io
+import random
+
+import pytest
+
+from bert.errors import UserError
+from bert.files.conll import read_sentences
+from bert.files.tables import read_table
+from bert.tasks.columns import ColumnOptions, choose_columns, read_rows
+from bert.tasks.glue import load_task
+
+ROWS = [["Good, very good", "NA"], ["Café", "007"], ["So-so", "null"]]
+CSV = 'text,label\n"Good, very good",NA\nCafé,007\nSo-so,null\n'
+
+
+def read(tmp_path, text, name="table.csv"):
+    data = text.encode()
+    (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+    table = read_table(str(tmp_path / name))
+    numbered = list(table.rows)
+    return table.columns, [cells for _, cells in numbered], [line for line, _ in numbered]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.TSV", "a.csv.gz"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        CSV,
+        "\ufeff" + CSV.replace("\n", "\r\n"),
+        CSV.replace("\n", "\r"),
+        CSV.replace("\n", ",\n") + ",,\n",
+        CSV.replace("\n", "\n\n  \n"),
+        "Reviews\n" + CSV,
+        "Reviews,\n,\n" + CSV,
+        "text;label\nGood, very good;NA\nCafé;007\nSo-so;null",
+        "Reviews, March\ntext;label\nGood, very good;NA\nCafé;007\nSo-so;null",
+        "sep=;\ntext;label\nGood, very good;NA\nCafé;007\nSo-so;null",
+        "text\tlabel\nGood, very good\tNA\nCafé\t007\nSo-so\tnull",
+        'text , label\n "Good, very good", NA \nCafé, 007\nSo-so, null',
+    ],
+)
+def test_ways_to_save_one_table(tmp_path, text, name):
+    assert read(tmp_path, text, name)[:2] == (("text", "label"), ROWS)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_rows_keep_the_line_they_start_on(tmp_path, end):
+    text = end.join(["Export", "", "text,label", '"two\nlines",a', "", "next,b", ""])
+    assert read(tmp_path, text)[1:] == ([["two\nlines", "a"], ["next", "b"]], [4, 7])
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_what_the_csv_module_writes_is_read_back(tmp_path, separator):
+    generator = random.Random(0)
+    for _ in range(150):
+        width = generator.randint(2, 4)
+        header = [f"column{index}" for index in range(width)]
+        rows = [
+            ["x" + "".join(generator.choices('ab ,;\t"\né', k=3)) + "y" for _ in header]
+            for _ in range(generator.randint(1, 6))
+        ]
+        text = io.StringIO()
+        csv.writer(text, delimiter=separator).writerows([header, *rows])
+        assert read(tmp_path, text.getvalue())[:2] == (tuple(header), rows)
+
+
+@pytest.mark.parametrize(
+    "texts", [['"opens', "middle", 'closes"'], ['"Yes" he said', '"fine"'], ['" never closed', "b"]]
+)
+def test_stray_quotes_in_tsv_merge_no_rows(tmp_path, texts):
+    text = "text\tlabel\n" + "".join(f"{each}\t1\n" for each in texts)
+    assert read(tmp_path, text, "a.tsv")[1] == [[each, "1"] for each in texts]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("text,label\na,1\nb, c,0\nd,1\n", "line 3: 3 cells, but the header on line 1 names 2"),
+        ("text,label\na, b,1\nb, c,0\n", "line 2: 3 cells"),
+        ("text,label,note\na,1,\nb, c,0,\nd,1,\n", "line 3: 4 cells"),
+        ("text,label\na,1\nb\n", "line 3: 1 cells"),
+        ('text,label\na,1\n"b,0\nc,1\n', "line 3: a quoted cell"),
+        ('text\tlabel\n"a" b\t1\nc\t0\nd\te\t1\n', "line 4: 3 cells"),
+        ('{"text": "a"}\n["b"]\n', "line 2: expected one JSON object"),
+        ('{"text": ' + "[" * 900 + "]" * 900 + "}", "line 1: .* nested"),
+        (" \n", "is empty"),
+    ],
+)
+def test_errors_name_the_line(tmp_path, text, cause):
+    with pytest.raises(UserError, match=cause):
+        read(tmp_path, text)
+
+
+def test_json_lines(tmp_path):
+    text = '{"text": " a ", "label": 7}\n\n{"label": true, "text": null, "tags": ["x", 2]}\n'
+    assert read(tmp_path, text, "a.jsonl") == (
+        ("text", "label", "tags"),
+        [["a", "7", ""], ["", "true", ("x", "2")]],
+        [1, 3],
+    )
+
+
+def test_plain_text_has_no_header_and_no_quoting(tmp_path):
+    assert read(tmp_path, 'a, b\n\n"c\n', "a.txt") == (("text",), [["a, b"], ['"c']], [1, 3])
+
+
+def test_an_empty_text_in_one_column_is_a_row(tmp_path):
+    assert read(tmp_path, 'text\na\n""\n\nb\n')[1] == [["a"], [""], ["b"]]
+
+
+def test_a_ten_megabyte_cell(tmp_path):
+    assert read(tmp_path, f"text,label\n{'x' * 10**7},a\n")[1] == [["x" * 10**7, "a"]]
+
+
+def test_any_bytes_give_a_result_or_a_clear_error(tmp_path):
+    generator = random.Random(0)
+    starts = [CSV, "sentence\tlabel\na\t1\n", '{"text":"a","label":[1],"tokens":["a"]}\n', ""]
+    pieces = [*(bytes([byte]) for byte in b'\n\n\r\t,;"\0\xff 1.#[]{}'), b"text", b"label", b"null"]
+    path = tmp_path / "train.tsv"
+    readers = [
+        lambda: read_rows(str(path), choose_columns(str(path), ColumnOptions())),
+        lambda: read_sentences(str(path)),
+        load_task("sst-2", str(tmp_path)).train,
+    ]
+    for _ in range(700):
+        data = bytearray(generator.choice(starts).encode())
+        for piece in generator.choices(pieces, k=generator.randint(1, 8)):
+            at = generator.randint(0, len(data))
+            data[at : at + generator.randint(0, 2)] = piece
+        path.write_bytes(data)
+        for reader in readers:
+            with contextlib.suppress(UserError):
+                reader()
