@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+import sentencepiece
 import tokenizers
 
 from bert.corpus.documents import Corpus, CorpusOptions
@@ -18,6 +19,7 @@ from bert.files import storage
 from bert.options import option
 from bert.text import characters
 from bert.text.loading import TOKENIZER_FILES
+from bert.text.sentence_piece import parse_model, sentencepiece_tokenizer
 from bert.text.tokenizer import BERT_NAMES, CONFIG_FILE, Tokenizer
 from bert.text.wordpiece import MAX_WORD_CHARACTERS, wordpiece_tokenizer
 
@@ -160,10 +162,6 @@ def _repeat(words: Counter[str], alphabet: set[str]) -> Iterator[str]:
 
 
 def _train_sentencepiece(lines: list[str], size: int, lower_case: bool) -> Tokenizer:
-    import sentencepiece
-
-    from bert.text.sentence_piece import parse_model, sentencepiece_tokenizer
-
     sentences = (sentence for line in lines for sentence in split_sentences(line))
     data = io.BytesIO()
     try:
