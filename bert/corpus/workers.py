@@ -7,8 +7,10 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from typing import Any, TypeVar
+
+from bert.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,13 +29,16 @@ def map_in_order(
         return
     # A spawned worker imports the main module again, and with it perhaps TensorFlow.
     context = multiprocessing.get_context("fork" if linux else "spawn")
-    with ProcessPoolExecutor(workers, context, _start, (function,)) as pool:
-        pending: collections.deque[Future[Result]] = collections.deque()
-        for item in items:
-            pending.append(pool.submit(_call, item))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+    pending: collections.deque[Future[Result]] = collections.deque()
+    try:
+        with ProcessPoolExecutor(workers, context, _start, (function,)) as pool:
+            for item in items:
+                pending.append(pool.submit(_call, item))
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+    except BrokenExecutor as error:
+        raise UserError(f"A worker process was killed, perhaps for lack of memory.") from error
 
 
 def _start(function: Callable[[Any], Any]) -> None:
