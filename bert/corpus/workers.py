@@ -38,7 +38,7 @@ def map_in_order(
                     yield pending.popleft().result()
             yield from (future.result() for future in pending)
     except BrokenExecutor as error:
-        raise UserError(f"A worker process was killed, perhaps for lack of memory.") from error
+        raise UserError("A worker process was killed, perhaps for lack of memory.") from error
 
 
 def _start(function: Callable[[Any], Any]) -> None:
