@@ -16,6 +16,7 @@ import numpy as np
 from bert.ragged import Ragged, ranges
 
 FILLER = -1
+LONG_ROW = 512  # attention takes longer rows a part at a time
 
 
 class Tokens(NamedTuple):

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from bert import process
 from bert.errors import UserError
 from bert.options import Options
 
@@ -55,7 +54,6 @@ def run(
     logger.propagate = False
     try:
         options = parse(options_class, sys.argv[1:])
-        process.prepare()
         function(options)
     except UserError as error:
         sys.exit(f"error: {error}")

@@ -1,5 +1,32 @@
 """Settings for a process that is ours alone. Commands apply them; importing `bert` never does."""
 
+import ctypes
+import importlib
+import os
+import platform
+import sys
 
-def prepare() -> None:
-    pass
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+_UNUSED_BY_KERAS = ("matplotlib", "sklearn", "scipy", "pandas", "h5py", "jax", "IPython")
+
+
+def load_tensorflow() -> None:
+    """Imports TensorFlow quietly and quickly, and tunes the process for it."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")  # each operation already uses all cores
+    if platform.libc_ver()[0] == "glibc":
+        # Reuse freed tensors' memory. Otherwise every step maps it anew, a page fault at a time.
+        mallopt = ctypes.CDLL(None).mallopt
+        for setting, value in ((_TRIM_THRESHOLD, -1), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
+            mallopt(setting, value)
+
+    # Keras imports these where they are installed, which takes longer than TensorFlow itself.
+    hidden = [name for name in _UNUSED_BY_KERAS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
+        importlib.import_module("keras")
+    finally:
+        for name in hidden:
+            del sys.modules[name]

@@ -51,6 +51,10 @@ class Ragged:
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[row] for row in range(len(self)))
 
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        """Where in `values` the given rows lie."""
+        return ranges(self.bounds[rows], self.bounds[rows + 1] - self.bounds[rows])
+
     def take(self, rows: np.ndarray) -> "Ragged":
         return self.slices(rows, 0, self.bounds[rows + 1] - self.bounds[rows])
 

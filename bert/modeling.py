@@ -1,0 +1,177 @@
+"""`BertModel`: embeddings, a stack of blocks and a pooler, as a Keras 3 model.
+
+`call` takes padded rows, as users have them. The trainer and the forward loop call `encode` on
+tokens that are already laid out. Both run the same layers on the real tokens only.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bert.batch import Tokens
+from bert.checkpoints.loading import Checkpoint, match_weights, open_checkpoint
+from bert.config import BertConfig
+from bert.errors import UserError
+from bert.nn.attention import Attention, Pattern
+from bert.nn.block import Block
+from bert.nn.dropout import derive
+from bert.nn.embeddings import Embeddings
+from bert.nn.grid import from_padded, to_rows
+from bert.nn.layers import Dense, FeedForward, Layer, Norm, Style, activate, named_weights
+
+__all__ = ["BertConfig", "BertModel", "BertOutput"]
+
+
+class BertOutput(NamedTuple):
+    pooled_output: tf.Tensor  # [batch, width]
+    sequence_output: tf.Tensor  # [batch, length, width]; zeros at padding
+    all_encoder_layers: tuple[tf.Tensor, ...]  # each [batch, length, width]
+    embedding_output: tf.Tensor  # [batch, length, width]
+
+
+class Transform(Layer):
+    """A dense layer, an activation and perhaps a norm: the pooler, and the start of most heads."""
+
+    def __init__(self, width: int, activation: str, normed: bool, style: Style) -> None:
+        super().__init__()
+        self.dense, self.activation = Dense(width, width, style), activation
+        self.norm = Norm(width, style) if normed else None
+
+    def call(self, hidden: tf.Tensor) -> tf.Tensor:  # [tokens, width] -> [tokens, width]
+        hidden = activate(self.dense(hidden), activation=self.activation)
+        return self.norm(hidden) if self.norm else hidden
+
+
+@keras.saving.register_keras_serializable("bert")
+class BertModel(keras.Model):
+    """`precision` is the type of the products in `call`. `blank` skips the random start."""
+
+    def __init__(
+        self, config: BertConfig, precision: str = "float32", blank: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32", "autocast": False})
+        config.check()
+        self.config, self.precision = BertConfig.from_dict(config.to_dict()), precision
+        self.is_modern = modern = config.model_type == "modernbert"
+
+        def initializer(shape: tuple[int, ...]) -> tf.Tensor:
+            random = keras.initializers.TruncatedNormal(stddev=config.initializer_range)
+            return tf.zeros(shape) if blank else random(shape)
+
+        self.style = style = Style(initializer, not modern, config.layer_norm_eps)
+        self.embeddings = Embeddings(config, not modern, style)
+        self.blocks = [self._block(index) for index in range(config.num_hidden_layers)]
+        self.final_norm = Norm(config.hidden_size, style) if modern else None
+        activations = {"modernbert": config.hidden_act, "distilbert": "relu"}
+        activation = activations.get(config.model_type, "tanh")
+        self.pooler = Transform(config.hidden_size, activation, modern, style)
+        self._seeds = keras.random.SeedGenerator(int(np.random.randint(2**31)))
+        self.built = True
+
+    def _block(self, index: int) -> Block:
+        config, style, modern = self.config, self.style, self.is_modern
+        width, window, base = config.hidden_size, None, None
+        if modern and index % config.global_attn_every_n_layers:
+            window, base = config.local_attention // 2, config.local_rope_theta
+        elif modern:
+            base = config.global_rope_theta
+        heads, rate = config.num_attention_heads, config.attention_probs_dropout_prob
+        return Block(
+            Attention(width, Pattern(heads, rate, window, base), style),
+            None if modern and index == 0 else Norm(width, style),  # the embeddings end in a norm
+            FeedForward(width, config.intermediate_size, config.hidden_act, modern, style),
+            Norm(width, style),
+            config.hidden_dropout_prob,
+            pre_norm=modern,
+        )
+
+    @classmethod
+    def from_pretrained(cls, source: str, precision: str = "float32") -> Self:
+        """`source` is a Google checkpoint, a Hugging Face folder, a hub id or an `output_dir`."""
+        checkpoint = open_checkpoint(str(source))
+        model = cls(checkpoint.config, precision, blank=True)
+        fill_weights(dict(named_weights(model)), checkpoint, model.config.initializer_range, seed=0)
+        return model
+
+    @property
+    def embedding_table(self) -> keras.Variable:  # [vocabulary, width]
+        return self.embeddings.words
+
+    def encode(
+        self,
+        tokens: Tokens,
+        precision: str,
+        noise: tf.Tensor | None = None,
+        slots: tf.Tensor | None = None,
+    ) -> list[tf.Tensor]:
+        """The embeddings, then each layer, as [T, width]. The last is computed at `slots` only."""
+        states = [self.embeddings(tokens, derive(noise, 0), precision=precision)]
+        for number, block in enumerate(self.blocks, start=1):
+            wanted = slots if number == len(self.blocks) else None
+            states.append(block(states[-1], tokens, derive(noise, number), wanted))
+        if self.final_norm:
+            states[-1] = self.final_norm(states[-1])
+        return states
+
+    def call(
+        self,
+        input_ids: Any,  # [batch, length], or all three inputs as a list or a dict
+        input_mask: Any = None,
+        token_type_ids: Any = None,
+        training: bool = False,
+    ) -> BertOutput:
+        if isinstance(input_ids, dict):
+            return self.call(**input_ids, training=training)
+        if isinstance(input_ids, list | tuple) and np.ndim(input_ids[0]) == 2:
+            return self.call(*input_ids, training=training)  # type: ignore[misc]
+        ids = tf.cast(input_ids, tf.int32)
+        if ids.shape.rank != 2 or (ids.shape[1] or 0) > self.config.max_length:
+            limit = f"[batch, length], with length at most {self.config.max_length}"
+            raise UserError(f"input_ids has shape {ids.shape}, but must be {limit}.")
+        mask = tf.cast(tf.ones_like(ids) if input_mask is None else input_mask, tf.bool)
+        types = tf.zeros_like(ids) if token_type_ids is None else tf.cast(token_type_ids, tf.int32)
+        tokens = from_padded(ids, mask, types)
+        noise = None
+        if training:
+            noise = tf.random.stateless_uniform(
+                tf.shape(tokens.ids), self._seeds.next(), None, None, tf.uint32
+            )
+        embedded, *layers = (
+            tf.where(mask[..., None], to_rows(tf.cast(states, tf.float32), tokens), 0.0)
+            for states in self.encode(tokens, self.precision, noise)
+        )
+        summary = layers[-1][:, 0]
+        if self.config.classifier_pooling == "mean":
+            counts = tf.reduce_sum(tf.cast(mask, tf.float32), 1, keepdims=True)
+            summary = tf.math.divide_no_nan(tf.reduce_sum(layers[-1], 1), counts)
+        return BertOutput(self.pooler(summary), layers[-1], tuple(layers), embedded)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"config": self.config.to_dict(), "precision": self.precision}
+        return {**own, "name": self.name, "trainable": self.trainable}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**{**config, "config": BertConfig.from_dict(config["config"])})
+
+
+def fill_weights(
+    weights: dict[str, keras.Variable],
+    checkpoint: Checkpoint | None,
+    deviation: float,
+    seed: int,
+    fresh: Iterable[str] = (),
+) -> None:
+    """Loads the weights of a blank model, and gives a random start to matrices that are new."""
+    shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
+    stored = match_weights(checkpoint, shapes, tuple(fresh)) if checkpoint else ()
+    for index, (name, weight) in enumerate(weights.items()):
+        if checkpoint and name in stored:
+            weight.assign(checkpoint.read(name))
+        elif weight.ndim == 2:
+            weight.assign(
+                tf.random.stateless_truncated_normal(weight.shape, [seed, index], 0, deviation)
+            )

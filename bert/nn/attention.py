@@ -1,0 +1,121 @@
+"""The one attention. Its masks follow from each token's sequence and position.
+
+Sizes: T token slots, R rows of L cells, Q queries and K keys in a row, N heads of D values.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from bert.batch import LONG_ROW, Tokens
+from bert.nn.dropout import counters, drop, scramble
+from bert.nn.fusion import fused
+from bert.nn.grid import from_rows, select, to_rows
+from bert.nn.layers import Affine, Dense, Layer, Style
+
+
+@dataclass(frozen=True)
+class Pattern:
+    heads: int
+    dropout: float
+    window: int | None = None  # how far a token sees to each side
+    rotary_base: float | None = None
+
+
+class Rows(NamedTuple):
+    """What attention knows of the token in each cell. Every field is [R, L]."""
+
+    sequence: tf.Tensor
+    positions: tf.Tensor
+    noise: tf.Tensor | None
+
+    def part(self, cells: slice) -> "Rows":
+        return Rows(*(None if field is None else field[:, cells] for field in self))
+
+
+class Attention(Layer):
+    def __init__(self, width: int, pattern: Pattern, style: Style) -> None:
+        super().__init__()
+        self.pattern = pattern
+        self.qkv = Dense(width, 3 * width, style)
+        self.output_ = Dense(width, width, style)  # Keras reserves `output`
+
+    def call(
+        self, hidden: tf.Tensor, tokens: Tokens, noise: tf.Tensor | None, slots: tf.Tensor | None
+    ) -> Affine:  # [T, width] -> [T, width], or only the given slots
+        product, bias = self.qkv(hidden)
+        qkv = Affine(to_rows(product, tokens), bias)
+        rows = Rows(*(to_rows(each, tokens) for each in (tokens.sequence, tokens.positions, noise)))
+        attend = _attend_in_parts if (tokens.grid.shape[1] or 0) > LONG_ROW else _attend_at_once
+        context = from_rows(attend(qkv, rows, pattern=self.pattern), tokens)
+        return self.output_(select(context, slots))
+
+
+@fused
+def _attend_at_once(qkv: Affine, rows: Rows, *, pattern: Pattern) -> tf.Tensor:
+    query, key, value = tf.unstack(_split_heads(qkv, rows, pattern=pattern), 3)
+    return _attend(query, key, value, rows, rows, pattern=pattern)
+
+
+def _attend_in_parts(qkv: Affine, rows: Rows, *, pattern: Pattern) -> tf.Tensor:
+    """A part of the queries at a time: no L-by-L matrix exists, and a window costs O(L)."""
+    query, key, value = tf.unstack(_split_heads(qkv, rows, pattern=pattern), 3)
+    length = query.shape[2]
+    reach = pattern.window or length
+    parts = []
+    for start in range(0, length, LONG_ROW):
+        own = slice(start, start + LONG_ROW)
+        seen = slice(max(start - reach, 0), start + LONG_ROW + reach)
+        heads = query[:, :, own], key[:, :, seen], value[:, :, seen]
+        parts.append(_attend(*heads, rows.part(own), rows.part(seen), pattern=pattern))
+    return tf.concat(parts, axis=1)
+
+
+@fused
+def _split_heads(qkv: Affine, rows: Rows, *, pattern: Pattern) -> tf.Tensor:
+    """[R, L, 3 * width] -> [3, R, N, L, D], with the queries scaled."""
+    depth = qkv.product.shape[-1] // (3 * pattern.heads)
+    parts = tf.reshape(qkv.sum(), [*_grid_shape(rows), 3, pattern.heads, depth])
+    query, key, value = tf.unstack(parts, axis=2)
+    if pattern.rotary_base:
+        query, key = (_rotate(part, rows.positions, pattern.rotary_base) for part in (query, key))
+    heads = tf.stack([query * depth**-0.5, key, value])
+    return tf.transpose(tf.cast(heads, qkv.product.dtype), [0, 1, 3, 2, 4])
+
+
+def _rotate(heads: tf.Tensor, positions: tf.Tensor, base: float) -> tf.Tensor:  # [R, L, N, D]
+    depth = heads.shape[-1]
+    frequencies = 1 / base ** (np.arange(0, depth, 2, dtype=np.float32) / depth)
+    angles = tf.cast(positions, tf.float32)[:, :, None, None] * frequencies
+    cos, sin = tf.cos(angles), tf.sin(angles)
+    first, second = tf.split(heads, 2, axis=-1)
+    return tf.concat([first * cos - second * sin, second * cos + first * sin], axis=-1)
+
+
+@fused
+def _attend(
+    query: tf.Tensor,  # [R, N, Q, D]
+    key: tf.Tensor,  # [R, N, K, D]
+    value: tf.Tensor,  # [R, N, K, D]
+    queries: Rows,
+    keys: Rows,
+    *,
+    pattern: Pattern,
+) -> tf.Tensor:  # [R, Q, width]
+    visible = queries.sequence[:, :, None] == keys.sequence[:, None, :]
+    if pattern.window:
+        distance = tf.abs(queries.positions[:, :, None] - keys.positions[:, None, :])
+        visible &= distance <= pattern.window
+    scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)  # [R, N, Q, K]
+    weights = tf.nn.softmax(scores + tf.where(visible, 0.0, -1e30)[:, None])
+    if queries.noise is not None and keys.noise is not None and pattern.dropout:
+        of_query = scramble(queries.noise[:, None, :] + counters(pattern.heads)[:, None])
+        weights = drop(weights, of_query[..., None] + keys.noise[:, None, None], pattern.dropout)
+    context = tf.transpose(tf.matmul(tf.cast(weights, value.dtype), value), [0, 2, 1, 3])
+    return tf.reshape(context, [*_grid_shape(queries), pattern.heads * value.shape[-1]])
+
+
+def _grid_shape(rows: Rows) -> list[Any]:
+    return tf.unstack(tf.shape(rows.sequence))

@@ -1,0 +1,67 @@
+"""XLA for the work between matrix products.
+
+On a CPU, oneDNN has the best products and XLA the best everything else. So the work between two
+products is a `fused` function: compiled once for all layers, and recomputed in the backward pass
+rather than stored. Outside `fusing()` it is a plain function, as whole-step XLA and exports want.
+"""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+_fusing = contextvars.ContextVar("fusing", default=False)
+
+
+@contextlib.contextmanager
+def fusing(enabled: bool = True) -> Iterator[None]:
+    token = _fusing.set(enabled)
+    try:
+        yield
+    finally:
+        _fusing.reset(token)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` under XLA, with any fused functions that it calls inlined."""
+    return tf.function(fusing(False)(function), jit_compile=True, autograph=False)
+
+
+def fused(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    """Positional arguments are nests of tensors or None; keyword arguments are constants."""
+    forward = compiled(function)
+
+    @compiled
+    def backward(inputs: Any, upstream: tf.Tensor, **constants: Any) -> list[tf.Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(_floats(inputs))
+            output = function(*inputs, **constants)
+        return tape.gradient(output, _floats(inputs), upstream, unconnected_gradients="zero")
+
+    @functools.wraps(function)
+    def call(*inputs: Any, **constants: Any) -> tf.Tensor:
+        if not _fusing.get():
+            return function(*inputs, **constants)
+        inputs = _map_tensors(tf.convert_to_tensor, inputs)
+
+        @tf.custom_gradient
+        def recomputing(*_: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+            # Hidden from the tape, which would otherwise keep every intermediate result.
+            unwatched = _map_tensors(tf.stop_gradient, inputs)
+            output = forward(*unwatched, **constants)
+            return output, lambda upstream: backward(unwatched, upstream, **constants)
+
+        return recomputing(*_floats(inputs))
+
+    return call
+
+
+def _floats(nest: Any) -> list[tf.Tensor]:
+    return [item for item in tf.nest.flatten(nest) if item is not None and item.dtype.is_floating]
+
+
+def _map_tensors(function: Callable[[Any], tf.Tensor], nest: Any) -> Any:
+    return tf.nest.map_structure(lambda item: None if item is None else function(item), nest)

@@ -1,0 +1,66 @@
+"""Moves values between the list of token slots and attention's rows. `bert.batch` has the sizes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from bert.batch import FILLER, Tokens
+
+
+def from_padded(ids: tf.Tensor, mask: tf.Tensor, segments: tf.Tensor) -> Tokens:  # each [R, L]
+    """The tokens of padded rows. `to_rows` restores the rows; padding is what the mask leaves."""
+    shape = tf.shape(ids)
+    real = tf.reshape(mask, [-1])
+    cells = tf.range(tf.size(ids))
+    fields = [
+        tf.where(real, tf.reshape(ids, [-1]), 0),
+        tf.where(real, tf.reshape(segments, [-1]), 0),
+        tf.where(real, cells % shape[1], 0),
+        tf.where(real, cells // shape[1], FILLER),
+    ]
+    if tf.__internal__.get_enclosing_xla_context():  # where no shape may depend on values
+        return Tokens._make([*fields, tf.reshape(cells, shape), None])
+    kept = tf.concat([tf.boolean_mask(cells, real), tf.boolean_mask(cells, ~real)[:1]], axis=0)
+    grid = tf.where(real, tf.cumsum(tf.cast(real, tf.int32), exclusive=True), tf.size(kept) - 1)
+    return Tokens._make(
+        [*(tf.gather(each, kept) for each in fields), tf.reshape(grid, shape), kept]
+    )
+
+
+def to_rows(values: Any, tokens: Tokens) -> Any:  # [T, ...] -> [R, L, ...]
+    if values is None:
+        return None
+    if tokens.cells is not None:
+        values = _permute(values, tf.reshape(tokens.grid, [-1]), tokens.cells)
+    rows = tf.reshape(values, [*tf.unstack(tf.shape(tokens.grid)), *values.shape[1:]])
+    rows.set_shape(tokens.grid.shape + values.shape[1:])
+    return rows
+
+
+def from_rows(values: tf.Tensor, tokens: Tokens) -> tf.Tensor:  # [R, L, width] -> [T, width]
+    values = tf.reshape(values, [-1, values.shape[-1]])
+    if tokens.cells is None:
+        return values
+    return _permute(values, tokens.cells, tf.reshape(tokens.grid, [-1]))
+
+
+def select(values: Any, slots: tf.Tensor | None) -> Any:  # [T, ...] -> [K, ...]
+    if values is None or slots is None:
+        return values
+    count = tf.shape(values)[0]
+    return _gather(
+        values, slots, lambda upstream: tf.math.unsorted_segment_sum(upstream, slots, count)
+    )
+
+
+def _permute(values: tf.Tensor, order: tf.Tensor, inverse: tf.Tensor) -> tf.Tensor:
+    """A gather whose gradient is a gather too. Only filler repeats, and its gradient is zero."""
+    return _gather(values, order, lambda upstream: tf.gather(upstream, inverse))
+
+
+def _gather(values: tf.Tensor, indices: tf.Tensor, gradient: Callable[..., Any]) -> tf.Tensor:
+    """TensorFlow's own gradient is sparse, which every layer would have to make dense again."""
+    if not values.dtype.is_floating:
+        return tf.gather(values, indices)
+    return tf.custom_gradient(lambda values: (tf.gather(values, indices), gradient))(values)

@@ -1,0 +1,125 @@
+"""Dense, norm and feed-forward layers.
+
+Weights are float32. A product runs in the precision of its input, so the precision of a whole pass
+is the type of its first hidden states. What lies between products is computed in float32.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from bert.nn.fusion import fused
+
+ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
+    "gelu": functools.partial(tf.nn.gelu, approximate=True),
+    "gelu_erf": tf.nn.gelu,
+    "relu": tf.nn.relu,
+    "tanh": tf.tanh,
+    "linear": tf.identity,
+}
+
+
+@dataclass(frozen=True)
+class Style:
+    """What all the layers of one model have in common."""
+
+    initializer: Callable[[tuple[int, ...]], Any]
+    use_bias: bool = True
+    epsilon: float = 1e-12
+
+
+class Layer(keras.layers.Layer):
+    """A Keras layer that makes its weights at once, and leaves its inputs' precision alone."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(name=name, dtype="float32", autocast=False)
+        self.built = True
+
+    def matrix(self, name: str, shape: tuple[int, int], style: Style) -> keras.Variable:
+        return self.add_weight(shape, lambda shape, dtype: style.initializer(shape), name=name)
+
+
+def named_weights(layer: keras.layers.Layer) -> Iterator[tuple[str, keras.Variable]]:
+    """Each weight under the path of attributes that leads to it: `blocks/0/attention/qkv/bias`."""
+    for attribute, value in vars(layer).items():
+        if attribute.startswith("_"):
+            continue
+        for index, item in enumerate(value) if isinstance(value, list) else [(None, value)]:
+            name = attribute.removesuffix("_") + ("" if index is None else f"/{index}")
+            if isinstance(item, keras.Variable):
+                yield name, item
+            elif isinstance(item, keras.layers.Layer):
+                yield from ((f"{name}/{inner}", weight) for inner, weight in named_weights(item))
+
+
+class Affine(NamedTuple):
+    """A product whose bias is yet to be added, which is free inside the next fused function."""
+
+    product: tf.Tensor
+    bias: tf.Tensor | None
+
+    def sum(self) -> tf.Tensor:
+        # In float32, because a bias's gradient saturates when it is summed in bfloat16.
+        product = tf.cast(self.product, tf.float32)
+        return product if self.bias is None else product + self.bias
+
+
+class Dense(Layer):
+    def __init__(self, inputs: int, outputs: int, style: Style) -> None:
+        super().__init__()
+        self.kernel = self.matrix("kernel", (inputs, outputs), style)
+        self.bias = self.add_weight((outputs,), "zeros", name="bias") if style.use_bias else None
+
+    def call(self, hidden: tf.Tensor) -> Affine:  # [tokens, inputs] -> [tokens, outputs]
+        return Affine(tf.matmul(hidden, tf.cast(self.kernel, hidden.dtype)), read(self.bias))
+
+
+class Norm(Layer):
+    def __init__(self, width: int, style: Style) -> None:
+        super().__init__(name="layer_norm")  # the name that exempts it from weight decay
+        self.epsilon = style.epsilon
+        self.gamma = self.add_weight((width,), "ones", name="gamma")
+        self.beta = self.add_weight((width,), "zeros", name="beta") if style.use_bias else None
+
+    def call(self, hidden: tf.Tensor) -> tf.Tensor:  # [tokens, width] -> [tokens, width]
+        return normalize(hidden, read(self.gamma), read(self.beta), epsilon=self.epsilon)
+
+
+class FeedForward(Layer):
+    """Widens each token, applies the activation, and narrows it again."""
+
+    def __init__(self, width: int, inner: int, activation: str, gated: bool, style: Style) -> None:
+        super().__init__()
+        self.activation = functools.partial(activate, activation=activation, gated=gated)
+        self.widen = Dense(width, 2 * inner if gated else inner, style)
+        self.narrow = Dense(inner, width, style)
+
+    def call(self, hidden: tf.Tensor) -> Affine:  # [tokens, width] -> [tokens, width]
+        return self.narrow(self.activation(self.widen(hidden)))
+
+
+def read(weight: keras.Variable | None) -> tf.Tensor | None:
+    return None if weight is None else tf.convert_to_tensor(weight)
+
+
+@fused
+def activate(inputs: Affine, *, activation: str, gated: bool = False) -> tf.Tensor:
+    values, function = inputs.sum(), ACTIVATIONS[activation]
+    if gated:
+        values, gate = tf.split(values, 2, axis=-1)
+    return tf.cast(function(values) * gate if gated else function(values), inputs.product.dtype)
+
+
+@fused
+def normalize(
+    hidden: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor | None, *, epsilon: float
+) -> tf.Tensor:
+    values = tf.cast(hidden, tf.float32)
+    centred = values - tf.reduce_mean(values, -1, keepdims=True)
+    variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+    scaled = centred * tf.math.rsqrt(variance + epsilon) * gamma
+    return tf.cast(scaled if beta is None else scaled + beta, hidden.dtype)

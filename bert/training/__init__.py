@@ -1,0 +1,1 @@
+"""The one trainer and the one forward loop, and what they store."""

@@ -1,0 +1,57 @@
+"""What the trainer and the forward loop need from a task."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from bert.batch import Batch
+from bert.checkpoints.head import Head
+from bert.modeling import BertModel
+from bert.nn.layers import Dense, Layer, Style, named_weights
+from bert.text.tokenizer import Tokenizer
+
+
+class Task(Layer):
+    """An encoder with a head. A task has no loops and no flags.
+
+    A subclass adds its head's layers as attributes, whose names are their names in checkpoints.
+    All the dicts here have an entry for each of the batch's targets, with a row for each slot.
+    """
+
+    uses_pooler = True
+
+    def __init__(self, encoder: BertModel, tokenizer: Tokenizer, head: Head) -> None:
+        super().__init__()
+        self.encoder, self.tokenizer, self.head = encoder, tokenizer, head
+
+    def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, Any]:
+        """The head, applied to the last layer's states."""
+        raise NotImplementedError
+
+    def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        """Float32, and not yet weighted."""
+        raise NotImplementedError
+
+    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        """What the forward loop brings back from the device."""
+        return logits
+
+    def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
+        slots = [target.slots for target in batch.targets.values()]
+        last = self.encoder.encode(batch.tokens, precision, batch.noise, tf.concat(slots, 0))[-1]
+        states = tf.split(last, [tf.size(part) for part in slots])
+        return self.logits(dict(zip(batch.targets, states, strict=True)), batch)
+
+    def output_layer(self, outputs: int) -> Dense:
+        return Dense(self.encoder.config.hidden_size, outputs, Style(tf.zeros))
+
+    def stored_weights(self) -> dict[str, keras.Variable]:
+        return {name.removeprefix("encoder/"): weight for name, weight in named_weights(self)}
+
+    def trained_weights(self) -> dict[str, keras.Variable]:
+        weights: Iterable[tuple[str, keras.Variable]] = self.stored_weights().items()
+        return {
+            name: w for name, w in weights if self.uses_pooler or not name.startswith("pooler/")
+        }
