@@ -9,6 +9,8 @@ COMMANDS = {
     "create_pretraining_data": "Turn raw text into masked pretraining records",
     "run_pretraining": "Pretrain an encoder",
     "run_classifier": "Fine-tune on a GLUE task or a table of your own",
+    "run_squad": "Fine-tune for question answering",
+    "run_tagger": "Fine-tune for named entities",
     "extract_features": "Write the hidden states of each line of a file",
 }
 

@@ -75,6 +75,10 @@ class Examples:
     def sequence_lengths(self) -> np.ndarray:
         return self.ids.lengths if self.windows is None else self.windows.values
 
+    @property
+    def mean_length(self) -> float:
+        return len(self.ids.values) / len(self)
+
     def take(self, indices: np.ndarray) -> "Examples":
         targets = {
             name: Labels(*(field.take(indices) for field in labels))
@@ -82,6 +86,9 @@ class Examples:
         }
         windows = None if self.windows is None else self.windows.take(indices)
         return Examples(self.ids.take(indices), self.segments.take(indices), targets, windows)
+
+    def draw(self, indices: np.ndarray, keys: np.ndarray) -> "Examples":
+        return self.take(indices)
 
     @property
     def fingerprint(self) -> str:

@@ -47,8 +47,7 @@ def run(
     if {"-h", "--help", "--helpfull"} & set(sys.argv[1:]):
         print(doc, _describe(options_class), sep="\n")
         return
-    handler = logging.StreamHandler()
-    logger = logging.getLogger("bert")
+    logger, handler = logging.getLogger("bert"), logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
@@ -59,6 +58,9 @@ def run(
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
 
 
 def parse(options_class: type[CommandOptions], arguments: Sequence[str]) -> CommandOptions:

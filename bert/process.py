@@ -1,10 +1,12 @@
 """Settings for a process that is ours alone. Commands apply them; importing `bert` never does."""
 
+import contextlib
 import ctypes
 import importlib
 import os
 import platform
 import sys
+from collections.abc import Iterator
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 _UNUSED_BY_KERAS = ("matplotlib", "sklearn", "scipy", "pandas", "h5py", "jax", "IPython")
@@ -25,8 +27,21 @@ def load_tensorflow() -> None:
     hidden = [name for name in _UNUSED_BY_KERAS if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
-        importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
-        importlib.import_module("keras")
+        with _silenced_stderr():  # some lines come before TensorFlow reads its log level
+            importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
+            importlib.import_module("keras")
     finally:
         for name in hidden:
             del sys.modules[name]
+
+
+@contextlib.contextmanager
+def _silenced_stderr() -> Iterator[None]:
+    saved = os.dup(2)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

@@ -173,12 +173,21 @@ def check_output(path: str, inputs: Iterable[str] = ()) -> None:
     if is_stream(path):
         return
     target = _resolved(path)
-    if target in map(_resolved, inputs):
+    if among(path, inputs):
         raise UserError(f"{path} is both an input and an output. Choose another output path.")
     if is_dir(path) or path.endswith("/"):
         raise UserError(f"Cannot write {path}: it is a folder. Give the name of a file.")
     with explained("write", path), _staged(target) as probe, _durable_writer(probe) as file:
         file.write(b"\n")
+
+
+def among(path: str, others: Iterable[str]) -> bool:
+    return _resolved(path) in map(_resolved, others)
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """Whether `path` is `folder`, or lies below it."""
+    return f"{_resolved(path)}/".startswith(f"{_resolved(folder)}/")
 
 
 def is_stream(path: str) -> bool:

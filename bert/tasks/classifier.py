@@ -1,6 +1,6 @@
 """A label, several labels or a score for each text or pair of texts."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,81 +13,84 @@ from bert.nn.grid import select
 from bert.nn.layers import Affine
 from bert.nn.losses import cross_entropy
 from bert.ragged import Ragged, ranges
-from bert.tasks.rows import Rows
-from bert.text.sequences import Sequences
-from bert.text.tokenizer import Tokenizer
+from bert.tasks.class_metrics import label_array
+from bert.text.fitting import Texts
 from bert.training.task import Task
 
 
-class Classified(NamedTuple):
-    scores: np.ndarray  # [rows, labels]: probabilities, or [rows, 1] of a regression's values
-    losses: np.ndarray  # [rows]; meaningless for rows without a label
-
-
 class Classifier(Task):
-    """A text that was read in windows gets each label's highest logit, or the mean of a score."""
+    """A text that is read in windows gets each label's highest logit, or the mean of its scores."""
 
-    def __init__(self, encoder: BertModel, tokenizer: Tokenizer, head: Head) -> None:
-        super().__init__(encoder, tokenizer, head)
+    def __init__(self, encoder: BertModel, head: Head) -> None:
+        super().__init__(encoder, head)
         self.classifier = self.output_layer(len(head.labels))
         self.pools_mean = encoder.config.classifier_pooling == "mean"
+        self.class_weights = np.float32(
+            head.settings.get("class_weights") or [1] * len(head.labels)
+        )
+        self.unit = head.settings.get("score_unit", 1.0)
 
-    def encode(self, rows: Rows, sequences: Sequences, counts: np.ndarray) -> Examples:
-        """`counts` says how many of the sequences, in order, belong to each row."""
+    def units(self) -> dict[str, float]:
+        """Prices or probabilities train as if standardised, and the stored head is a plain one."""
+        return dict.fromkeys(("classifier/kernel", "classifier/bias"), self.unit)
+
+    def start_at_mean(self, mean: float) -> None:
+        self.classifier.kernel.assign(self.classifier.kernel * self.unit)
+        self.classifier.bias.assign([mean])  # type: ignore[union-attr]
+
+    def encode(self, texts: Texts, labels: list[Any] | None = None) -> Examples:
+        length, counts = self.head.settings["max_seq_length"], np.ones(len(texts.first), int)
+        if self.head.settings.get("long_text") == "windows":
+            sequences, counts = texts.in_windows(length)
+        else:
+            sequences = texts.cut(length)
         windows = Ragged.from_lengths(sequences.ids.lengths, counts)
         bounds = sequences.ids.bounds[windows.bounds]
-        lengths = np.diff(bounds)
         if self.pools_mean:
-            positions = Ragged(ranges(0, lengths), bounds)
+            positions = Ragged(ranges(0, np.diff(bounds)), bounds)
         else:
             positions = windows.with_values(
-                sequences.ids.bounds[:-1] - np.repeat(bounds[:-1], counts)
+                sequences.ids.bounds[:-1] - bounds[windows.row_of_value]
             )
-        row = positions.row_of_value
-        labels = self.label_array(rows)
-        weights = (positions.values == 0).astype(np.float32)  # one loss for each row
-        return Examples(
-            Ragged(sequences.ids.values, bounds),
-            Ragged(sequences.segments.values, bounds),
-            {"label": Labels.at(positions, labels[row], weights)},
-            windows,
-        )
-
-    def label_array(self, rows: Rows) -> np.ndarray:
-        """Indices [rows], flags [rows, labels] or scores [rows]. Zeros where there are no labels."""
-        index = {name: number for number, name in enumerate(self.head.labels)}
-        if self.head.problem_type == "regression":
-            return np.array(rows.labels or [0] * len(rows), np.float32)
+        values = label_array(self.head, labels, len(counts))[positions.row_of_value]
+        weights = np.float32(positions.values == 0)  # one loss for each row
         if self.head.problem_type == "single_label":
-            return np.array(
-                [index[name] for name in rows.labels or ()] or [0] * len(rows), np.int32
-            )
-        flags = np.zeros((len(rows), len(index)), np.float32)
-        for row, names in enumerate(rows.labels or ()):
-            flags[row, [index[name] for name in names]] = 1
-        return flags
+            weights *= self.class_weights[values]
+        ids, segments = (
+            Ragged(part.values, bounds) for part in (sequences.ids, sequences.segments)
+        )
+        return Examples(ids, segments, {"label": Labels.at(positions, values, weights)}, windows)
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
         target = batch.targets["label"]
         summary = tf.cast(states["label"], tf.float32)
-        rows = target.leaders, tf.size(target.leaders)
+        by_row = target.leaders, tf.size(target.leaders)
         if self.pools_mean:
-            summary = tf.math.unsorted_segment_mean(summary, *rows)
+            summary = tf.math.unsorted_segment_mean(summary, *by_row)
         noise = derive(select(batch.noise, target.slots), purpose=-1)
-        pooled = dropout(
-            self.encoder.pooler(summary), noise, self.encoder.config.hidden_dropout_prob
-        )
-        logits = self.classifier(pooled).sum()
+        rate = self.encoder.config.hidden_dropout_prob
+        logits = self.classifier(dropout(self.encoder.pooler(summary), noise, rate)).sum()
         if self.pools_mean:
             return {"label": logits}
-        if self.head.problem_type == "regression":
-            return {"label": tf.math.unsorted_segment_mean(logits, *rows)}
-        return {"label": tf.gather(tf.math.unsorted_segment_max(logits, *rows), target.leaders)}
+        is_score = self.head.problem_type == "regression"
+        combine = tf.math.unsorted_segment_mean if is_score else tf.math.unsorted_segment_max
+        return {"label": tf.gather(combine(logits, *by_row), target.leaders)}
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
         values, labels = logits["label"], batch.targets["label"].labels
         if self.head.problem_type == "single_label":
             return {"label": cross_entropy(Affine(values, None), labels)}
         if self.head.problem_type == "regression":
-            return {"label": tf.square(values[:, 0] - labels)}
-        return {"label": tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels, values), 1)}
+            return {"label": tf.square((values[:, 0] - labels) / self.unit)}
+        each = tf.nn.weighted_cross_entropy_with_logits(labels, values, self.class_weights)
+        return {"label": tf.reduce_mean(each, axis=1)}
+
+    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        to_scores = {"single_label": tf.nn.softmax, "multi_label": tf.sigmoid}
+        scores = to_scores.get(str(self.head.problem_type), tf.identity)(logits["label"])
+        return {"label": tf.concat([scores, self.losses(logits, batch)["label"][:, None]], axis=1)}
+
+    def decode(self, outputs: dict[str, Ragged]) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's probabilities or its one score, and its loss if it had a label."""
+        rows = outputs["label"].values[outputs["label"].bounds[:-1]]
+        return rows[:, :-1], rows[:, -1]

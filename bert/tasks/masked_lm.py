@@ -12,13 +12,12 @@ from bert.nn.fusion import fused
 from bert.nn.layers import Affine, read
 from bert.nn.losses import cross_entropy
 from bert.ragged import Ragged
-from bert.text.tokenizer import Tokenizer
 from bert.training.task import Task
 
 
 class MaskedLM(Task):
-    def __init__(self, encoder: BertModel, tokenizer: Tokenizer, head: Head) -> None:
-        super().__init__(encoder, tokenizer, head)
+    def __init__(self, encoder: BertModel, head: Head) -> None:
+        super().__init__(encoder, head)
         self.masked_lm = WordHead(encoder)
         self.uses_pooler = head.settings.get("next_sentence", False)
         self.next_sentence = self.output_layer(2) if self.uses_pooler else None

@@ -69,6 +69,10 @@ def _load(path: str, do_lower_case: bool | None, has_task_head: bool) -> Tokeniz
     return wordpiece_tokenizer(pieces, config["do_lower_case"], config, path)
 
 
+def has_vocabulary(folder: str) -> bool:
+    return any(storage.exists(os.path.join(folder, name)) for name in _VOCABULARY_FILES)
+
+
 def _find_vocabulary(path: str) -> str:
     if not storage.is_dir(path):
         return path

@@ -1,8 +1,6 @@
 """The one policy for speed: precision, where XLA compiles, and how coarsely shapes round up."""
 
-import functools
-import logging
-import shutil
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import LONG_ROW, Batch, Shapes
+from bert.config import BertConfig
+from bert.errors import UserError
 from bert.nn.fusion import fusing
 
-logger = logging.getLogger(__name__)
+_CPU_ACTIVATION_BYTES = 3e9  # a layer keeps about 16 vectors for each token
 
 
 @dataclass(frozen=True)
@@ -24,47 +24,49 @@ class Engine:
     shapes: Shapes
     batch_tokens: int  # how many tokens the forward loop takes at once
 
+    def most_tokens(self, config: BertConfig) -> float:
+        """In a training pass. A CPU out of memory is killed unheard, so it stays near 3 GB."""
+        values = config.num_hidden_layers * config.hidden_size * tf.as_dtype(self.precision).size
+        return math.inf if self.whole_step else _CPU_ACTIVATION_BYTES / (16 * values)
+
     def trace(self, function: Callable[..., Any], compile: bool = True) -> Callable[..., Any]:
         """`function` as a graph that serves batches of any size, so it is traced only once."""
-        body = fusing(not self.whole_step)(function)
+        body, jit = fusing(not self.whole_step)(function), self.whole_step and compile
+        traces: dict[tuple[int | None, ...], Any] = {}
 
-        @functools.cache
-        def graph(long_rows: tuple[int, ...]) -> Any:
-            return tf.function(body, jit_compile=self.whole_step and compile, autograph=False)
-
-        traces: dict[tuple[int, ...], Any] = {}
-
-        def call(batches: Any, *others: Any) -> Any:
-            key = tuple(_long_row(batch) or 0 for batch in batches)
+        def call(batches: list[Batch], *others: np.ndarray) -> Any:
+            key = tuple(map(_long_row, batches))
             if key not in traces:
-                specs = [_any_size(batch) for batch in batches]
-                traces[key] = graph(key).get_concrete_function(specs, *map(tf.constant, others))
-            return traces[key](batches, *others)
+                graph = tf.function(body, jit_compile=jit, autograph=False)
+                specs = list(map(_any_size, batches))
+                traces[key] = graph.get_concrete_function(specs, *map(tf.constant, others))
+            try:
+                return traces[key](batches, *others)
+            except tf.errors.ResourceExhaustedError:
+                raise UserError(
+                    "The device ran out of memory. Train with a smaller --micro_batch_size, and "
+                    "evaluate or predict with a smaller batch size."
+                ) from None
 
         return call
 
 
 def choose_engine(device: str, precision: str, max_length: int, training: bool) -> Engine:
-    if precision == "auto":
-        precision = _mixed_precision(device) if training else "float32"
+    precision = resolve_precision(device, precision, training)
     if device == "CPU":
         return Engine(precision, False, Shapes(16), 2048)
     return Engine(precision, True, Shapes(4, row_length=max_length), 32768)
 
 
-def find_device() -> str:
-    if tf.config.list_physical_devices("GPU"):
-        return "GPU"
-    if shutil.which("nvidia-smi") and any(Path("/dev").glob("nvidia[0-9]*")):
-        logger.warning(
-            "This machine has an NVIDIA GPU that TensorFlow does not use. Install with "
-            '`pip install ".[cuda]"`, and check CUDA_VISIBLE_DEVICES.'
-        )
-    return "CPU"
+def resolve_precision(device: str, precision: str, training: bool) -> str:
+    """Inference stays in float32 unless asked, so that it matches other implementations."""
+    if precision != "auto":
+        return precision
+    return _mixed_precision(device) if training else "float32"
 
 
 def _mixed_precision(device: str) -> str:
-    """The narrow type that the hardware multiplies natively. Emulated, it is slower than float32."""
+    """The narrow type that the hardware multiplies natively. Emulating one is slow."""
     if device == "GPU":
         gpus = map(
             tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU")
@@ -73,8 +75,7 @@ def _mixed_precision(device: str) -> str:
         return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
     cpu = Path("/proc/cpuinfo")
     features = set(cpu.read_text().split()) if cpu.exists() else set()
-    native = device == "TPU" or features & {"avx512_bf16", "amx_bf16", "bf16"}
-    return "bfloat16" if native else "float32"
+    return "bfloat16" if features & {"avx512_bf16", "amx_bf16", "bf16"} else "float32"
 
 
 def _long_row(batch: Batch) -> int | None:

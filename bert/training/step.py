@@ -33,6 +33,7 @@ class Step:
     ) -> None:
         self.task, self.optimizer, self.engine, self.strategy = task, optimizer, engine, strategy
         self.weights = [weight.value for weight in task.trained_weights().values()]
+        self.units = [task.units().get(name, 1.0) for name in task.trained_weights()]
         self.scales_loss = engine.precision == "float16"  # its small gradients would round to zero
         with strategy.scope():
             optimizer.build(list(task.trained_weights().values()))
@@ -52,6 +53,21 @@ class Step:
         if not self.sums:
             return results[0]
         return sum(loss for loss, _ in results), self._apply_sums()
+
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint holds, by name."""
+        state = self.task.stored_weights()
+        for name, weight in self.task.trained_weights().items():
+            state[f"{name}/adam_m"], state[f"{name}/adam_v"] = self.optimizer.moments(weight)
+        return state
+
+    def continue_from(self, step: int, loss_scale: float | None) -> None:
+        self.optimizer.iterations.assign(step)
+        if self.scales_loss and loss_scale:
+            self.loss_scale.assign(loss_scale)
+
+    def current_loss_scale(self) -> float | None:
+        return float(self.loss_scale.numpy()) if self.scales_loss else None
 
     def total_weights(self, batches: Sequence[Batch]) -> np.ndarray:
         """Each loss term's weights, summed over the step. The original adds the same 1e-5."""
@@ -100,13 +116,16 @@ class Step:
 
     def _update(self, gradients: list[tf.Tensor]) -> tf.Tensor:
         optimizer, scale = self.optimizer, self.loss_scale
+        gradients = [each * unit for each, unit in zip(gradients, self.units, strict=True)]
         norm = tf.linalg.global_norm(gradients) / scale
         factor = MAX_GRADIENT_NORM / tf.maximum(norm, MAX_GRADIENT_NORM) / scale
 
         def descend() -> None:
             rate = optimizer.learning_rate
-            for gradient, weight in zip(gradients, self.weights, strict=True):
+            for gradient, weight, unit in zip(gradients, self.weights, self.units, strict=True):
+                weight.assign(weight / unit)  # XLA drops both lines when the unit is 1
                 optimizer.update_step(gradient * factor, weight, rate)
+                weight.assign(weight * unit)
 
         if self.scales_loss:  # a step that overflows is skipped, and halves the scale
             finite = tf.math.is_finite(norm)

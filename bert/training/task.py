@@ -10,7 +10,6 @@ from bert.batch import Batch
 from bert.checkpoints.head import Head
 from bert.modeling import BertModel
 from bert.nn.layers import Dense, Layer, Style, named_weights
-from bert.text.tokenizer import Tokenizer
 
 
 class Task(Layer):
@@ -22,9 +21,9 @@ class Task(Layer):
 
     uses_pooler = True
 
-    def __init__(self, encoder: BertModel, tokenizer: Tokenizer, head: Head) -> None:
+    def __init__(self, encoder: BertModel, head: Head) -> None:
         super().__init__()
-        self.encoder, self.tokenizer, self.head = encoder, tokenizer, head
+        self.encoder, self.head = encoder, head
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, Any]:
         """The head, applied to the last layer's states."""
@@ -43,6 +42,10 @@ class Task(Layer):
         last = self.encoder.encode(batch.tokens, precision, batch.noise, tf.concat(slots, 0))[-1]
         states = tf.split(last, [tf.size(part) for part in slots])
         return self.logits(dict(zip(batch.targets, states, strict=True)), batch)
+
+    def units(self) -> dict[str, float]:
+        """Weights that the optimizer should see in other units than 1, by name."""
+        return {}
 
     def output_layer(self, outputs: int) -> Dense:
         return Dense(self.encoder.config.hidden_size, outputs, Style(tf.zeros))

@@ -36,13 +36,13 @@ def export(folder: Path, size: str, name: str) -> None:
     encoder = BertModel(load_config(size), blank=True)
     if name.startswith("pretrain"):
         task, target, lengths = (
-            MaskedLM(encoder, None, Head("pretraining")),
+            MaskedLM(encoder, Head("pretraining")),
             "masked_lm",
             [limit] * count,
         )
         places = [np.sort(random.permutation(limit)[: round(0.15 * limit)]) for _ in lengths]
     else:
-        task = Classifier(encoder, None, Head("classifier", ("0", "1"), "single_label"))
+        task = Classifier(encoder, Head("classifier", ("0", "1"), "single_label"))
         lengths = random.normal(mean, mean / 4, count).clip(8, limit).astype(int)
         target, places = "label", [[0]] * count
     ids = Ragged.from_rows([random.integers(encoder.config.vocab_size, size=n) for n in lengths])

@@ -1,0 +1,136 @@
+"""`run_classifier`: reads and checks every split first, then trains, evaluates and predicts."""
+
+import dataclasses
+import functools
+import logging
+from typing import Any
+
+import numpy as np
+import orjson
+
+from bert.batch import Examples
+from bert.checkpoints.head import Head
+from bert.files import storage
+from bert.jobs.classifier_data import Splits, class_weights, read_splits
+from bert.jobs.options import ClassifierOptions
+from bert.jobs.own_data import write_json_lines
+from bert.tasks import class_metrics
+from bert.tasks.classifier import Classifier
+from bert.tasks.glue import submission_text
+from bert.tasks.rows import Rows
+from bert.text.fitting import Texts, covering_length, report_cut
+from bert.text.tokenizer import warn_if_many_unknown
+from bert.training.job import Job
+from bert.training.recipe import original_recipe, suited_recipe
+from bert.training.trainer import Evaluation
+
+logger = logging.getLogger(__name__)
+
+ORIGINAL_LENGTH = 128
+
+
+def run_classifier(options: ClassifierOptions) -> None:
+    job = Job(options, "classifier", [options.train_file, options.eval_file, options.predict_file])
+    splits = read_splits(options, job.trained_head, job.start.head_size("classifier"))
+    rows = {"train": splits.train} if splits.train else {}
+    rows |= {**splits.dev, **splits.test}
+    texts = {n: Texts.encode(job.start.tokenizer, r.first, r.second) for n, r in rows.items()}
+    head = _with_settings(options, job, splits, texts)
+    for name, encoded in texts.items():
+        place = f"{rows[name].path} ({name})"
+        warn_if_many_unknown(job.start.tokenizer, encoded.first, place)
+        if head.settings["long_text"] == "cut":
+            remedy = "--long_text=windows reads it all."
+            report_cut(place, encoded.lengths, head.settings["max_seq_length"], remedy)
+    task = job.build(Classifier, head)
+    examples = {name: task.encode(texts.pop(name), rows[name].labels) for name in rows}
+    evaluator = _Evaluator(job, task, splits, examples)
+
+    if splits.train:
+        count = len(splits.train)
+        if options.task_name:
+            recipe = original_recipe(options, count)
+        else:
+            recipe = suited_recipe(options, count, job.start.config, bool(splits.dev))
+        if "score_unit" in head.settings and job.has_new(head):
+            task.start_at_mean(float(np.mean(splits.train.labels or 0)))
+        evaluation = Evaluation(evaluator.metrics, f"eval_{splits.metrics[0]}")
+        job.train(task, examples["train"], recipe, evaluation if splits.dev else None)
+    if options.do_eval:
+        job.write_results(evaluator.metrics(final=True))
+    if options.do_predict:
+        forward = job.forward(task, options.predict_batch_size)
+        for name in splits.test:
+            scores, _ = task.decode(forward(examples[name], "Predicting"))
+            _write_predictions(job, splits, name, scores)
+
+
+def _with_settings(
+    options: ClassifierOptions, job: Job, splits: Splits, texts: dict[str, Texts]
+) -> Head:
+    head, train = splits.head, splits.train
+    settings: dict[str, Any] = {"long_text": "cut", **head.settings}
+    if options.long_text != "auto":
+        settings["long_text"] = options.long_text
+    lengths = next(iter(texts.values())).lengths
+    default = ORIGINAL_LENGTH if options.task_name else covering_length(lengths)
+    settings["max_seq_length"] = job.max_length(default)
+    if train and options.class_weights:
+        settings["class_weights"] = class_weights(options.class_weights, head, train)
+    if train and head.problem_type == "regression" and not options.task_name:
+        settings["score_unit"] = 2.0 ** round(np.log2(np.std(train.labels or 0) or 1))
+    return dataclasses.replace(head, settings=settings)
+
+
+@dataclasses.dataclass
+class _Evaluator:
+    job: Job
+    task: Classifier
+    splits: Splits
+    examples: dict[str, Examples]
+
+    @functools.cached_property
+    def forward(self) -> Any:
+        return self.job.forward(self.task, self.job.options.eval_batch_size)
+
+    def metrics(self, final: bool = False) -> dict[str, float]:
+        """The main split's metrics have plain names, and MNLI's other ends in `_mismatched`."""
+        metrics: dict[str, float] = {}
+        for name, rows in self.splits.dev.items():
+            suffix = name.removeprefix("dev") if metrics else ""
+            own = self._measure(name, rows, with_classes=final and not metrics)
+            metrics |= {f"eval_{metric}{suffix}": value for metric, value in own.items()}
+        return metrics | {"loss": metrics["eval_loss"]}
+
+    def _measure(self, name: str, rows: Rows, with_classes: bool) -> dict[str, float]:
+        head = self.task.head
+        scores, losses = self.task.decode(self.forward(self.examples[name], "Evaluating"))
+        pair = (
+            class_metrics.label_array(head, rows.labels, len(rows)),
+            class_metrics.decide(head, scores),
+        )
+        if with_classes and head.problem_type != "regression":
+            layout = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+            table = orjson.dumps(class_metrics.class_scores(head, *pair), option=layout)
+            storage.write_bytes(self.job.run.path("class_scores.json"), table)
+        measured = {each: class_metrics.measure(each, head, *pair) for each in self.splits.metrics}
+        return {**measured, "loss": float(losses.mean())}
+
+
+def _write_predictions(job: Job, splits: Splits, name: str, scores: np.ndarray) -> None:
+    head = splits.head
+    suffix = "" if name == next(iter(splits.test)) else name.removeprefix("test")
+    columns = scores[:, [head.labels.index(label) for label in splits.column_labels]]
+    table = "".join("\t".join(map(str, row)) + "\n" for row in columns)
+    storage.write_bytes(job.run.path(f"test{suffix}_results.tsv"), table.encode())
+
+    labels = class_metrics.named_predictions(head, scores)
+    records = (
+        {"label": label, "scores": dict(zip(head.labels, row, strict=True))}
+        for label, row in zip(labels, scores, strict=True)
+    )
+    path = job.run.path(f"predictions{suffix}.jsonl")
+    write_json_lines(path, records)
+    if submission := splits.submission_files.get(name):
+        storage.write_bytes(job.run.path(submission), submission_text(labels).encode())
+    logger.info(f"Wrote {len(labels):,} predictions to {path}.")

@@ -1,0 +1,96 @@
+"""Each command's own flags. TensorFlow is not imported, so --help and typing errors are quick."""
+
+from bert.corpus.documents import CorpusOptions
+from bert.options import Options, option
+from bert.tasks.columns import ColumnOptions
+from bert.training.options import FineTuningOptions, ModelOptions, TrainingOptions
+
+
+class OwnDataOptions(Options):
+    train_file: str | None = option(default=None, help="Your training data.")
+    eval_file: str | None = option(
+        default=None, help="Data to evaluate on. By default, a share held out of --train_file."
+    )
+    predict_file: str | None = option(default=None, help="Data to predict on; needs no labels.")
+    eval_share: float = option(
+        default=0.1,
+        minimum=0,
+        maximum=0.9,
+        help="The share of --train_file to hold out when there is no --eval_file.",
+    )
+
+
+class ClassifierOptions(FineTuningOptions, OwnDataOptions, ColumnOptions):
+    task_name: str | None = option(
+        default=None,
+        help="cola, sst-2, mrpc, sts-b, qqp, mnli, qnli, rte, wnli, xnli, or file.py:MyProcessor.",
+    )
+    data_dir: str | None = option(default=None, help="The folder with the files of --task_name.")
+    language: str = option(default="zh", help="XNLI's language.")
+    class_weights: str | None = option(
+        default=None, help="balanced, or weights by label, as in spam=5,ham=1."
+    )
+    long_text: str = option(
+        default="auto",
+        choices=("auto", "cut", "windows"),
+        help="Whether text past the length is cut, or read in windows. auto cuts, unless the "
+        "model was trained with windows.",
+    )
+
+
+class SquadOptions(FineTuningOptions):
+    train_file: str | None = option(default=None, help="SQuAD JSON to train on.")
+    predict_file: str | None = option(
+        default=None, help="SQuAD JSON to answer. If it has answers, the run is scored on them."
+    )
+    doc_stride: int = option(default=128, minimum=1, help="Tokens between a context's windows.")
+    max_query_length: int = option(default=64, minimum=1, help="The most tokens of a question.")
+    n_best_size: int = option(default=20, minimum=1, help="Answers kept in nbest_predictions.json.")
+    max_answer_length: int = option(default=30, minimum=1, help="The most tokens of an answer.")
+    version_2_with_negative: bool | None = option(
+        default=None, help="Whether a question may have no answer. By default, from the data."
+    )
+    null_score_diff_threshold: float = option(
+        default=0.0, help="Give no answer when its score beats the best span's by more than this."
+    )
+    verbose_logging: bool = option(default=False, help="List every example that can't be used.")
+    encoding: str = option(default="utf-8", help="The encoding of input files, such as cp1252.")
+
+
+class TaggerOptions(FineTuningOptions, OwnDataOptions):
+    encoding: str = option(default="utf-8", help="The encoding of input files, such as cp1252.")
+
+
+class PretrainingOptions(TrainingOptions, CorpusOptions):
+    input_file: str | None = option(
+        default=None, help="Records from create_pretraining_data: files or globs, with commas."
+    )
+    eval_file: str | None = option(default=None, help="Held-out records to evaluate on.")
+    max_predictions_per_seq: int | None = option(
+        default=None, minimum=1, help="The most masked tokens in a row. By default, from the data."
+    )
+    num_train_steps: int | None = option(default=None, minimum=1, help="100000 by default.")
+    num_warmup_steps: int | None = option(
+        default=None, minimum=0, help="By default a tenth of the run, and 10000 at most."
+    )
+    max_eval_steps: int | None = option(
+        default=None,
+        minimum=1,
+        help="Evaluate on this many batches of --eval_batch_size (or 8). By default, on all that "
+        "is held out, or else on 100 batches of the training records.",
+    )
+
+
+class FeatureOptions(ModelOptions):
+    init_checkpoint: str = option(help="A Google checkpoint, a Hugging Face folder or a hub id.")
+    input_file: str = option(help="A text on each line, or a pair joined by ' ||| '.")
+    output_file: str = option(help="JSON Lines, with a line for each input line.")
+    layers: str | None = option(
+        default=None,
+        help="Layers by index, as in -1,-2; 0 is the first. By default, the last four.",
+    )
+    batch_size: int | None = option(
+        default=None, minimum=1, help="The most lines at once. By default, by tokens."
+    )
+    encoding: str = option(default="utf-8", help="The encoding of the input, such as cp1252.")
+    use_one_hot_embeddings: bool = option(default=False, help="Has no effect.")

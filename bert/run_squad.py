@@ -1,0 +1,23 @@
+"""Fine-tunes for extractive question answering on SQuAD 1.1 or 2.0 files, and scores the answers.
+
+bert run_squad --train_file=train-v1.1.json --predict_file=dev-v1.1.json \\
+    --init_checkpoint=google-bert/bert-base-uncased --output_dir=squad --do_train --do_predict
+"""
+
+from bert import cli, process
+from bert.jobs.options import SquadOptions
+
+
+def _run(options: SquadOptions) -> None:
+    process.load_tensorflow()
+    from bert.jobs.question_answering import run_squad
+
+    run_squad(options)
+
+
+def main() -> None:
+    cli.run(SquadOptions, _run, __doc__)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,23 @@
+"""Fine-tunes a tagger, for named entities or any other label on each word.
+
+bert run_tagger --train_file=train.conll --eval_file=dev.conll \\
+    --init_checkpoint=google-bert/bert-base-cased --output_dir=entities --do_train --do_eval
+"""
+
+from bert import cli, process
+from bert.jobs.options import TaggerOptions
+
+
+def _run(options: TaggerOptions) -> None:
+    process.load_tensorflow()
+    from bert.jobs.tagging import run_tagger
+
+    run_tagger(options)
+
+
+def main() -> None:
+    cli.run(TaggerOptions, _run, __doc__)
+
+
+if __name__ == "__main__":
+    main()

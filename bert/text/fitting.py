@@ -1,0 +1,78 @@
+"""Fits texts, or pairs of texts, into a model's length: by cutting them, or in windows."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from bert.ragged import Ragged, ranges
+from bert.text.sequences import Sequences, join, special_count, truncate, windows
+from bert.text.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
+
+_COVERED_SHARE, _LEAST_LENGTH = 0.99, 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Texts:
+    tokenizer: Tokenizer
+    first: Ragged
+    second: Ragged  # an empty row is no second text
+
+    @classmethod
+    def encode(
+        cls, tokenizer: Tokenizer, first: Sequence[str], second: Sequence[str] | None = None
+    ) -> "Texts":
+        nothing = Ragged.from_lengths(np.zeros(0, np.int32), np.zeros(len(first), int))
+        return cls(
+            tokenizer, tokenizer.encode(first), tokenizer.encode(second) if second else nothing
+        )
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """With the special tokens."""
+        specials = special_count(self.tokenizer) + self.tokenizer.separators * (
+            self.second.lengths > 0
+        )
+        return self.first.lengths + self.second.lengths + specials
+
+    def cut(self, max_length: int) -> Sequences:
+        return join(self.tokenizer, *truncate(self.tokenizer, self.first, self.second, max_length))
+
+    def in_windows(self, max_length: int) -> tuple[Sequences, np.ndarray]:
+        """The windows, which overlap by a quarter, and how many each row has.
+
+        The two texts of a pair move on together, and the shorter then stays at its last window.
+        """
+        texts = self.first, self.second
+        kept = truncate(self.tokenizer, *texts, max_length)
+        sizes = [np.maximum(part.lengths, 1) for part in kept if part is not None]
+        spans = [
+            windows(t.lengths, size, size - size // 4) for t, size in zip(texts, sizes, strict=True)
+        ]
+        own_counts = [np.bincount(rows) for rows, _, _ in spans]
+        counts = np.maximum(*own_counts)
+        parts = []
+        for text, span, own in zip(texts, spans, own_counts, strict=True):
+            ends = np.cumsum(own)
+            chosen = np.minimum(ranges(ends - own, counts), np.repeat(ends - 1, counts))
+            parts.append(text.slices(*(field[chosen] for field in span)))
+        return join(self.tokenizer, *parts), counts
+
+
+def covering_length(lengths: np.ndarray) -> int:
+    """A length that 99% of the rows fit in."""
+    length = np.quantile(lengths, _COVERED_SHARE, method="higher")
+    return max(-(-int(length) // 8) * 8, _LEAST_LENGTH)
+
+
+def report_cut(name: str, lengths: np.ndarray, max_length: int, remedy: str) -> None:
+    lost = np.maximum(lengths - max_length, 0)
+    if lost.any():
+        logger.warning(
+            f"{name}: {np.count_nonzero(lost):,} rows ({np.mean(lost > 0):.1%}) are longer than "
+            f"{max_length} tokens, so {lost.sum() / lengths.sum():.1%} of all tokens are cut. "
+            + remedy
+        )

@@ -1,0 +1,68 @@
+"""Which examples a step gets. The seed and the step alone decide, so resuming replays nothing."""
+
+import collections
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from bert.batch import Batch, Examples, Shapes, make_batch
+from bert.corpus.permutation import permute
+
+_STEPS_AHEAD = 4
+
+
+class Data(Protocol):
+    """Indexable training examples."""
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def mean_length(self) -> float: ...
+
+    def __len__(self) -> int: ...
+
+    def draw(self, indices: np.ndarray, keys: np.ndarray) -> Examples:
+        """`keys` holds a random uint32 for each, for data that differs each time it is drawn."""
+
+
+@dataclass(frozen=True)
+class Feed:
+    data: Data
+    shapes: Shapes
+    seed: int
+    batch_size: int
+    micro_batches: int
+    replicas: int
+
+    def batches(self, step: int) -> list[list[Batch]]:
+        """A step's micro-batches, each with a batch for every replica."""
+        epochs, places = np.divmod(
+            step * self.batch_size + np.arange(self.batch_size), len(self.data)
+        )
+        indices = np.concatenate(
+            [
+                permute(places[epochs == e], len(self.data), (self.seed, e))
+                for e in np.unique(epochs)
+            ]
+        )
+        keys = np.random.default_rng((self.seed, step, 1)).integers(2**32, size=self.batch_size)
+        return [
+            [
+                make_batch(self.data.draw(indices[part], keys[part]), self.shapes, keys[part])
+                for part in np.array_split(share, self.replicas)
+            ]
+            for share in np.array_split(np.arange(self.batch_size), self.micro_batches)
+        ]
+
+    def prefetch(self, steps: range) -> Iterator[list[list[Batch]]]:
+        with ThreadPoolExecutor(1) as thread:
+            ready: collections.deque[Future[list[list[Batch]]]] = collections.deque()
+            for step in steps:
+                ready.append(thread.submit(self.batches, step))
+                if len(ready) > _STEPS_AHEAD:
+                    yield ready.popleft().result()
+            yield from (future.result() for future in ready)

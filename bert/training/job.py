@@ -1,0 +1,128 @@
+"""What every training command does around its task: find the model, train it, and run it."""
+
+import dataclasses
+import functools
+import logging
+import math
+from collections.abc import Callable, Iterable, Mapping
+
+import tensorflow as tf
+
+from bert.checkpoints import google
+from bert.checkpoints.head import Head
+from bert.errors import UserError
+from bert.modeling import BertModel
+from bert.training.devices import find_device, make_strategy
+from bert.training.engine import choose_engine
+from bert.training.feed import Data, Feed
+from bert.training.forward import Forward
+from bert.training.history import write_results
+from bert.training.options import TrainingOptions
+from bert.training.recipe import Recipe
+from bert.training.run_folder import RunFolder
+from bert.training.start import SomeTask, Start, find_start
+from bert.training.step import Step
+from bert.training.task import Task
+from bert.training.trainer import Evaluation, Trainer
+
+logger = logging.getLogger(__name__)
+
+
+class Job:
+    """`kind` is that of the task's `Head`. Without --do_train, the model must have such a head."""
+
+    def __init__(
+        self, options: TrainingOptions, kind: str, inputs: Iterable[str | None] = ()
+    ) -> None:
+        modes = [mode for mode in ("do_train", "do_eval", "do_predict") if hasattr(options, mode)]
+        if not any(getattr(options, mode) for mode in modes):
+            raise UserError(f"Nothing to do. Give {' or '.join(f'--{mode}' for mode in modes)}.")
+        self.options, self.kind = options, kind
+        self.device = find_device(options, options.do_train)
+        self.run = RunFolder(options, filter(None, inputs))
+        self.start = find_start(options) if options.do_train else self._trained_model()
+        self.trained_head = None if options.do_train else self.start.head(kind)
+        self.step = self.start.checkpoint.step if self.start.checkpoint else 0
+
+    @functools.cached_property
+    def strategy(self) -> tf.distribute.Strategy:
+        return make_strategy(self.device)
+
+    def _trained_model(self) -> Start:
+        """The model in --output_dir comes first, unless the flags name another trained one."""
+        options, began_with = self.options, (self.run.settings() or {}).get("init_checkpoint")
+        sources = [options.output_dir] if self.run.has_model() else []
+        if options.init_checkpoint:
+            is_other = self.run.settings() and began_with != options.init_checkpoint
+            sources.insert(0 if is_other else len(sources), options.init_checkpoint)
+        for source in sources:
+            start = find_start(dataclasses.replace(options, init_checkpoint=source))  # type: ignore[type-var]
+            if start.head(self.kind):
+                return start
+        raise UserError(
+            f"There is no trained {self.kind} head in {' or '.join(sources) or options.output_dir}"
+            ", so the answers would be random. Add --do_train, or give a trained model as "
+            "--init_checkpoint."
+        )
+
+    def max_length(self, default: int) -> int:
+        """The flag, else the length that the model was fine-tuned with, else `default`."""
+        if self.trained_head:
+            default = self.trained_head.settings.get("max_seq_length", default)
+        return self.start.max_length(self.options.max_seq_length, default)
+
+    def has_new(self, head: Head) -> bool:
+        """A checkpoint's head is trained further only if it is known to be for the same labels."""
+        old = self.start.head(head.kind)
+        is_same = old and (old.labels, old.problem_type) == (head.labels, head.problem_type)
+        return self.options.do_train and not is_same
+
+    def build(self, task_class: Callable[[BertModel, Head], SomeTask], head: Head) -> SomeTask:
+        if self.has_new(head) and self.start.head(head.kind):
+            logger.info(
+                "The checkpoint's head is not known to be for these labels: it starts anew."
+            )
+        if not self.start.checkpoint and head.kind != "pretraining":
+            logger.warning("There is no --init_checkpoint: this trains from random weights.")
+        with self.strategy.scope():
+            return self.start.build(task_class, head, self.options.random_seed, self.has_new(head))
+
+    def forward(self, task: Task, batch_size: int | None) -> Forward:
+        length = task.head.settings["max_seq_length"]
+        engine = choose_engine(self.device, self.options.precision, length, training=False)
+        return Forward(task, engine, batch_size)
+
+    def train(self, task: Task, data: Data, recipe: Recipe, evaluation: Evaluation | None) -> None:
+        options, config, strategy = self.options, self.start.config, self.strategy
+        if recipe.eval_steps and not evaluation:
+            raise UserError("--eval_steps and --early_stopping_patience need data to evaluate on.")
+        tokenizer = self.start.optional_tokenizer
+        tokenizer_files = tokenizer.files() if tokenizer else {}
+        settings = {
+            **dataclasses.asdict(recipe),
+            "init_checkpoint": options.init_checkpoint,
+            "random_seed": options.random_seed,
+            "data": data.fingerprint,
+            "config": config.to_dict(),
+            "head": task.head,
+        }
+        self.run.begin(
+            settings, {google.CONFIG: config.to_json_string().encode(), **tokenizer_files}
+        )
+        size, steps = recipe.train_batch_size, recipe.num_train_steps
+        length = task.head.settings["max_seq_length"]
+        logger.info(
+            f"Training on {len(data):,} examples of up to {length} tokens: {steps:,} steps of "
+            f"{size} ({steps * size / len(data):.3g} epochs), at rate {recipe.learning_rate:g}."
+        )
+
+        engine = choose_engine(self.device, options.precision, length, training=True)
+        replicas = strategy.num_replicas_in_sync
+        fitting = options.micro_batch_size or max(engine.most_tokens(config) / data.mean_length, 1)
+        micro_batches = max(math.ceil(size / replicas / fitting), 1)
+        step = Step(task, recipe.optimizer(), engine, strategy, accumulate=micro_batches > 1)
+        feed = Feed(data, engine.shapes, options.random_seed, size, micro_batches, replicas)
+        self.step = Trainer(step, recipe, self.run, tokenizer_files, evaluation).train(feed)
+
+    def write_results(self, metrics: Mapping[str, float]) -> None:
+        write_results(self.run.folder, self.step, metrics)

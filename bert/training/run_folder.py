@@ -1,0 +1,178 @@
+"""What a run stores in its `output_dir`, so that the same command can resume it.
+
+`run.json` says which run this is. A checkpoint is `model.ckpt-<step>` in the original's layout, and
+counts once `model.ckpt-<step>.json`, which is written last, is there.
+"""
+
+import dataclasses
+import fnmatch
+import logging
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import orjson
+
+from bert.checkpoints import google
+from bert.checkpoints.head import Head
+from bert.checkpoints.loading import Checkpoint, open_checkpoint
+from bert.checkpoints.tensors import DamagedCheckpointError
+from bert.config import BertConfig
+from bert.errors import UserError
+from bert.files import storage
+from bert.files.json_files import read_json
+from bert.training.options import TrainingOptions
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+RUN_FILE, MODEL_FOLDER = "run.json", "model"
+_RUN_PATTERNS = (
+    *("model.ckpt-*", google.STATE, MODEL_FOLDER, "metrics.jsonl", "events.out.tfevents.*"),
+    *("eval", "eval_results.txt", "class_scores.json", "null_odds.json", "nbest_predictions.json"),
+    *("predictions.json", "predictions.jsonl", "predictions_mismatched.jsonl"),
+    *("test_results.tsv", "test_mismatched_results.tsv"),
+)
+
+
+@dataclasses.dataclass
+class Progress:
+    """What a checkpoint needs beside its tensors."""
+
+    step: int = 0
+    finished: bool = False
+    elapsed_seconds: float = 0.0
+    loss_scale: float | None = None
+    best_score: float | None = None
+    best_step: int | None = None
+    evaluations_since_best: int = 0
+
+
+class RunFolder:
+    def __init__(self, options: TrainingOptions, inputs: Iterable[str]) -> None:
+        self.folder, self.options = options.output_dir, options
+        for name in filter(_is_output, map(posixpath.basename, inputs := list(inputs))):
+            storage.check_output(self.path(name), inputs)
+        storage.check_output(self.path(RUN_FILE))
+
+    def path(self, name: str) -> str:
+        return posixpath.join(self.folder, name)
+
+    def has_model(self) -> bool:
+        config = self.path(f"{MODEL_FOLDER}/config.json")
+        return storage.exists(config) or bool(google.list_checkpoints(self.folder))
+
+    def settings(self) -> dict[str, Any] | None:
+        return _read(self.path(RUN_FILE))
+
+    def begin(self, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
+        """Takes the folder for this run, unless that would mix it with another or lose a file."""
+        settings = orjson.loads(orjson.dumps({"format_version": FORMAT_VERSION, **settings}))
+        stored, options = self.settings(), self.options
+        inputs = [path for path in (options.vocab_file, options.bert_config_file) if path]
+        files = {n: data for n, data in files.items() if not storage.among(self.path(n), inputs)}
+        if options.overwrite_output_dir:
+            self._clear()
+        elif stored is None:
+            self._check_unused(files)
+        elif self.has_model() and (differences := list(_differences(stored, settings))):
+            raise UserError(
+                f"{self.folder} holds another run: {'; '.join(differences)}. Choose another "
+                "--output_dir, or replace that run with --overwrite_output_dir."
+            )
+        storage.write_bytes(self.path(RUN_FILE), orjson.dumps(settings, option=orjson.OPT_INDENT_2))
+        for name, data in files.items():
+            storage.write_bytes(self.path(name), data)
+
+    def _check_unused(self, files: Mapping[str, bytes]) -> None:
+        taken = [
+            name
+            for name, data in files.items()
+            if storage.exists(self.path(name)) and storage.read_bytes(self.path(name)) != data
+        ]
+        if self.has_model() or storage.exists(self.path(MODEL_FOLDER)) or taken:
+            raise UserError(
+                f"{self.folder} holds {', '.join(taken) or 'a model'} from elsewhere, which this "
+                "run would replace. Choose another --output_dir (--init_checkpoint can continue "
+                "from this one), or allow it with --overwrite_output_dir."
+            )
+
+    def _clear(self) -> None:
+        doomed = [self.path(name) for name in storage.list_dir(self.folder) if _is_output(name)]
+        source = self.options.init_checkpoint
+        if source and any(
+            storage.among(source, [self.folder, path.removesuffix(".index")])
+            or storage.is_inside(source, path)
+            for path in doomed
+        ):
+            raise UserError(
+                "--overwrite_output_dir would delete --init_checkpoint. Use another --output_dir."
+            )
+        for path in doomed:
+            storage.remove(path)
+
+    def save(self, config: BertConfig, tensors: Mapping[str, Any], progress: Progress) -> None:
+        """Old checkpoints go only once the new one is durable."""
+        prefix = self.path(f"model.ckpt-{progress.step}")
+        google.write_checkpoint(prefix, config, tensors, progress.step)
+        state = {"format_version": FORMAT_VERSION, "progress": progress}
+        storage.write_bytes(f"{prefix}.json", orjson.dumps(state))
+        kept = self._complete()[-self.options.keep_checkpoint_max :]
+        google.write_checkpoint_state(self.folder, kept)
+        for old in google.list_checkpoints(self.folder).values():
+            if old not in kept:
+                self._remove(old)
+
+    def restore(self, config: BertConfig, load: Callable[[Checkpoint], None]) -> Progress:
+        """Calls `load` on the newest checkpoint that is whole."""
+        prefixes = self._complete()
+        for index, prefix in reversed(list(enumerate(prefixes))):
+            try:
+                load(open_checkpoint(prefix, config))
+            except DamagedCheckpointError as error:
+                if index == 0:
+                    raise
+                logger.warning(f"{error} Trying the checkpoint before it.")
+                continue
+            for damaged in prefixes[index + 1 :]:
+                self._remove(damaged)
+            return Progress(**(_read(f"{prefix}.json") or {})["progress"])
+        return Progress()
+
+    def _complete(self) -> list[str]:
+        prefixes = google.list_checkpoints(self.folder).values()
+        return [prefix for prefix in prefixes if storage.exists(f"{prefix}.json")]
+
+    def _remove(self, prefix: str) -> None:
+        storage.remove(f"{prefix}.json")
+        google.remove_checkpoint(prefix)
+
+
+def stored_head(folder: str) -> Head | None:
+    """The head of the run in `folder`, if there is one."""
+    head = (_read(posixpath.join(folder, RUN_FILE)) or {}).get("head")
+    return head and Head(**{**head, "labels": tuple(head["labels"])})
+
+
+def _is_output(name: str) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in _RUN_PATTERNS)
+
+
+def _read(path: str) -> dict[str, Any] | None:
+    if not storage.exists(path):
+        return None
+    stored = read_json(path)
+    if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
+        raise UserError(f"{path} is not the record of a run. Move it out of that folder.")
+    if stored["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a newer bert-toolkit. Upgrade to read it.")
+    return stored
+
+
+def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:
+    for name, now in wanted.items():
+        before = stored.get(name)
+        if isinstance(before, dict) and isinstance(now, dict):
+            yield from _differences(before, now)
+        elif before != now:
+            yield "its data differs" if name == "data" else f"{name} was {before} and is now {now}"

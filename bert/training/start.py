@@ -1,0 +1,111 @@
+"""The model that a command starts from: its config, tokenizer and weights, checked together."""
+
+import dataclasses
+import logging
+import operator
+import posixpath
+from collections.abc import Callable
+from typing import TypeVar
+
+from bert.checkpoints.configs import load_config
+from bert.checkpoints.head import Head
+from bert.checkpoints.loading import Checkpoint, open_checkpoint
+from bert.config import BertConfig
+from bert.errors import UserError
+from bert.files import storage
+from bert.modeling import BertModel, fill_weights
+from bert.text.loading import has_vocabulary, load_tokenizer
+from bert.text.tokenizer import Tokenizer
+from bert.training.options import ModelOptions
+from bert.training.run_folder import stored_head
+from bert.training.task import Task
+
+logger = logging.getLogger(__name__)
+
+SomeTask = TypeVar("SomeTask", bound=Task)
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    config: BertConfig
+    checkpoint: Checkpoint | None
+    optional_tokenizer: Tokenizer | None  # records of ids need none
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        if self.optional_tokenizer is None:
+            raise UserError("No vocabulary comes with this model. Name one with --vocab_file.")
+        return self.optional_tokenizer
+
+    def head(self, kind: str) -> Head | None:
+        """The checkpoint's head, if it is of this kind."""
+        head = self.checkpoint and self.checkpoint.head
+        return head if head and head.kind == kind else None
+
+    def head_size(self, kind: str) -> int:
+        return self.checkpoint.shapes.get(f"{kind}/bias", (0,))[0] if self.checkpoint else 0
+
+    def max_length(self, given: int | None, default: int) -> int:
+        limit = self.config.max_length
+        if given and given > limit:
+            raise UserError(f"--max_seq_length={given} is more than the model's limit of {limit}.")
+        return given or min(default, limit)
+
+    def build(
+        self,
+        task_class: Callable[[BertModel, Head], SomeTask],
+        head: Head,
+        seed: int = 0,
+        new_head: bool = False,
+    ) -> SomeTask:
+        """The task, with the checkpoint's weights where it has them."""
+        task = task_class(BertModel(self.config, blank=True), head)
+        fresh = [f"{head.kind}/"] if new_head else []
+        deviation = self.config.initializer_range
+        fill_weights(task.stored_weights(), self.checkpoint, deviation, seed, fresh)
+        return task
+
+
+def find_start(options: ModelOptions) -> Start:
+    """Each part comes from its flag, else from the checkpoint."""
+    config = load_config(options.bert_config_file) if options.bert_config_file else None
+    checkpoint = None
+    if options.init_checkpoint:
+        checkpoint = _with_labels(open_checkpoint(options.init_checkpoint, config))
+        config = checkpoint.config
+    if config is None:
+        raise UserError("Give --init_checkpoint, or --bert_config_file for a model from scratch.")
+
+    own = checkpoint.folder if checkpoint and has_vocabulary(checkpoint.folder) else None
+    if not (path := options.vocab_file or own):
+        return Start(config, checkpoint, None)
+    is_tuned = bool(checkpoint and checkpoint.head and checkpoint.head.kind != "pretraining")
+    tokenizer = load_tokenizer(path, options.do_lower_case, is_tuned)
+    if own and own not in (path, posixpath.dirname(path)):
+        tokenizer = _agreed(tokenizer, load_tokenizer(own, options.do_lower_case, is_tuned))
+    if not checkpoint and not storage.exists(str(options.bert_config_file)):
+        config.vocab_size = tokenizer.size  # a named size fits any vocabulary
+    if tokenizer.size > config.vocab_size:
+        raise UserError(
+            f"{tokenizer.source} has {tokenizer.size} entries, but the model's vocab_size is "
+            f"{config.vocab_size}. Use the vocabulary and config that belong together."
+        )
+    return Start(config, checkpoint, tokenizer)
+
+
+def _with_labels(checkpoint: Checkpoint) -> Checkpoint:
+    """A `model.ckpt` has no place for labels, so they are with the run that wrote it."""
+    head = checkpoint.head and stored_head(checkpoint.folder)
+    return dataclasses.replace(checkpoint, head=head) if head else checkpoint
+
+
+def _agreed(given: Tokenizer, own: Tokenizer) -> Tokenizer:
+    """A vocabulary may be edited, as [unused] entries often are, but not be another model's."""
+    if given.pieces == own.pieces:
+        return own  # it knows the casing that the model was trained with
+    if 2 * sum(map(operator.eq, given.pieces, own.pieces)) < own.size:
+        raise UserError(
+            f"--vocab_file={given.source} is another vocabulary than the checkpoint's "
+            f"{own.source}. Leave the flag out."
+        )
+    return given

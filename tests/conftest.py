@@ -1,0 +1,74 @@
+import contextlib
+import io
+import json
+import sys
+from unittest import mock
+
+import pytest
+
+from bert import process
+from bert.__main__ import main
+
+process.load_tensorflow()  # the quick import, before a test module does the slow one
+
+WORDS = """the a an is was and not very in of to who what where lives works good great fine bad awful
+poor film book meal trip ann bob cara paris rome oslo ##s ##ly ##ing"""
+LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
+VOCABULARY = list(
+    dict.fromkeys(
+        [
+            *("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"),
+            *WORDS.split(),
+            *LETTERS,
+            *(f"##{letter}" for letter in LETTERS),
+            *".,?!-'北京我住在，。",
+        ]
+    )
+)
+CONFIG = {
+    "vocab_size": len(VOCABULARY),
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 64,
+    "max_position_embeddings": 128,
+    "type_vocab_size": 2,
+}
+
+
+def run_bert(command, *words, **flags):
+    """Runs `bert COMMAND` in this process and returns its log. An error raises SystemExit."""
+    arguments = ["bert", command, *words, *(f"--{name}={value}" for name, value in flags.items())]
+    with (
+        mock.patch.object(sys, "argv", arguments),
+        contextlib.redirect_stderr(io.StringIO()) as log,
+    ):
+        main()
+    return log.getvalue()
+
+
+def read_results(folder):
+    lines = (folder / "eval_results.txt").read_text().splitlines()
+    return {name: float(value) for name, value in (line.split(" = ") for line in lines)}
+
+
+def read_json_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    """An uncased encoder with random weights and no head, laid out as Google's releases are."""
+    import keras
+
+    from bert import BertConfig, BertModel
+    from bert.checkpoints.google import write_checkpoint
+    from bert.nn.layers import named_weights
+
+    folder = tmp_path_factory.mktemp("small_model")
+    keras.utils.set_random_seed(0)
+    model = BertModel(BertConfig(**CONFIG, initializer_range=0.1))
+    write_checkpoint(str(folder / "bert_model.ckpt"), model.config, dict(named_weights(model)), 0)
+    (folder / "bert_config.json").write_text(json.dumps(CONFIG))
+    (folder / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n")
+    return folder
