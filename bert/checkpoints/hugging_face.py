@@ -44,7 +44,7 @@ def write_model(
 ) -> None:
     """Replaces `folder` atomically. It holds one more copy of the weights while it works."""
     kind = head.kind if head else None
-    outputs = len(tensors[f"{kind}/bias"]) if kind in ("classifier", "tagger") else 0
+    outputs = tensors[f"{kind}/bias"].shape[0] if kind in ("classifier", "tagger") else 0
     files = {
         **tokenizer_files,
         WEIGHTS: _serialized(as_theirs(hugging_face_table(config, kind), tensors)),
