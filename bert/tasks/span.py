@@ -1,0 +1,51 @@
+"""Extractive question answering: a start logit and an end logit for each token of a window."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert.batch import Batch
+from bert.checkpoints.head import Head
+from bert.modeling import BertModel
+from bert.tasks.span_decoding import Prediction, Rules, decode
+from bert.tasks.span_windows import Windows
+from bert.training.forward import Forward
+from bert.training.task import Task
+
+_WINDOWS_AT_ONCE = 512
+
+
+class SpanFinder(Task):
+    def __init__(self, encoder: BertModel, head: Head) -> None:
+        super().__init__(encoder, head)
+        self.uses_pooler = encoder.is_modern  # all of ModernBERT's heads start with that layer
+        self.span = self.output_layer(2)
+
+    def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
+        hidden = self.encoder.pooler(states["span"]) if self.uses_pooler else states["span"]
+        return {"span": self.span(tf.cast(hidden, tf.float32)).sum()}
+
+    def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        """Each token gets its window's loss. The softmax is over that window's tokens alone."""
+        target = batch.targets["span"]
+
+        def over_window(reduce: Any, values: tf.Tensor) -> tf.Tensor:
+            leaders = target.leaders
+            return tf.gather(reduce(values, leaders, tf.size(leaders)), leaders)
+
+        highest = over_window(tf.math.unsorted_segment_max, tf.stop_gradient(logits["span"]))
+        values = logits["span"] - highest
+        total = over_window(tf.math.unsorted_segment_sum, tf.exp(values))
+        chosen = over_window(tf.math.unsorted_segment_sum, values * target.labels)
+        return {"span": tf.reduce_mean(tf.math.log(total) - chosen, axis=1)}
+
+
+def answer(forward: Forward, windows: Windows, rules: Rules) -> Iterator[Prediction]:
+    """A prediction for each question, in order. Whole questions are run a few hundred at a time."""
+    cuts = np.unique(np.searchsorted(windows.question, windows.question[::_WINDOWS_AT_ONCE]))
+    for start, end in itertools.pairwise([*cuts, len(windows)]):
+        part = windows.take(slice(start, end))
+        yield from decode(part, forward(part.examples())["span"], rules)
