@@ -1,0 +1,117 @@
+"""A tag for each word, read at the word's first token.
+
+A long sentence becomes several examples, its windows. Each word is a target in exactly one of them,
+so the targets of all examples, end to end, are the words in their order.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from bert.batch import Batch, Examples, Labels
+from bert.checkpoints.head import Head
+from bert.modeling import BertModel
+from bert.nn.dropout import derive, dropout
+from bert.nn.grid import select
+from bert.nn.layers import Affine
+from bert.nn.losses import cross_entropy
+from bert.ragged import Ragged, ranges
+from bert.text.sequences import FIRST_START, has_most_context, join, special_count, windows
+from bert.text.tokenizer import Tokenizer
+from bert.training.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Words:
+    """Tokenized sentences. Both fields have a row for each."""
+
+    tokenizer: Tokenizer
+    ids: Ragged
+    firsts: Ragged  # where in `ids.values` each word starts
+
+    @classmethod
+    def encode(cls, tokenizer: Tokenizer, sentences: Sequence[Sequence[str]]) -> "Words":
+        """Each distinct word is tokenized once, as it would be after a space."""
+        distinct = dict(zip(dict.fromkeys(itertools.chain(*sentences)), itertools.count()))
+        words = Ragged.from_rows([list(map(distinct.get, sentence)) for sentence in sentences])
+        alone, twice = (row.tolist() for row in tokenizer.encode(["a", "a a"]))
+        space = "" if twice == alone * 2 else " "  # some vocabularies add their own
+        pieces = tokenizer.encode(space + word for word in distinct)
+
+        # A word of invisible characters has no tokens, but needs one to carry its tag.
+        stand_in = tokenizer.roles.get("unk", tokenizer.sep_id)
+        values = np.insert(pieces.values, pieces.bounds[:-1][pieces.lengths == 0], stand_in)
+        ids = Ragged.from_lengths(values, np.maximum(pieces.lengths, 1)).take(words.values)
+        by_sentence = Ragged(ids.values, ids.bounds[words.bounds])
+        return cls(tokenizer, by_sentence, words.with_values(ids.bounds[:-1]))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """With the special tokens."""
+        return self.ids.lengths + special_count(self.tokenizer)
+
+
+class Tagged(NamedTuple):
+    """A sentence's result, word by word."""
+
+    tags: list[str]
+    scores: np.ndarray  # the probability of each tag
+    losses: np.ndarray  # meaningful if `encode` was given tags
+
+
+class Tagger(Task):
+    def __init__(self, encoder: BertModel, head: Head) -> None:
+        super().__init__(encoder, head)
+        self.uses_pooler = encoder.is_modern  # ModernBERT puts that transform before every head
+        self.tagger = self.output_layer(len(head.labels))
+
+    def encode(self, words: Words, tags: Sequence[Sequence[str]] | None = None) -> Examples:
+        """Windows overlap by half. A tag that the head lacks adds no loss."""
+        ids, firsts = words.ids, words.firsts.values
+        size = self.head.settings["max_seq_length"] - special_count(words.tokenizer)
+        rows, starts, lengths = windows(ids.lengths, size, size - size // 2)
+        offsets = ids.bounds[rows] + starts
+        trusted = has_most_context(rows, starts, lengths)
+        is_first = np.isin(ranges(offsets, lengths), firsts)
+        window = trusted.row_of_value[trusted.values & is_first]  # of each word
+        used, counts = np.unique(window, return_counts=True)
+        sequences = join(words.tokenizer, ids.slices(rows[used], starts[used], lengths[used]))
+        positions = Ragged.from_lengths(FIRST_START + firsts - offsets[window], counts)
+        if tags is None:
+            return Examples(sequences.ids, sequences.segments, {"tag": Labels.at(positions)})
+        labels = self.indices(tags)
+        target = Labels.at(positions, labels, (labels >= 0).astype(np.float32))
+        return Examples(sequences.ids, sequences.segments, {"tag": target})
+
+    def indices(self, tags: Sequence[Sequence[str]]) -> np.ndarray:
+        """Of every word's tag among the head's labels, or -1."""
+        index = dict(zip(self.head.labels, itertools.count()))
+        return np.fromiter(map(index.get, itertools.chain(*tags), itertools.repeat(-1)), np.int32)
+
+    def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, Affine]:
+        hidden = tf.cast(states["tag"], tf.float32)
+        if self.uses_pooler:
+            hidden = self.encoder.pooler(hidden)
+        noise = derive(select(batch.noise, batch.targets["tag"].slots), purpose=-1)
+        return {"tag": self.tagger(dropout(hidden, noise, self.encoder.config.hidden_dropout_prob))}
+
+    def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        return {"tag": cross_entropy(logits["tag"], batch.targets["tag"].labels)}
+
+    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        """Each word's best tag, its probability and the loss: a tag set may have thousands."""
+        values = logits["tag"].sum()
+        best = tf.cast(tf.argmax(values, axis=1), tf.float32)
+        score = tf.reduce_max(tf.nn.softmax(values), axis=1)
+        return {"tag": tf.stack([best, score, self.losses(logits, batch)["tag"]], axis=1)}
+
+    def decode(self, words: Words, outputs: dict[str, Ragged]) -> list[Tagged]:
+        names = np.array(self.head.labels, object)
+        return [
+            Tagged(names[rows[:, 0].astype(int)].tolist(), rows[:, 1], rows[:, 2])
+            for rows in words.firsts.with_values(outputs["tag"].values)
+        ]
