@@ -1,6 +1,6 @@
-"""Pretrains an encoder to fill in masked words.
+"""Pretrains an encoder to fill in masked words, from scratch or from a checkpoint.
 
-bert run_pretraining --input_file=records.tfrecord --bert_config_file=base --vocab_file=vocab \\
+bert run_pretraining --corpus='text/*.txt' --bert_config_file=modern-mini --num_train_epochs=4 \\
     --output_dir=pretrained --do_train --do_eval
 """
 

@@ -12,6 +12,10 @@ TOKENIZER = wordpiece_tokenizer(PIECES, lower_case=True)
 MASK = PIECES.index("[MASK]")
 
 
+def mask(rows, seed=0, tokenizer=TOKENIZER, **settings):
+    return mask_tokens(rows, np.arange(len(rows)) + (seed << 32), tokenizer=tokenizer, **settings)
+
+
 def random_rows(count, longest, seed=0):
     generator = np.random.default_rng(seed)
     lengths = generator.integers(longest, size=count)
@@ -34,10 +38,8 @@ def words_of(row):
 @pytest.mark.parametrize("whole_words", [False, True])
 def test_each_row_follows_the_rule(probability, most, whole_words):
     rows = random_rows(300, 60)
-    masked = mask_tokens(
+    masked = mask(
         rows,
-        TOKENIZER,
-        np.random.default_rng(0),
         probability=probability,
         max_predictions=most,
         whole_words=whole_words,
@@ -56,7 +58,7 @@ def test_each_row_follows_the_rule(probability, most, whole_words):
 
 def test_shares_and_positions_are_as_stated():
     rows = Ragged.from_rows([[7] * 20] * 20_000)
-    ids, positions, _ = mask_tokens(rows, TOKENIZER, np.random.default_rng(0))
+    ids, positions, _ = mask(rows)
     shown = ids.values.reshape(-1, 20)[positions.row_of_value, positions.values]
     assert np.mean(shown == MASK) == pytest.approx(0.8, abs=0.01)
     assert np.mean(shown == 7) == pytest.approx(0.1, abs=0.01)
@@ -66,18 +68,14 @@ def test_shares_and_positions_are_as_stated():
 
 def test_the_seed_alone_decides():
     rows = random_rows(20, 60)
-    first, again, other = (
-        mask_tokens(rows, TOKENIZER, np.random.default_rng(seed)).ids.values.tolist()
-        for seed in (1, 1, 2)
-    )
+    first, again, other = (mask(rows, seed).ids.values.tolist() for seed in (1, 1, 2))
     assert first == again != other
 
 
 @pytest.mark.parametrize("whole_words", [False, True])
 @pytest.mark.parametrize("rows", [[], [[]], [[2, 3]]])
 def test_rows_with_nothing_to_mask(rows, whole_words):
-    generator = np.random.default_rng(0)
-    masked = mask_tokens(Ragged.from_rows(rows), TOKENIZER, generator, whole_words=whole_words)
+    masked = mask(Ragged.from_rows(rows), whole_words=whole_words)
     assert [row.tolist() for row in masked.ids] == rows
     assert masked.positions.lengths.tolist() == [0] * len(rows)
 
@@ -85,4 +83,10 @@ def test_rows_with_nothing_to_mask(rows, whole_words):
 def test_a_vocabulary_without_mask_is_refused():
     tokenizer = wordpiece_tokenizer([*SPECIAL[:-1], "a"], lower_case=True)
     with pytest.raises(UserError, match=r"no \[MASK\]"):
-        mask_tokens(Ragged.from_rows([[4]]), tokenizer, np.random.default_rng(0))
+        mask(Ragged.from_rows([[4]]), tokenizer=tokenizer)
+
+
+def test_a_row_is_masked_alike_in_any_batch():
+    rows, some = random_rows(20, 60), np.array([17, 3, 8])
+    alone = mask_tokens(rows.take(some), some, tokenizer=TOKENIZER)
+    assert alone.ids.values.tolist() == mask(rows).ids.take(some).values.tolist()

@@ -156,15 +156,9 @@ def _tokenize(tokenizer: Tokenizer, longest_sentence: int | None, documents: lis
 
 
 def _fingerprint(corpus: Corpus, tokenizer: Tokenizer) -> str:
-    """From contents, not paths or times, so that a copy of the corpus is the same corpus."""
-    options = corpus.options
-    settings = [FORMAT_VERSION, corpus.formats, options.text_column, options.encoding]
-    digest = hashlib.sha256(orjson.dumps([*settings, corpus.num_shards, corpus.shard_index]))
+    digest = hashlib.sha256(f"{FORMAT_VERSION} {corpus.fingerprint}".encode())
     for _, data in sorted(tokenizer.files().items()):
         digest.update(data)
-    for path in corpus.paths:
-        with storage.explained("read", path), storage.open_binary(path) as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())  # type: ignore[call-overload]
     return digest.hexdigest()[:16]
 
 

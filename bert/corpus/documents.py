@@ -4,6 +4,8 @@ A long document is passed on in parts, so memory does not depend on where a file
 """
 
 import collections
+import functools
+import hashlib
 import itertools
 import logging
 import os
@@ -58,6 +60,16 @@ class Corpus:
         self.num_shards, self.shard_index = num_shards, shard_index
         self.paths = storage.expand_patterns(patterns)
         self.formats = [_choose_format(path, self.options) for path in self.paths]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """From contents, not paths or times, so that a copy of the corpus is the same corpus."""
+        reading = self.formats, self.options.text_column, self.options.encoding
+        digest = hashlib.sha256(repr((*reading, self.num_shards, self.shard_index)).encode())
+        for path in self.paths:
+            with storage.explained("read", path), storage.open_binary(path) as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())  # type: ignore[call-overload]
+        return digest.hexdigest()
 
     def __iter__(self) -> Iterator[str]:
         """Each document, or part of a long one, as lines joined by LF."""

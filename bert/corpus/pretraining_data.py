@@ -195,8 +195,8 @@ def _encode(
     sequences = join(tokenizer, trim(a, a_kept), trim(b, np.minimum(b.lengths, room - a_kept)))
     ids, positions, labels = mask_tokens(
         sequences.ids,
-        tokenizer,
-        generator,
+        generator.integers(1 << 63, size=len(sequences)),
+        tokenizer=tokenizer,
         probability=options.masked_lm_prob,
         max_predictions=options.predictions,
         whole_words=options.do_whole_word_mask,

@@ -43,8 +43,12 @@ class SquadOptions(FineTuningOptions):
     predict_file: str | None = option(
         default=None, help="SQuAD JSON to answer. If it has answers, the run is scored on them."
     )
-    doc_stride: int = option(default=128, minimum=1, help="Tokens between a context's windows.")
-    max_query_length: int = option(default=64, minimum=1, help="The most tokens of a question.")
+    doc_stride: int | None = option(
+        default=None, minimum=1, help="Tokens between a context's windows: as trained, or 128."
+    )
+    max_query_length: int | None = option(
+        default=None, minimum=1, help="The most tokens of a question: as trained, or 64."
+    )
     n_best_size: int = option(default=20, minimum=1, help="Answers kept in nbest_predictions.json.")
     max_answer_length: int = option(default=30, minimum=1, help="The most tokens of an answer.")
     version_2_with_negative: bool | None = option(
@@ -62,14 +66,44 @@ class TaggerOptions(FineTuningOptions, OwnDataOptions):
 
 
 class PretrainingOptions(TrainingOptions, CorpusOptions):
+    corpus: str | None = option(
+        default=None, help="The text to learn from: files, globs or folders, separated by commas."
+    )
     input_file: str | None = option(
         default=None, help="Records from create_pretraining_data: files or globs, with commas."
     )
-    eval_file: str | None = option(default=None, help="Held-out records to evaluate on.")
+    eval_file: str | None = option(
+        default=None,
+        help="Held-out text or records. By default, --corpus holds out some of its documents.",
+    )
+    cache_dir: str | None = option(
+        default=None, help="Keeps the tokenized corpus for reuse. By default, in --output_dir."
+    )
+    vocab_size: int | None = option(
+        default=None, minimum=1, help="The size of a new vocabulary. By default, the config's."
+    )
+    vocab_type: str = option(
+        default="wordpiece", choices=("wordpiece", "sentencepiece"), help="A new vocabulary's kind."
+    )
+    train_batch_tokens: int | None = option(
+        default=None, minimum=1, help="Tokens of --corpus in a step. By default, to suit the run."
+    )
+    masked_lm_prob: float | None = option(
+        default=None,
+        minimum=0.01,
+        maximum=1,
+        help="The share of tokens to mask in training. Evaluation always masks 15%.",
+    )
+    do_whole_word_mask: bool = option(default=False, help="Mask all the pieces of a word together.")
+    num_train_epochs: float | None = option(
+        default=None, minimum=0, help="Passes over the data, in place of --num_train_steps."
+    )
     max_predictions_per_seq: int | None = option(
         default=None, minimum=1, help="The most masked tokens in a row. By default, from the data."
     )
-    num_train_steps: int | None = option(default=None, minimum=1, help="100000 by default.")
+    num_train_steps: int | None = option(
+        default=None, minimum=1, help="By default, one pass over --corpus, or 100000 for records."
+    )
     num_warmup_steps: int | None = option(
         default=None, minimum=0, help="By default a tenth of the run, and 10000 at most."
     )

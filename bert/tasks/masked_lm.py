@@ -22,6 +22,11 @@ class MaskedLM(Task):
         self.uses_pooler = head.settings.get("next_sentence", False)
         self.next_sentence = self.output_layer(2) if self.uses_pooler else None
 
+    def start_at_frequencies(self, counts: np.ndarray) -> None:
+        """A new head starts by guessing how common each word is, rather than having to learn it."""
+        counts = np.pad(counts, (0, self.encoder.config.vocab_size - len(counts))) + 0.5
+        self.masked_lm.bias.assign(np.log(counts / counts.sum()).astype(np.float32))
+
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, Affine]:
         logits = {
             "masked_lm": self.masked_lm(states["masked_lm"], read(self.encoder.embedding_table))
