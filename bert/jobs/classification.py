@@ -20,6 +20,7 @@ from bert.tasks.glue import submission_text
 from bert.tasks.rows import Rows
 from bert.text.fitting import Texts, covering_length, report_cut
 from bert.text.tokenizer import warn_if_many_unknown
+from bert.training.forward import Forward
 from bert.training.job import Job
 from bert.training.recipe import original_recipe, suited_recipe
 from bert.training.trainer import Evaluation
@@ -30,7 +31,8 @@ ORIGINAL_LENGTH = 128
 
 
 def run_classifier(options: ClassifierOptions) -> None:
-    job = Job(options, "classifier", [options.train_file, options.eval_file, options.predict_file])
+    inputs = options.train_file, options.eval_file, options.predict_file, options.data_dir
+    job = Job(options, "classifier", inputs)
     splits = read_splits(options, job.trained_head, job.start.head_size("classifier"))
     rows = {"train": splits.train} if splits.train else {}
     rows |= {**splits.dev, **splits.test}
@@ -52,8 +54,10 @@ def run_classifier(options: ClassifierOptions) -> None:
             recipe = original_recipe(options, count)
         else:
             recipe = suited_recipe(options, count, job.start.config, bool(splits.dev))
-        if "score_unit" in head.settings and job.has_new(head):
-            task.start_at_mean(float(np.mean(splits.train.labels or 0)))
+        if "score_unit" in head.settings:
+            old = None if job.has_new(head) else job.start.head("classifier")
+            old_unit = old.settings.get("score_unit", 1.0) if old else 1.0
+            task.fit_scale(float(np.mean(splits.train.labels or 0)), old_unit)
         evaluation = Evaluation(evaluator.metrics, f"eval_{splits.metrics[0]}")
         job.train(task, examples["train"], recipe, evaluation if splits.dev else None)
     if options.do_eval:
@@ -72,8 +76,12 @@ def _with_settings(
     settings: dict[str, Any] = {"long_text": "cut", **head.settings}
     if options.long_text != "auto":
         settings["long_text"] = options.long_text
-    lengths = next(iter(texts.values())).lengths
-    default = ORIGINAL_LENGTH if options.task_name else covering_length(lengths)
+    if options.task_name:
+        default = ORIGINAL_LENGTH
+    elif train:
+        default = covering_length(texts["train"].lengths)
+    else:  # so that no row's answer depends on the other rows
+        default = max(covering_length(each.lengths, share=1) for each in texts.values())
     settings["max_seq_length"] = job.max_length(default)
     if train and options.class_weights:
         settings["class_weights"] = class_weights(options.class_weights, head, train)
@@ -90,7 +98,7 @@ class _Evaluator:
     examples: dict[str, Examples]
 
     @functools.cached_property
-    def forward(self) -> Any:
+    def forward(self) -> Forward:
         return self.job.forward(self.task, self.job.options.eval_batch_size)
 
     def metrics(self, final: bool = False) -> dict[str, float]:

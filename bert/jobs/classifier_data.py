@@ -75,6 +75,7 @@ def _in_model_order(trained: Head, wanted: Head, task: str) -> tuple[str, ...]:
     numbers = tuple(map(str, range(len(wanted.labels))))
     is_alike = (trained.problem_type, len(trained.labels)) == (wanted.problem_type, len(numbers))
     if is_alike and (numbers in (trained.labels, wanted.labels) or wanted.labels == SCORE):
+        logger.info(f"Taking the model's {listed(trained.labels)} as {listed(wanted.labels)}.")
         return wanted.labels
     raise UserError(
         f"The model was trained for the labels {listed(trained.labels)}, but {task} has "
@@ -110,9 +111,14 @@ def _columns(options: ClassifierOptions, trained: Head | None) -> Columns:
     """Those that the model was trained with, unless flags name others."""
     if not trained:
         return choose_columns(str(options.train_file), options)
-    is_named = options.text_column or options.text_pair_column or options.label_column
-    if "columns" in trained.settings and not is_named:
-        return Columns(**trained.settings["columns"])
+    if stored := trained.settings.get("columns"):
+        named = {
+            role: [name.strip() for name in flag.split(",")]
+            for role in ("text", "text_pair", "label")
+            if (flag := getattr(options, f"{role}_column")) and flag != ",".join(stored[role])
+        }
+        separator = options.label_separator or stored["label_separator"]
+        return Columns(**{**stored, **named, "label_separator": separator})
     path = (options.eval_file or options.train_file) if options.do_eval else options.predict_file
     options = dataclasses.replace(options, problem_type=trained.problem_type)  # type: ignore[type-var]
     columns = choose_columns(str(path), options, labelled=options.do_eval)

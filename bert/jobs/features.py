@@ -31,7 +31,8 @@ _VALUES_AT_ONCE = 1 << 27  # if every line had the greatest length
 
 def extract_features(options: FeatureOptions) -> None:
     device = find_device(options, training=False)
-    storage.check_output(options.output_file, [options.input_file, options.vocab_file or ""])
+    inputs = options.input_file, options.vocab_file, options.bert_config_file
+    storage.check_output(options.output_file, filter(None, inputs))
     total = None
     if not storage.is_stream(options.input_file):  # so that a bad line shows before the long work
         total = sum(1 for _ in read_lines(options.input_file, options.encoding))

@@ -34,8 +34,9 @@ class Classifier(Task):
         """Prices or probabilities train as if standardised, and the stored head is a plain one."""
         return dict.fromkeys(("classifier/kernel", "classifier/bias"), self.unit)
 
-    def start_at_mean(self, mean: float) -> None:
-        self.classifier.kernel.assign(self.classifier.kernel * self.unit)
+    def fit_scale(self, mean: float, old_unit: float) -> None:
+        """Starts a regression near its scores, which small steps alone would never reach."""
+        self.classifier.kernel.assign(self.classifier.kernel * (self.unit / old_unit))
         self.classifier.bias.assign([mean])  # type: ignore[union-attr]
 
     def encode(self, texts: Texts, labels: list[Any] | None = None) -> Examples:

@@ -12,7 +12,7 @@ from bert.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
-_COVERED_SHARE, _LEAST_LENGTH = 0.99, 32
+_LEAST_LENGTH = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,9 +62,9 @@ class Texts:
         return join(self.tokenizer, *parts), counts
 
 
-def covering_length(lengths: np.ndarray) -> int:
-    """A length that 99% of the rows fit in."""
-    length = np.quantile(lengths, _COVERED_SHARE, method="higher")
+def covering_length(lengths: np.ndarray, share: float = 0.99) -> int:
+    """A length that this share of the rows fit in."""
+    length = np.quantile(lengths, share, method="higher")
     return max(-(-int(length) // 8) * 8, _LEAST_LENGTH)
 
 

@@ -5,10 +5,10 @@ counts once `model.ckpt-<step>.json`, which is written last, is there.
 """
 
 import dataclasses
-import fnmatch
 import logging
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 import orjson
@@ -27,11 +27,13 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 RUN_FILE, MODEL_FOLDER = "run.json", "model"
+_COPIES = "copied_files"  # in RUN_FILE: the config and tokenizer that were put beside checkpoints
 _RUN_PATTERNS = (
     *("model.ckpt-*", google.STATE, MODEL_FOLDER, "metrics.jsonl", "events.out.tfevents.*"),
     *("eval", "eval_results.txt", "class_scores.json", "null_odds.json", "nbest_predictions.json"),
     *("predictions.json", "predictions.jsonl", "predictions_mismatched.jsonl"),
-    *("test_results.tsv", "test_mismatched_results.tsv"),
+    *("test_results.tsv", "test_mismatched_results.tsv", "CoLA.tsv", "SST-2.tsv", "MRPC.tsv"),
+    *("STS-B.tsv", "QQP.tsv", "MNLI-m.tsv", "MNLI-mm.tsv", "QNLI.tsv", "RTE.tsv", "WNLI.tsv"),
 )
 
 
@@ -51,9 +53,11 @@ class Progress:
 class RunFolder:
     def __init__(self, options: TrainingOptions, inputs: Iterable[str]) -> None:
         self.folder, self.options = options.output_dir, options
-        for name in filter(_is_output, map(posixpath.basename, inputs := list(inputs))):
-            storage.check_output(self.path(name), inputs)
-        storage.check_output(self.path(RUN_FILE))
+        self.inputs = list(inputs)
+        storage.check_output(self.path(RUN_FILE), self.inputs)
+        for path in self._outputs():
+            if not storage.is_dir(path) and storage.among(path, self.inputs):
+                raise UserError(f"{path} is both an input and an output. Use another --output_dir.")
 
     def path(self, name: str) -> str:
         return posixpath.join(self.folder, name)
@@ -69,10 +73,18 @@ class RunFolder:
         """Takes the folder for this run, unless that would mix it with another or lose a file."""
         settings = orjson.loads(orjson.dumps({"format_version": FORMAT_VERSION, **settings}))
         stored, options = self.settings(), self.options
-        inputs = [path for path in (options.vocab_file, options.bert_config_file) if path]
+        if options.init_checkpoint and storage.among(options.init_checkpoint, [self.folder]):
+            raise UserError(
+                "--init_checkpoint is also --output_dir. To resume a run, repeat its command; to "
+                "train its model further, use another --output_dir."
+            )
+        inputs = [*self.inputs, *filter(None, (options.vocab_file, options.bert_config_file))]
+        if storage.among(self.folder, [options.vocab_file] if options.vocab_file else []):
+            inputs += [self.path(name) for name in files if name != google.CONFIG]
         files = {n: data for n, data in files.items() if not storage.among(self.path(n), inputs)}
+        copies = [self.path(posixpath.basename(n)) for n in (stored or {}).pop(_COPIES, ())]
         if options.overwrite_output_dir:
-            self._clear()
+            self._clear(inputs)
         elif stored is None:
             self._check_unused(files)
         elif self.has_model() and (differences := list(_differences(stored, settings))):
@@ -80,7 +92,11 @@ class RunFolder:
                 f"{self.folder} holds another run: {'; '.join(differences)}. Choose another "
                 "--output_dir, or replace that run with --overwrite_output_dir."
             )
-        storage.write_bytes(self.path(RUN_FILE), orjson.dumps(settings, option=orjson.OPT_INDENT_2))
+        for path in copies:  # another kind of vocabulary would be read in place of this run's
+            if posixpath.basename(path) not in files and not storage.among(path, inputs):
+                storage.remove(path)
+        record = orjson.dumps({**settings, _COPIES: list(files)}, option=orjson.OPT_INDENT_2)
+        storage.write_bytes(self.path(RUN_FILE), record)
         for name, data in files.items():
             storage.write_bytes(self.path(name), data)
 
@@ -97,17 +113,20 @@ class RunFolder:
                 "from this one), or allow it with --overwrite_output_dir."
             )
 
-    def _clear(self) -> None:
-        doomed = [self.path(name) for name in storage.list_dir(self.folder) if _is_output(name)]
-        source = self.options.init_checkpoint
-        if source and any(
-            storage.among(source, [self.folder, path.removesuffix(".index")])
-            or storage.is_inside(source, path)
-            for path in doomed
-        ):
-            raise UserError(
-                "--overwrite_output_dir would delete --init_checkpoint. Use another --output_dir."
-            )
+    def _outputs(self) -> list[str]:
+        """What a run has written here, or would replace."""
+        names = storage.list_dir(self.folder) if storage.is_dir(self.folder) else []
+        return [self.path(n) for n in names if any(fnmatchcase(n, p) for p in _RUN_PATTERNS)]
+
+    def _clear(self, inputs: list[str]) -> None:
+        doomed = self._outputs()
+        prefixes = [path.removesuffix(".index") for path in doomed]
+        for needed in filter(None, (self.options.init_checkpoint, *inputs)):
+            if any(storage.is_inside(needed, path) for path in {*doomed, *prefixes}):
+                raise UserError(
+                    f"--overwrite_output_dir would delete {needed}, which this run reads. Use "
+                    "another --output_dir."
+                )
         for path in doomed:
             storage.remove(path)
 
@@ -117,7 +136,7 @@ class RunFolder:
         google.write_checkpoint(prefix, config, tensors, progress.step)
         state = {"format_version": FORMAT_VERSION, "progress": progress}
         storage.write_bytes(f"{prefix}.json", orjson.dumps(state))
-        kept = self._complete()[-self.options.keep_checkpoint_max :]
+        kept = _complete(self.folder)[-self.options.keep_checkpoint_max :]
         google.write_checkpoint_state(self.folder, kept)
         for old in google.list_checkpoints(self.folder).values():
             if old not in kept:
@@ -125,7 +144,7 @@ class RunFolder:
 
     def restore(self, config: BertConfig, load: Callable[[Checkpoint], None]) -> Progress:
         """Calls `load` on the newest checkpoint that is whole."""
-        prefixes = self._complete()
+        prefixes = _complete(self.folder)
         for index, prefix in reversed(list(enumerate(prefixes))):
             try:
                 load(open_checkpoint(prefix, config))
@@ -136,12 +155,8 @@ class RunFolder:
                 continue
             for damaged in prefixes[index + 1 :]:
                 self._remove(damaged)
-            return Progress(**(_read(f"{prefix}.json") or {})["progress"])
+            return _progress(prefix)
         return Progress()
-
-    def _complete(self) -> list[str]:
-        prefixes = google.list_checkpoints(self.folder).values()
-        return [prefix for prefix in prefixes if storage.exists(f"{prefix}.json")]
 
     def _remove(self, prefix: str) -> None:
         storage.remove(f"{prefix}.json")
@@ -154,8 +169,21 @@ def stored_head(folder: str) -> Head | None:
     return head and Head(**{**head, "labels": tuple(head["labels"])})
 
 
-def _is_output(name: str) -> bool:
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in _RUN_PATTERNS)
+def stored_step(model_folder: str) -> int:
+    """The step whose weights a run's `model/` holds, or 0 for any other folder."""
+    folder, name = posixpath.split(model_folder.rstrip("/"))
+    prefixes = _complete(folder) if name == MODEL_FOLDER else []
+    progress = _progress(prefixes[-1]) if prefixes else Progress()
+    return progress.best_step or progress.step
+
+
+def _complete(folder: str) -> list[str]:
+    prefixes = google.list_checkpoints(folder).values()
+    return [prefix for prefix in prefixes if storage.exists(f"{prefix}.json")]
+
+
+def _progress(prefix: str) -> Progress:
+    return Progress(**(_read(f"{prefix}.json") or {})["progress"])
 
 
 def _read(path: str) -> dict[str, Any] | None:
@@ -170,8 +198,8 @@ def _read(path: str) -> dict[str, Any] | None:
 
 
 def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:
-    for name, now in wanted.items():
-        before = stored.get(name)
+    for name in {**wanted, **stored}:
+        before, now = stored.get(name), wanted.get(name)
         if isinstance(before, dict) and isinstance(now, dict):
             yield from _differences(before, now)
         elif before != now:

@@ -1,7 +1,7 @@
 """The model that a command starts from: its config, tokenizer and weights, checked together."""
 
+import contextlib
 import dataclasses
-import logging
 import operator
 import posixpath
 from collections.abc import Callable
@@ -17,10 +17,8 @@ from bert.modeling import BertModel, fill_weights
 from bert.text.loading import has_vocabulary, load_tokenizer
 from bert.text.tokenizer import Tokenizer
 from bert.training.options import ModelOptions
-from bert.training.run_folder import stored_head
+from bert.training.run_folder import stored_head, stored_step
 from bert.training.task import Task
-
-logger = logging.getLogger(__name__)
 
 SomeTask = TypeVar("SomeTask", bound=Task)
 
@@ -68,10 +66,15 @@ class Start:
 
 def find_start(options: ModelOptions) -> Start:
     """Each part comes from its flag, else from the checkpoint."""
-    config = load_config(options.bert_config_file) if options.bert_config_file else None
+    name = options.bert_config_file
+    config = load_config(name) if name else None
+    is_size = name and (storage.is_dir(name) or not storage.exists(name))  # fits any vocabulary
     checkpoint = None
     if options.init_checkpoint:
-        checkpoint = _with_labels(open_checkpoint(options.init_checkpoint, config))
+        if config and is_size:
+            with contextlib.suppress(UserError):  # the checkpoint may have no config of its own
+                config.vocab_size = open_checkpoint(options.init_checkpoint).config.vocab_size
+        checkpoint = _with_run(open_checkpoint(options.init_checkpoint, config))
         config = checkpoint.config
     if config is None:
         raise UserError("Give --init_checkpoint, or --bert_config_file for a model from scratch.")
@@ -83,8 +86,8 @@ def find_start(options: ModelOptions) -> Start:
     tokenizer = load_tokenizer(path, options.do_lower_case, is_tuned)
     if own and own not in (path, posixpath.dirname(path)):
         tokenizer = _agreed(tokenizer, load_tokenizer(own, options.do_lower_case, is_tuned))
-    if not checkpoint and not storage.exists(str(options.bert_config_file)):
-        config.vocab_size = tokenizer.size  # a named size fits any vocabulary
+    if is_size and not checkpoint:
+        config.vocab_size = tokenizer.size
     if tokenizer.size > config.vocab_size:
         raise UserError(
             f"{tokenizer.source} has {tokenizer.size} entries, but the model's vocab_size is "
@@ -93,10 +96,12 @@ def find_start(options: ModelOptions) -> Start:
     return Start(config, checkpoint, tokenizer)
 
 
-def _with_labels(checkpoint: Checkpoint) -> Checkpoint:
-    """A `model.ckpt` has no place for labels, so they are with the run that wrote it."""
-    head = checkpoint.head and stored_head(checkpoint.folder)
-    return dataclasses.replace(checkpoint, head=head) if head else checkpoint
+def _with_run(checkpoint: Checkpoint) -> Checkpoint:
+    """A `model.ckpt` has no place for labels, nor `model/` for a step, but their run has."""
+    is_numbered = posixpath.basename(checkpoint.source).startswith("model.ckpt-")
+    head = stored_head(checkpoint.folder) if is_numbered and checkpoint.head else None
+    step = checkpoint.step or stored_step(checkpoint.folder)
+    return dataclasses.replace(checkpoint, head=head or checkpoint.head, step=step)
 
 
 def _agreed(given: Tokenizer, own: Tokenizer) -> Tokenizer:
