@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from bert.corpus.vocabulary import TrainVocabOptions, train_tokenizer, train_vocab
+from bert.corpus.vocabulary import train_tokenizer
 from bert.errors import UserError
+from bert.jobs.vocabulary import TrainVocabOptions, train_vocab
 from bert.text.loading import load_tokenizer
 
 KINDS = ["wordpiece", "sentencepiece"]

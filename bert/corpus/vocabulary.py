@@ -3,7 +3,6 @@
 import heapq
 import io
 import logging
-import posixpath
 import random
 import re
 from collections import Counter
@@ -12,15 +11,12 @@ from collections.abc import Iterable, Iterator
 import sentencepiece
 import tokenizers
 
-from bert.corpus.documents import Corpus, CorpusOptions
 from bert.corpus.sentences import split_sentences
 from bert.errors import UserError
-from bert.files import storage
-from bert.options import option
 from bert.text import characters
-from bert.text.loading import TOKENIZER_FILES
+from bert.text.extension import count_words
 from bert.text.sentence_piece import parse_model, sentencepiece_tokenizer
-from bert.text.tokenizer import BERT_NAMES, CONFIG_FILE, Tokenizer
+from bert.text.tokenizer import BERT_NAMES, Tokenizer
 from bert.text.wordpiece import MAX_WORD_CHARACTERS, wordpiece_tokenizer
 
 logger = logging.getLogger(__name__)
@@ -29,46 +25,6 @@ SAMPLE_CHARACTERS = 30_000_000
 _LINE_COST = 20  # in characters: short lines take more memory than their text
 _COVERAGE = 0.9999  # the rarest characters are left unknown, to leave room for words
 _SOURCE = "the new vocabulary"
-
-
-class TrainVocabOptions(CorpusOptions):
-    corpus: str = option(help="The text: files, globs or folders, separated by commas.")
-    output_dir: str = option(help="The folder to write, which then serves as --vocab_file.")
-    vocab_size: int = option(default=30_000, minimum=1, maximum=10**7, help="How many tokens.")
-    vocab_type: str = option(
-        default="wordpiece", choices=("wordpiece", "sentencepiece"), help="The kind of vocabulary."
-    )
-    do_lower_case: bool = option(default=False, help="Lower-case the text. Accents are kept.")
-    random_seed: int = option(default=12345, minimum=0, help="Seeds the sample of a large corpus.")
-    sample_characters: int = option(
-        default=SAMPLE_CHARACTERS, minimum=1, help="How much text to learn from, which sets memory."
-    )
-
-
-def train_vocab(options: TrainVocabOptions) -> None:
-    corpus = Corpus(options.corpus, options)
-    paths = {name: posixpath.join(options.output_dir, name) for name in TOKENIZER_FILES}
-    for path in paths.values():
-        storage.check_output(path, corpus.paths)
-    present = set(storage.list_dir(options.output_dir))
-    if present & paths.keys() and present & {"config.json", "bert_config.json"}:
-        raise UserError(
-            f"{options.output_dir} holds a model, which needs the vocabulary that it has. "
-            "Choose another --output_dir."
-        )
-    files = train_tokenizer(
-        corpus,
-        options.vocab_size,
-        vocab_type=options.vocab_type,
-        lower_case=options.do_lower_case,
-        seed=options.random_seed,
-        sample_characters=options.sample_characters,
-    ).files()
-    for name in present & paths.keys():  # an earlier kind's files might be read instead
-        storage.remove(paths[name])
-    for name in sorted(files, key=CONFIG_FILE.__ne__):  # never a vocabulary without its casing
-        storage.write_bytes(paths[name], files[name])
-    logger.info(f"Wrote {', '.join(files)} to {options.output_dir}.")
 
 
 def train_tokenizer(
@@ -81,7 +37,7 @@ def train_tokenizer(
     sample_characters: int = SAMPLE_CHARACTERS,
 ) -> Tokenizer:
     """A tokenizer of `vocab_size` tokens, or fewer if the text has too few words to fill it."""
-    lines = _sample(documents, sample_characters, seed)
+    lines = sample_lines(documents, sample_characters, seed)
     logger.info(f"Learning a vocabulary from {sum(map(len, lines)):,} characters.")
     train = {"wordpiece": _train_wordpiece, "sentencepiece": _train_sentencepiece}[vocab_type]
     tokenizer = train(lines, vocab_size, lower_case)
@@ -90,7 +46,7 @@ def train_tokenizer(
     return tokenizer
 
 
-def _sample(documents: Iterable[str], limit: int, seed: int) -> list[str]:
+def sample_lines(documents: Iterable[str], limit: int, seed: int) -> list[str]:
     """Gives each line a random number, and keeps those with the highest that fit in `limit`."""
     draw = random.Random(seed)
     kept: list[tuple[float, str]] = []
@@ -128,16 +84,9 @@ def _train_wordpiece(lines: list[str], size: int, lower_case: bool) -> Tokenizer
 
 
 def _count_words(lines: list[str], lower_case: bool) -> Counter[str]:
-    """The words as the tokenizer will see them. Each distinct run between spaces is split once."""
-    runs = Counter(run for line in lines for run in line.split(" "))
     normalizer = characters.normalizer(lower_case, strip_accents=False)
-    splitter = characters.word_splitter()
-    words: Counter[str] = Counter()
-    for run, count in runs.items():
-        for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(run)):
-            if len(word) <= MAX_WORD_CHARACTERS:
-                words[word] += count
-    return words
+    words = count_words(lines, normalizer, characters.word_splitter())
+    return Counter({word: n for word, n in words.items() if len(word) <= MAX_WORD_CHARACTERS})
 
 
 def _choose_alphabet(words: Counter[str]) -> list[str]:

@@ -1,0 +1,174 @@
+"""`train_vocab`: a new vocabulary, or a copy of a model whose vocabulary has a domain's words."""
+
+import copy
+import logging
+import posixpath
+
+import numpy as np
+
+from bert.checkpoints.configs import load_config
+from bert.checkpoints.hugging_face import CONFIG, write_model
+from bert.checkpoints.loading import Checkpoint, open_checkpoint
+from bert.checkpoints.names import SLOTS
+from bert.corpus.documents import Corpus, CorpusOptions
+from bert.corpus.vocabulary import SAMPLE_CHARACTERS, sample_lines, train_tokenizer
+from bert.errors import UserError
+from bert.files import storage
+from bert.options import option
+from bert.text.extension import extend_tokenizer
+from bert.text.loading import TOKENIZER_FILES, has_vocabulary, load_tokenizer
+from bert.text.tokenizer import CONFIG_FILE, Tokenizer
+from bert.training.run_folder import MODEL_FOLDER, stored_head
+
+logger = logging.getLogger(__name__)
+
+_VOCAB_SIZE, _NEW_WORDS = 30_000, 1000
+# How a new token starts from its pieces. A word is no more frequent than its rarest piece.
+_STARTS = {"embeddings/words": np.mean, "masked_lm/bias": np.min}
+
+
+class TrainVocabOptions(CorpusOptions):
+    corpus: str = option(help="The text: files, globs or folders, separated by commas.")
+    output_dir: str = option(
+        help="The folder to write. It serves as --vocab_file, or as --init_checkpoint if extended."
+    )
+    vocab_size: int | None = option(
+        default=None, minimum=1, maximum=10**7, help=f"How many tokens. By default, {_VOCAB_SIZE}."
+    )
+    vocab_type: str | None = option(
+        default=None,
+        choices=("wordpiece", "sentencepiece"),
+        help="The kind of a new vocabulary. By default, wordpiece.",
+    )
+    do_lower_case: bool | None = option(
+        default=None,
+        help="Lower-case the text. By default, a new vocabulary is cased and a model's unchanged.",
+    )
+    random_seed: int = option(default=12345, minimum=0, help="Seeds the sample of a large corpus.")
+    sample_characters: int = option(
+        default=SAMPLE_CHARACTERS, minimum=1, help="How much text to learn from, which sets memory."
+    )
+    init_checkpoint: str | None = option(
+        default=None, help="A model whose vocabulary to extend: a checkpoint, folder or hub id."
+    )
+    new_words: int | None = option(
+        default=None, minimum=0, help=f"The most words to add to it. By default, {_NEW_WORDS}."
+    )
+    bert_config_file: str | None = option(default=None, help="Its config, if it has none.")
+    vocab_file: str | None = option(default=None, help="Its vocabulary, if it has none.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in "vocab_size", "vocab_type":
+            if self.init_checkpoint and getattr(self, name) is not None:
+                raise UserError(f"--{name} is for a new vocabulary. A model's takes --new_words.")
+        for name in "new_words", "bert_config_file", "vocab_file":
+            if not self.init_checkpoint and getattr(self, name) is not None:
+                raise UserError(f"--{name} needs --init_checkpoint, the model to extend.")
+
+
+def train_vocab(options: TrainVocabOptions) -> None:
+    corpus = Corpus(options.corpus, options)
+    if options.init_checkpoint:
+        config = load_config(options.bert_config_file) if options.bert_config_file else None
+        _extend_model(open_checkpoint(options.init_checkpoint, config), corpus, options)
+    else:
+        _write_new_vocabulary(corpus, options)
+
+
+def _write_new_vocabulary(corpus: Corpus, options: TrainVocabOptions) -> None:
+    paths = {name: posixpath.join(options.output_dir, name) for name in TOKENIZER_FILES}
+    for path in paths.values():
+        storage.check_output(path, corpus.paths)
+    present = set(storage.list_dir(options.output_dir))
+    if present & paths.keys() and present & {"config.json", "bert_config.json"}:
+        raise UserError(
+            f"{options.output_dir} holds a model, which needs the vocabulary that it has. "
+            "Choose another --output_dir."
+        )
+    files = train_tokenizer(
+        corpus,
+        options.vocab_size or _VOCAB_SIZE,
+        vocab_type=options.vocab_type or "wordpiece",
+        lower_case=bool(options.do_lower_case),
+        seed=options.random_seed,
+        sample_characters=options.sample_characters,
+    ).files()
+    for name in present & paths.keys():  # an earlier kind's files might be read instead
+        storage.remove(paths[name])
+    for name in sorted(files, key=CONFIG_FILE.__ne__):  # never a vocabulary without its casing
+        storage.write_bytes(paths[name], files[name])
+    logger.info(f"Wrote {', '.join(files)} to {options.output_dir}.")
+
+
+def _extend_model(checkpoint: Checkpoint, corpus: Corpus, options: TrainVocabOptions) -> None:
+    old = _own_tokenizer(checkpoint, options)
+    _check_free(options.output_dir, checkpoint)
+    tensors = _read_weights(checkpoint)
+    lines = sample_lines(corpus, options.sample_characters, options.random_seed)
+    limit = _NEW_WORDS if options.new_words is None else options.new_words
+    new, parts = extend_tokenizer(old, lines, limit)
+    _report(old, new, lines)
+
+    config = copy.copy(checkpoint.config)  # with the token ids that it holds as attributes
+    config.vocab_size = max(config.vocab_size, new.size)  # spare rows are taken first
+    for name in _STARTS.keys() & tensors.keys():
+        table = np.resize(tensors[name], (config.vocab_size, *tensors[name].shape[1:]))
+        for index, ids in enumerate(parts, old.size):
+            table[index] = _STARTS[name](table[ids], axis=0)
+        tensors[name] = table
+    is_numbered = posixpath.basename(checkpoint.source).startswith("model.ckpt-")
+    head = stored_head(checkpoint.folder) if is_numbered and checkpoint.head else None
+    write_model(options.output_dir, config, tensors, head or checkpoint.head, new.files())
+    logger.info(
+        f"Wrote {options.output_dir}. Teach it the new tokens with `bert run_pretraining "
+        f"--init_checkpoint={options.output_dir} --corpus=...` before you rely on it."
+    )
+
+
+def _own_tokenizer(checkpoint: Checkpoint, options: TrainVocabOptions) -> Tokenizer:
+    if options.vocab_file and has_vocabulary(checkpoint.folder):
+        raise UserError(f"{checkpoint.source} has its own vocabulary. Leave out --vocab_file.")
+    is_tuned = bool(checkpoint.head and checkpoint.head.kind != "pretraining")
+    path = options.vocab_file or checkpoint.folder
+    tokenizer = load_tokenizer(path, options.do_lower_case, is_tuned)
+    if tokenizer.size > checkpoint.config.vocab_size:
+        raise UserError(
+            f"{tokenizer.source} has {tokenizer.size} entries, but the model's vocab_size is "
+            f"{checkpoint.config.vocab_size}. Use the vocabulary that belongs to it."
+        )
+    return tokenizer
+
+
+def _check_free(folder: str, checkpoint: Checkpoint) -> None:
+    """The folder is replaced as a whole. One named model/ would be opened instead of the source."""
+    is_taken = storage.is_dir(folder) and storage.list_dir(folder)
+    if is_taken or storage.among(folder, [posixpath.join(checkpoint.folder, MODEL_FOLDER)]):
+        raise UserError(
+            f"The extended model would replace or hide what is in {folder}. Choose a new "
+            "--output_dir."
+        )
+    storage.check_output(posixpath.join(folder, CONFIG))
+
+
+def _read_weights(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+    if unused := [name for name in checkpoint.unused if not name.endswith(SLOTS)]:
+        logger.warning(f"Leaving out {len(unused)} tensor(s) of no known use, such as {unused[0]}.")
+    tensors = {n: checkpoint.read(n) for n in checkpoint.shapes if not n.endswith(SLOTS)}
+    if checkpoint.config.model_type == "modernbert":  # its pooler may be only a second name
+        for layer in "dense/kernel", "norm/gamma":
+            transform = tensors.get(f"masked_lm/{layer}")
+            if transform is not None and np.array_equal(transform, tensors[f"pooler/{layer}"]):
+                del tensors[f"pooler/{layer}"]
+    return tensors
+
+
+def _report(old: Tokenizer, new: Tokenizer, lines: list[str]) -> None:
+    before, after = old.encode(lines).values, new.encode(lines).values
+    saved = 1 - len(after) / len(before) if len(before) else 0
+    logger.info(
+        f"Added {new.size - old.size:,} tokens to {old.size:,}. A sample of the text goes from "
+        f"{len(before):,} tokens to {len(after):,}, {abs(saved):.1%} "
+        f"{'longer' if saved < 0 else 'shorter'}; unknown tokens go from "
+        f"{np.sum(before == old.unk_id):,} to {np.sum(after == new.unk_id):,}."
+    )
