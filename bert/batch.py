@@ -110,6 +110,12 @@ class Shapes:
         step = max(2 ** int(size).bit_length() // (2 * self.sizes_per_doubling), least_step)
         return max(-(-int(size) // step), 1) * step
 
+    def round_row(self, length: int) -> int:
+        """Coarsely, since packing fills the rest of a row, and each long row is traced anew."""
+        if length > LONG_ROW:
+            return Shapes(2).round_up(length, LONG_ROW)
+        return Shapes(max(self.sizes_per_doubling // 8, 1)).round_up(length, 8)
+
 
 def make_batch(examples: Examples, shapes: Shapes, keys: np.ndarray | None = None) -> Batch:
     """`keys` holds a random uint32 for each example: its dropout, whatever else is in the batch."""
@@ -129,7 +135,7 @@ def _lay_out(examples: Examples, shapes: Shapes) -> tuple[Tokens, np.ndarray]:
     """The tokens, and the slot that each of `examples.ids.values` went to."""
     lengths = examples.sequence_lengths
     count = int(lengths.sum())
-    row_length = shapes.row_length or Shapes(2).round_up(lengths.max(initial=1), 16)
+    row_length = shapes.row_length or shapes.round_row(lengths.max(initial=1))
     starts = _pack(lengths, row_length)
     rows = shapes.round_up(starts.max(initial=0) // row_length + 1)
     cell_count = rows * row_length

@@ -46,23 +46,23 @@ class Attention(Layer):
         self, hidden: tf.Tensor, tokens: Tokens, noise: tf.Tensor | None, slots: tf.Tensor | None
     ) -> Affine:  # [T, width] -> [T, width], or only the given slots
         product, bias = self.qkv(hidden)
-        qkv = Affine(to_rows(product, tokens), bias)
+        qkv = Affine(to_rows(product, tokens), bias).split(3)
         rows = Rows(*(to_rows(each, tokens) for each in (tokens.sequence, tokens.positions, noise)))
+        turns = _turns(rows.positions, hidden.shape[-1] // self.pattern.heads, self.pattern)
         attend = _attend_in_parts if (tokens.grid.shape[1] or 0) > LONG_ROW else _attend_at_once
-        context = from_rows(attend(qkv, rows, pattern=self.pattern), tokens)
+        context = from_rows(attend(qkv, rows, turns, pattern=self.pattern), tokens)
         return self.output_(select(context, slots))
 
 
 @fused
-def _attend_at_once(qkv: Affine, rows: Rows, *, pattern: Pattern) -> tf.Tensor:
-    query, key, value = tf.unstack(_split_heads(qkv, rows, pattern=pattern), 3)
-    return _attend(query, key, value, rows, rows, pattern=pattern)
+def _attend_at_once(qkv: list[Affine], rows: Rows, turns: Any, *, pattern: Pattern) -> tf.Tensor:
+    return _attend(*_heads(qkv, turns, pattern), rows, rows, pattern=pattern)
 
 
-def _attend_in_parts(qkv: Affine, rows: Rows, *, pattern: Pattern) -> tf.Tensor:
+def _attend_in_parts(qkv: list[Affine], rows: Rows, turns: Any, *, pattern: Pattern) -> tf.Tensor:
     """A part of the queries at a time: no L-by-L matrix exists, and a window costs O(L)."""
-    query, key, value = tf.unstack(_split_heads(qkv, rows, pattern=pattern), 3)
-    length = query.shape[2]
+    query, key, value = _heads(qkv, turns, pattern)
+    length = rows.sequence.shape[1]
     reach = pattern.window or length
     parts = []
     for start in range(0, length, LONG_ROW):
@@ -73,25 +73,35 @@ def _attend_in_parts(qkv: Affine, rows: Rows, *, pattern: Pattern) -> tf.Tensor:
     return tf.concat(parts, axis=1)
 
 
+def _heads(qkv: list[Affine], turns: Any, pattern: Pattern) -> tuple[tf.Tensor, ...]:
+    query, key, value = qkv
+    scale = (query.product.shape[-1] // pattern.heads) ** -0.5
+    return (
+        _to_heads(query, turns, heads=pattern.heads, scale=scale),
+        _to_heads(key, turns, heads=pattern.heads),
+        _to_heads(value, None, heads=pattern.heads),
+    )
+
+
 @fused
-def _split_heads(qkv: Affine, rows: Rows, *, pattern: Pattern) -> tf.Tensor:
-    """[R, L, 3 * width] -> [3, R, N, L, D], with the queries scaled."""
-    depth = qkv.product.shape[-1] // (3 * pattern.heads)
-    parts = tf.reshape(qkv.sum(), [*_grid_shape(rows), 3, pattern.heads, depth])
-    query, key, value = tf.unstack(parts, axis=2)
-    if pattern.rotary_base:
-        query, key = (_rotate(part, rows.positions, pattern.rotary_base) for part in (query, key))
-    heads = tf.stack([query * depth**-0.5, key, value])
-    return tf.transpose(tf.cast(heads, qkv.product.dtype), [0, 1, 3, 2, 4])
+def _to_heads(inputs: Affine, turns: Any, *, heads: int, scale: float = 1.0) -> tf.Tensor:
+    """[R, L, width] -> [R, N, L, D]"""
+    grid, depth = _grid_shape(inputs.product), inputs.product.shape[-1] // heads
+    values = inputs.sum() * scale
+    if turns is not None:  # value i of a head's first half turns with value i of its second
+        halves, (cos, sin) = tf.reshape(values, [*grid, heads, 2, depth // 2]), turns
+        values = halves * cos + tf.reverse(halves, [3]) * sin
+    values = tf.reshape(tf.cast(values, inputs.product.dtype), [*grid, heads, depth])
+    return tf.transpose(values, [0, 2, 1, 3])
 
 
-def _rotate(heads: tf.Tensor, positions: tf.Tensor, base: float) -> tf.Tensor:  # [R, L, N, D]
-    depth = heads.shape[-1]
-    frequencies = 1 / base ** (np.arange(0, depth, 2, dtype=np.float32) / depth)
-    angles = tf.cast(positions, tf.float32)[:, :, None, None] * frequencies
-    cos, sin = tf.cos(angles), tf.sin(angles)
-    first, second = tf.split(heads, 2, axis=-1)
-    return tf.concat([first * cos - second * sin, second * cos + first * sin], axis=-1)
+def _turns(positions: tf.Tensor, depth: int, pattern: Pattern) -> tuple[tf.Tensor, ...] | None:
+    """Rotary cosines and signed sines. Inside a fused function, every head would compute them."""
+    if not pattern.rotary_base:
+        return None
+    frequencies = 1 / pattern.rotary_base ** (np.arange(0, depth, 2, dtype=np.float32) / depth)
+    angles = tf.cast(positions, tf.float32)[:, :, None, None, None] * frequencies
+    return tf.cos(angles), tf.sin(angles) * [[-1.0], [1.0]]
 
 
 @fused
@@ -114,8 +124,8 @@ def _attend(
         of_query = scramble(queries.noise[:, None, :] + counters(pattern.heads)[:, None])
         weights = drop(weights, of_query[..., None] + keys.noise[:, None, None], pattern.dropout)
     context = tf.transpose(tf.matmul(tf.cast(weights, value.dtype), value), [0, 2, 1, 3])
-    return tf.reshape(context, [*_grid_shape(queries), pattern.heads * value.shape[-1]])
+    return tf.reshape(context, [*_grid_shape(queries.sequence), pattern.heads * value.shape[-1]])
 
 
-def _grid_shape(rows: Rows) -> list[Any]:
-    return tf.unstack(tf.shape(rows.sequence))
+def _grid_shape(cells: tf.Tensor) -> list[tf.Tensor]:
+    return tf.unstack(tf.shape(cells))[:2]

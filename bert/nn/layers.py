@@ -67,6 +67,11 @@ class Affine(NamedTuple):
         product = tf.cast(self.product, tf.float32)
         return product if self.bias is None else product + self.bias
 
+    def split(self, count: int) -> list["Affine"]:
+        """Call it outside fused functions: on a CPU, XLA's gradient for a split is slow."""
+        biases = [None] * count if self.bias is None else tf.split(self.bias, count)
+        return list(map(Affine, tf.split(self.product, count, axis=-1), biases))
+
 
 class Dense(Layer):
     def __init__(self, inputs: int, outputs: int, style: Style) -> None:
@@ -94,12 +99,14 @@ class FeedForward(Layer):
 
     def __init__(self, width: int, inner: int, activation: str, gated: bool, style: Style) -> None:
         super().__init__()
-        self.activation = functools.partial(activate, activation=activation, gated=gated)
+        self.activation, self.gated = activation, gated
         self.widen = Dense(width, 2 * inner if gated else inner, style)
         self.narrow = Dense(inner, width, style)
 
     def call(self, hidden: tf.Tensor) -> Affine:  # [tokens, width] -> [tokens, width]
-        return self.narrow(self.activation(self.widen(hidden)))
+        wide = self.widen(hidden)
+        parts = wide.split(2) if self.gated else [wide]
+        return self.narrow(activate(*parts, activation=self.activation))
 
 
 def read(weight: keras.Variable | None) -> tf.Tensor | None:
@@ -107,11 +114,9 @@ def read(weight: keras.Variable | None) -> tf.Tensor | None:
 
 
 @fused
-def activate(inputs: Affine, *, activation: str, gated: bool = False) -> tf.Tensor:
-    values, function = inputs.sum(), ACTIVATIONS[activation]
-    if gated:
-        values, gate = tf.split(values, 2, axis=-1)
-    return tf.cast(function(values) * gate if gated else function(values), inputs.product.dtype)
+def activate(inputs: Affine, gate: Affine | None = None, *, activation: str) -> tf.Tensor:
+    values = ACTIVATIONS[activation](inputs.sum())
+    return tf.cast(values if gate is None else values * gate.sum(), inputs.product.dtype)
 
 
 @fused

@@ -14,13 +14,15 @@ from bert.config import BertConfig
 from bert.errors import UserError
 from bert.nn.fusion import fusing
 
+_SECONDS_WORTH_COMPILING = 1.5
 _CPU_ACTIVATION_BYTES = 3e9  # a layer keeps about 16 vectors for each token
 
 
 @dataclass(frozen=True)
 class Engine:
     precision: str
-    whole_step: bool  # XLA compiles a whole pass; otherwise only the work between products
+    whole_step: bool  # XLA compiles a whole pass
+    fuses: bool  # XLA compiles only the work between products
     shapes: Shapes
     batch_tokens: int  # how many tokens the forward loop takes at once
 
@@ -31,7 +33,7 @@ class Engine:
 
     def trace(self, function: Callable[..., Any], compile: bool = True) -> Callable[..., Any]:
         """`function` as a graph that serves batches of any size, so it is traced only once."""
-        body, jit = fusing(not self.whole_step)(function), self.whole_step and compile
+        body, jit = fusing(self.fuses)(function), self.whole_step and compile
         traces: dict[tuple[int | None, ...], Any] = {}
 
         def call(batches: list[Batch], *others: np.ndarray) -> Any:
@@ -51,11 +53,25 @@ class Engine:
         return call
 
 
-def choose_engine(device: str, precision: str, max_length: int, training: bool) -> Engine:
+def choose_engine(
+    device: str, precision: str, max_length: int, training: bool, seconds: float = math.inf
+) -> Engine:
+    """`seconds` is about how long the training would take on a CPU."""
     precision = resolve_precision(device, precision, training)
-    if device == "CPU":
-        return Engine(precision, False, Shapes(16), 2048)
-    return Engine(precision, True, Shapes(4, row_length=max_length), 32768)
+    if device != "CPU":
+        return Engine(precision, True, False, Shapes(4, row_length=max_length), 32768)
+    if not training or seconds < _SECONDS_WORTH_COMPILING:  # fusing gains inference only 5%
+        return Engine(precision, False, False, Shapes(1024), 2048)
+    # Compiling n sizes costs about n seconds, and rounding up to them 1/3n of the run.
+    sizes_per_doubling = 2 ** round(math.log2(min(math.sqrt(seconds / 3), 32)))
+    return Engine(precision, False, True, Shapes(sizes_per_doubling), 2048)
+
+
+def rough_seconds(config: BertConfig, steps: int, tokens_per_step: float) -> float:
+    """Training time on a small CPU: the blocks' products, and the update of every weight."""
+    block_weights = 12 * config.num_hidden_layers * config.hidden_size**2
+    weights = block_weights + config.vocab_size * config.hidden_size
+    return steps * (tokens_per_step * block_weights * 1.2e-11 + weights * 2e-9)
 
 
 def resolve_precision(device: str, precision: str, training: bool) -> str:

@@ -13,7 +13,7 @@ from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.modeling import BertModel
 from bert.training.devices import find_device, make_strategy
-from bert.training.engine import choose_engine
+from bert.training.engine import choose_engine, rough_seconds
 from bert.training.feed import Data, Feed
 from bert.training.forward import Forward
 from bert.training.history import write_results
@@ -116,7 +116,8 @@ class Job:
             f"{size} ({steps * size / len(data):.3g} epochs), at rate {recipe.learning_rate:g}."
         )
 
-        engine = choose_engine(self.device, options.precision, length, training=True)
+        seconds = rough_seconds(config, steps, size * data.mean_length)
+        engine = choose_engine(self.device, options.precision, length, True, seconds)
         replicas = strategy.num_replicas_in_sync
         fitting = options.micro_batch_size or max(engine.most_tokens(config) / data.mean_length, 1)
         micro_batches = max(math.ceil(size / replicas / fitting), 1)

@@ -42,7 +42,8 @@ class Step:
         alone = strategy.num_replicas_in_sync == 1
         if engine.whole_step:
             self._gradients = compiled(self._gradients)  # type: ignore[method-assign]
-        self._update = compiled(self._update)  # type: ignore[method-assign]
+        if engine.whole_step or engine.fuses:
+            self._update = compiled(self._update)  # type: ignore[method-assign]
         self._learn = engine.trace(self.learn, compile=alone)
         self._apply_sums = tf.function(lambda: self._on_replicas(self._take_sums), autograph=False)
 

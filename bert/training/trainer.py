@@ -22,6 +22,7 @@ from bert.training.step import Step
 logger = logging.getLogger(__name__)
 
 _LEAST_REPORTS, _MOST_STEPS_BETWEEN_REPORTS = 20, 100
+_STEPS_TO_FORECAST = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Trainer:
         step.continue_from(self.progress.step, self.progress.loss_scale)
         self.history = History(run.folder, self.progress.step)
         self._unreported: list[tuple[Any, Any]] = []  # each step's loss and gradient norm
+        self._first_ends: list[float] = []
         self._clock = time.perf_counter()
 
     def train(self, feed: Feed) -> int:
@@ -76,6 +78,7 @@ class Trainer:
             progress.step += 1
             progress.finished = progress.step == total
             bar.update()
+            self._forecast()
             evaluates = recipe.eval_steps and due(recipe.eval_steps)
             if evaluates or due(report_steps) or due(self.run.options.save_checkpoints_steps):
                 self._report(bar)
@@ -86,6 +89,16 @@ class Trainer:
                 self.run.save(self.config, self.step.state(), progress)
             if progress.finished:
                 return
+
+    def _forecast(self) -> None:
+        """Says early how long the run will take, by the quickest of its first steps."""
+        if len(self._first_ends) < _STEPS_TO_FORECAST:
+            float(self._unreported[-1][0])  # waits for the device
+            self._first_ends.append(time.perf_counter())
+            if len(self._first_ends) == _STEPS_TO_FORECAST:
+                steps = self.recipe.num_train_steps - self.progress.step
+                left = tqdm.format_interval(steps * np.diff(self._first_ends).min())
+                logger.info(f"At this speed, training takes about {left} more.")
 
     def _report(self, bar: tqdm) -> None:
         """Waits for the device, so it also stops a diverged run before anything is saved."""
