@@ -3,6 +3,7 @@
 import copy
 import logging
 import posixpath
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 _VOCAB_SIZE, _NEW_WORDS = 30_000, 1000
 # How a new token starts from its pieces. A word is no more frequent than its rarest piece.
-_STARTS = {"embeddings/words": np.mean, "masked_lm/bias": np.min}
+_STARTS: dict[str, Any] = {"embeddings/words": np.mean, "masked_lm/bias": np.min}
 
 
 class TrainVocabOptions(CorpusOptions):
