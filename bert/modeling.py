@@ -68,7 +68,9 @@ class BertModel(keras.Model):
         activations = {"modernbert": config.hidden_act, "distilbert": "relu"}
         activation = activations.get(config.model_type, "tanh")
         self.pooler = Transform(config.hidden_size, activation, modern, style)
-        self._seeds = keras.random.SeedGenerator(int(np.random.randint(2**31)))
+        self._seeds = keras.random.SeedGenerator()
+        self._allow_non_tensor_positional_args = True  # Python lists of ids
+        self.trainable = self.trainable  # reaches the layers, which now exist
         self.built = True
 
     def _block(self, index: int) -> Block:
@@ -133,21 +135,37 @@ class BertModel(keras.Model):
             raise UserError(f"input_ids has shape {ids.shape}, but must be {limit}.")
         mask = tf.cast(tf.ones_like(ids) if input_mask is None else input_mask, tf.bool)
         types = tf.zeros_like(ids) if token_type_ids is None else tf.cast(token_type_ids, tf.int32)
+        if not all(ids.shape.is_compatible_with(each.shape) for each in (mask, types)):
+            raise UserError(f"input_mask and token_type_ids must have the shape {ids.shape} too.")
+        known = self._check_range(ids, mask, "input_ids", "vocab_size")
+        if self.config.type_vocab_size:
+            known &= self._check_range(types, mask, "token_type_ids", "type_vocab_size")
+        known &= tf.shape(ids)[1] <= self.config.max_length
         tokens = from_padded(ids, mask, types)
         noise = None
         if training:
             noise = tf.random.stateless_uniform(
                 tf.shape(tokens.ids), self._seeds.next(), None, None, tf.uint32
             )
+        # XLA cannot raise, and would read the nearest row of a table without a word.
+        spoiled = tf.where(known, 0.0, np.nan)[:, None, None]
         embedded, *layers = (
-            tf.where(mask[..., None], to_rows(tf.cast(states, tf.float32), tokens), 0.0)
+            tf.where(mask[..., None], to_rows(tf.cast(states, tf.float32), tokens) + spoiled, 0.0)
             for states in self.encode(tokens, self.precision, noise)
         )
-        summary = layers[-1][:, 0]
+        summary = tf.gather(layers[-1], tf.argmax(mask, 1), batch_dims=1)  # the first real token
         if self.config.classifier_pooling == "mean":
             counts = tf.reduce_sum(tf.cast(mask, tf.float32), 1, keepdims=True)
             summary = tf.math.divide_no_nan(tf.reduce_sum(layers[-1], 1), counts)
         return BertOutput(self.pooler(summary), layers[-1], tuple(layers), embedded)
+
+    def _check_range(self, ids: tf.Tensor, mask: tf.Tensor, name: str, setting: str) -> tf.Tensor:
+        """Which rows hold only ids that their table has. An eager call refuses any other."""
+        size = getattr(self.config, setting)
+        outside = mask & ((ids < 0) | (ids >= size))
+        if tf.executing_eagerly() and tf.reduce_any(outside):
+            raise UserError(f"{name} holds {ids[outside][0]}, but the model's {setting} is {size}.")
+        return ~tf.reduce_any(outside, 1)
 
     def get_config(self) -> dict[str, Any]:
         own = {"config": self.config.to_dict(), "precision": self.precision}

@@ -21,8 +21,10 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
     def __call__(self, step: Any) -> tf.Tensor:
         step = tf.cast(step, tf.float32)
         rising = step / max(self.warmup_steps, 1)
-        falling = tf.clip_by_value((self.steps - step) / (self.steps - self.decay_start), 0, 1)
-        return self.peak * tf.where(step < self.warmup_steps, rising, falling)
+        falling = (self.steps - step) / max(self.steps - self.decay_start, 1)
+        return self.peak * tf.where(
+            step < self.warmup_steps, rising, tf.clip_by_value(falling, 0, 1)
+        )
 
     def get_config(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -33,6 +35,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
     """Adam with decoupled weight decay and, unless asked for, no bias correction.
 
     `exclude_from_weight_decay` holds regular expressions, searched for in each variable's path.
+    "LayerNorm", the original's name for a norm, finds ours and Keras's too.
     """
 
     def __init__(
@@ -48,7 +51,10 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, name=name, **kwargs)
-        self.weight_decay_rate, self.not_decayed = weight_decay_rate, exclude_from_weight_decay
+        self.weight_decay_rate, self.not_decayed = (
+            weight_decay_rate,
+            exclude_from_weight_decay or (),
+        )
         self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
         self.bias_correction = bias_correction
 
@@ -56,8 +62,15 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         super().build(variables)
         self._means, self._variances = self.add_optimizer_variables(variables, ["adam_m", "adam_v"])
         paths = (getattr(variable, "path", variable.name) for variable in variables)
-        patterns = self.not_decayed or ()
+        patterns = [
+            each.replace("LayerNorm", "(LayerNorm|layer_norm)") for each in self.not_decayed
+        ]
         self._decays = [not any(re.search(each, path) for each in patterns) for path in paths]
+
+    def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+        """Dense first: Keras would take a sparse gradient's norm without adding up repeated ids."""
+        dense = [None if each is None else tf.convert_to_tensor(each) for each in grads]
+        super().apply(dense, trainable_variables)
 
     def moments(self, variable: keras.Variable) -> tuple[keras.Variable, keras.Variable]:
         index = self._get_variable_index(variable)
@@ -65,7 +78,6 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Any, variable: keras.Variable, learning_rate: Any) -> None:
         mean, variance = self.moments(variable)
-        gradient = tf.convert_to_tensor(gradient)
         new_mean = self.beta_1 * mean + (1 - self.beta_1) * gradient
         new_variance = self.beta_2 * variance + (1 - self.beta_2) * tf.square(gradient)
         mean.assign(new_mean)
