@@ -2,6 +2,7 @@ import itertools
 import json
 import random
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -202,14 +203,25 @@ def test_wrong_gold_tags_lower_the_scores(run, tmp_path):
     assert (results["eval_f1"], results["eval_accuracy"]) == (1 / 2, 3 / 4)
 
 
+def relabelled(run, folder, old, new):
+    config = shutil.copytree(run[0] / "out/model", folder / "model") / "config.json"
+    config.write_text(re.sub(old, new, config.read_text()))
+    return config.parent
+
+
+def test_a_head_for_the_same_tags_in_another_order_trains_further(run, tmp_path):
+    model = relabelled(run, tmp_path, "-LOC", "-TOWN")
+    data = write_conll(tmp_path / "train", [[("Ann", "B-PER"), ("in", "O"), ("Paris", "B-TOWN")]])
+    flags = {"train_file": data, "eval_file": data, "learning_rate": 0, "num_train_epochs": 1}
+    out = tmp_path / "out"
+    run_bert(
+        "run_tagger", "--do_train", "--do_eval", init_checkpoint=model, output_dir=out, **flags
+    )
+    assert read_results(out)["eval_loss"] < 0.5  # a new head would give log(5)
+
+
 def test_tags_without_a_scheme_are_scored_by_accuracy(run, tmp_path):
-    model = tmp_path / "model"
-    model.mkdir()
-    for file in (run[0] / "out/model").iterdir():
-        data = file.read_bytes()
-        if file.name == "config.json":
-            data = re.sub(rb'"([BI])-', rb'"\1x', data)
-        (model / file.name).write_bytes(data)
+    model = relabelled(run, tmp_path, '"([BI])-', r'"\1x')
     gold = write_conll(tmp_path / "dev", [[("Ann", "BxPER"), ("in", "O"), ("Paris", "O")]])
     flags = {"eval_file": gold, "predict_file": gold, "output_dir": tmp_path / "out"}
     run_bert("run_tagger", "--do_eval", "--do_predict", init_checkpoint=model, **flags)

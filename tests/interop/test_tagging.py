@@ -26,8 +26,10 @@ def their_tokens(folder, words):
     """The model's inputs, and where each word starts in them."""
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(folder, add_prefix_space=True)
-    inputs = tokenizer(words, is_split_into_words=True, return_tensors="pt")
+    spaced = [f" {word}" for word in words]  # ModernBERT's tokenizer ignores add_prefix_space
+    inputs = AutoTokenizer.from_pretrained(folder)(
+        spaced, is_split_into_words=True, return_tensors="pt"
+    )
     return inputs, [inputs.word_ids().index(word) for word in range(len(words))]
 
 
@@ -105,7 +107,7 @@ def test_our_model_opens_in_transformers(small_model, tmp_path, family):
         source = {"bert_config_file": "modern-tiny", "vocab_file": small_model / "vocab.txt"}
     (tmp_path / "train").write_text("Ann B-PER\nworks O\nin O\nNew B-LOC\nYork I-LOC\n")
     flags = {"train_file": tmp_path / "train", "eval_share": 0, "num_train_epochs": 10}
-    lines = tag(tmp_path, "--do_train", **source, **flags)
+    lines = tag(tmp_path, "--do_train", "--max_seq_length=128", **source, **flags)
     assert_transformers_agrees(tmp_path / "out/model", lines)
 
 
