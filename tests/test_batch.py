@@ -43,8 +43,8 @@ def random_model(config):
     return BertModel(BertConfig(**config, initializer_range=0.15))
 
 
-def engine_gradients(loss_of, weights, examples, precision):
-    """The loss and its gradients, computed as the trainer does on a CPU."""
+def engine_gradients(loss_of, weights, examples, precision, seconds=100):
+    """The loss and its gradients, computed as on a CPU, which compiles only for a long run."""
 
     def gradients(batches):
         with tf.GradientTape() as tape:
@@ -52,7 +52,7 @@ def engine_gradients(loss_of, weights, examples, precision):
         found = tape.gradient(loss, {name: weight.value for name, weight in weights.items()})
         return loss, {name: tf.convert_to_tensor(each) for name, each in found.items()}
 
-    engine = choose_engine("CPU", precision, 1024, training=True)
+    engine = choose_engine("CPU", precision, 1024, training=True, seconds=seconds)
     return engine.trace(gradients)([make_batch(examples, engine.shapes)])
 
 
@@ -61,7 +61,7 @@ def assert_near(gradients, expected, share):
         assert np.linalg.norm(gradients[name] - values) < share * np.linalg.norm(values), name
 
 
-@pytest.mark.parametrize("shapes", [Shapes(16), Shapes(2), Shapes(4, row_length=48)])
+@pytest.mark.parametrize("shapes", [Shapes(1024), Shapes(16), Shapes(2), Shapes(4, row_length=48)])
 def test_packing_loses_and_mixes_nothing(shapes):
     for seed in range(100):
         random = np.random.default_rng(seed)
@@ -164,13 +164,14 @@ def test_bfloat16_gradients_do_not_saturate_at_4096_tokens():
     examples = examples_of([64] * 64, np.random.default_rng(0), "masked_lm")
     examples.ids.values[::2] = 7
 
-    def gradients(precision):
+    def gradients(precision, seconds):
         def loss_of(batch):
             losses = task.losses(task(batch, precision=precision), batch)["masked_lm"]
             return tf.reduce_sum(losses * batch.targets["masked_lm"].weights)
 
-        return engine_gradients(loss_of, task.trained_weights(), examples, precision)[1]
+        return engine_gradients(loss_of, task.trained_weights(), examples, precision, seconds)[1]
 
-    narrow, exact = gradients("bfloat16"), gradients("float32")
-    assert_near(narrow, exact, 0.03)
-    assert not any(np.array_equal(narrow[name], exact[name]) for name in exact)
+    exact = gradients("float32", seconds=0)
+    for narrow in (gradients("bfloat16", seconds=0), gradients("bfloat16", seconds=100)):
+        assert_near(narrow, exact, 0.03)
+        assert not any(np.array_equal(narrow[name], exact[name]) for name in exact)

@@ -25,11 +25,16 @@ GOOD, BAD = VOCABULARY.index("good"), VOCABULARY.index("bad")
 STEPS = 20
 TWO_DEVICES = """
 from conftest import run_bert
+from unittest import mock
 import tensorflow as tf
 
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-run_bert("run_classifier", **{flags!r})
+from test_training import for_gpu
+
+run_bert("run_classifier", output_dir="accumulated", micro_batch_size=1, **{flags!r})
+with mock.patch("bert.training.job.choose_engine", for_gpu):
+    run_bert("run_classifier", output_dir="gpu_layout", **{flags!r})
 """
 
 
@@ -48,6 +53,16 @@ def write_pairs(folder, count):
     for name in ("train", "dev", "test"):
         (folder / f"{name}.tsv").write_text("\n".join(lines) + "\n")
     return {"input_ids": ids, "input_mask": ids > 0, "segment_ids": segments, "label_ids": labels}
+
+
+def for_gpu(device, *arguments, **keywords):
+    return choose_engine("GPU", *arguments, **keywords)
+
+
+@pytest.fixture
+def fused(monkeypatch):
+    """Runs as brief as these would otherwise compile nothing."""
+    monkeypatch.setattr("bert.training.job.rough_seconds", lambda *_: 100)
 
 
 def final_tensors(folder):
@@ -74,7 +89,7 @@ def tiny(tmp_path_factory):
 
 
 @pytest.mark.parametrize("more", [{"do_eval": True, "do_predict": True}, {"micro_batch_size": 4}])
-def test_twenty_steps_match_the_equations(tiny, tmp_path, more):
+def test_twenty_steps_match_the_equations(tiny, fused, tmp_path, more):
     folder, lines, final, scores = tiny
     run_bert(
         "run_classifier",
@@ -136,22 +151,21 @@ def assert_same_bytes(folder, plain):
     assert [line["loss"] for line in history(folder)] == [line["loss"] for line in history(plain)]
 
 
-def test_accumulation_changes_nothing_under_dropout(flags, plain, tmp_path):
+def test_accumulation_and_fusing_change_nothing_under_dropout(flags, plain, fused, tmp_path):
     run_bert("run_classifier", output_dir=tmp_path, micro_batch_size=3, **flags)
     assert_same_run(tmp_path, plain)
 
 
-@pytest.mark.parametrize("more", [{}, {"micro_batch_size": 1}])  # the latter idles a device
-def test_two_devices_equal_one(flags, plain, tmp_path, more):
-    script = TWO_DEVICES.format(flags={**flags, **more, "output_dir": str(tmp_path)})
-    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
-    assert_same_run(tmp_path, plain)
+def test_two_devices_equal_one(flags, plain, tmp_path, monkeypatch):
+    """Five examples, one at a time, leave a device with nothing in the last micro-batch."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    script = TWO_DEVICES.format(flags=flags)
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert_same_run(tmp_path / "accumulated", plain)
+    assert_same_run(tmp_path / "gpu_layout", plain)
 
 
 def test_the_gpu_layout_equals_the_cpu_layout(flags, plain, tmp_path, monkeypatch):
-    def for_gpu(device, *arguments, **keywords):
-        return choose_engine("GPU", *arguments, **keywords)
-
     monkeypatch.setattr("bert.training.job.choose_engine", for_gpu)
     run_bert("run_classifier", output_dir=tmp_path, **flags)
     assert_same_run(tmp_path, plain)
