@@ -10,7 +10,7 @@ from bert import BertModel
 from bert.jobs import features
 
 LINES = {
-    "Ann lives in Paris ||| who?": "ann lives in paris [SEP] who ?",
+    "Ann lives in Paris\u00a0|||\twho?": "ann lives in paris [SEP] who ?",
     "": "",
     "北京 films": "北 京 film ##s",
     "a ||| b ||| c": "a [UNK] [UNK] [UNK] b [SEP] c",

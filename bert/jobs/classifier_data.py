@@ -120,7 +120,7 @@ def _columns(options: ClassifierOptions, trained: Head | None) -> Columns:
         separator = options.label_separator or stored["label_separator"]
         return Columns(**{**stored, **named, "label_separator": separator})
     path = (options.eval_file or options.train_file) if options.do_eval else options.predict_file
-    options = dataclasses.replace(options, problem_type=trained.problem_type)  # type: ignore[type-var]
+    options = dataclasses.replace(options, problem_type=trained.problem_type)
     columns = choose_columns(str(path), options, labelled=options.do_eval)
     return dataclasses.replace(columns, problem_type=str(trained.problem_type))
 

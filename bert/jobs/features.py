@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -25,7 +26,7 @@ from bert.training.start import find_start
 logger = logging.getLogger(__name__)
 
 ORIGINAL_LENGTH, ORIGINAL_LAYER_COUNT = 128, 4
-PAIR_SEPARATOR = " ||| "
+_PAIR = re.compile(r"(.*)\s\|\|\|\s(.*)", re.DOTALL)
 _VALUES_AT_ONCE = 1 << 27  # if every line had the greatest length
 
 
@@ -80,8 +81,8 @@ def _layers(flag: str | None, count: int) -> list[int]:
 
 
 def _split_pair(line: str) -> tuple[str, str]:
-    first, separator, second = line.strip().rpartition(PAIR_SEPARATOR)
-    return (first, second) if separator else (second, "")
+    pair = _PAIR.fullmatch(line.strip())
+    return (pair[1], pair[2]) if pair else (line.strip(), "")
 
 
 def _features(tokens: list[str], layers: list[int], states: np.ndarray) -> Iterator[object]:

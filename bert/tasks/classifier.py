@@ -25,9 +25,8 @@ class Classifier(Task):
         super().__init__(encoder, head)
         self.classifier = self.output_layer(len(head.labels))
         self.pools_mean = encoder.config.classifier_pooling == "mean"
-        self.class_weights = np.float32(
-            head.settings.get("class_weights") or [1] * len(head.labels)
-        )
+        weights = head.settings.get("class_weights") or [1] * len(head.labels)
+        self.class_weights = np.array(weights, np.float32)
         self.unit = head.settings.get("score_unit", 1.0)
 
     def units(self) -> dict[str, float]:
@@ -54,7 +53,7 @@ class Classifier(Task):
                 sequences.ids.bounds[:-1] - bounds[windows.row_of_value]
             )
         values = label_array(self.head, labels, len(counts))[positions.row_of_value]
-        weights = np.float32(positions.values == 0)  # one loss for each row
+        weights = (positions.values == 0).astype(np.float32)  # one loss for each row
         if self.head.problem_type == "single_label":
             weights *= self.class_weights[values]
         ids, segments = (

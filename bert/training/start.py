@@ -93,6 +93,8 @@ def find_start(options: ModelOptions) -> Start:
             f"{tokenizer.source} has {tokenizer.size} entries, but the model's vocab_size is "
             f"{config.vocab_size}. Use the vocabulary and config that belong together."
         )
+    if config.type_vocab_size == 1:  # a pair's second text has no row of its own
+        tokenizer = dataclasses.replace(tokenizer, second_segment=0)
     return Start(config, checkpoint, tokenizer)
 
 
