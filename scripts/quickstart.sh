@@ -16,8 +16,8 @@ step() {
 
 step "1/4 Learn a vocabulary and pretrain a small encoder" \
   bert run_pretraining --corpus=data/corpus.txt --bert_config_file=modern-tiny --vocab_size=2000 \
-  --do_lower_case --num_train_steps=200 --do_train --do_eval \
-  --output_dir=$out/pretrained --overwrite_output_dir
+  --do_lower_case --max_seq_length=32 --train_batch_tokens=1024 --num_train_steps=700 \
+  --do_train --do_eval --output_dir=$out/pretrained --overwrite_output_dir
 
 step "2/4 Fine-tune it to tell four topics apart" \
   bert run_classifier --train_file=data/questions_train.tsv --init_checkpoint=$out/pretrained/model \
