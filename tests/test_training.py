@@ -30,11 +30,10 @@ import tensorflow as tf
 
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-from test_training import for_gpu
+from test_training import {engine}
 
-run_bert("run_classifier", output_dir="accumulated", micro_batch_size=1, **{flags!r})
-with mock.patch("bert.training.job.choose_engine", for_gpu):
-    run_bert("run_classifier", output_dir="gpu_layout", **{flags!r})
+with mock.patch("bert.training.job.choose_engine", {engine}):
+    run_bert("run_classifier", **{flags!r})
 """
 
 
@@ -156,13 +155,14 @@ def test_accumulation_and_fusing_change_nothing_under_dropout(flags, plain, fuse
     assert_same_run(tmp_path, plain)
 
 
-def test_two_devices_equal_one(flags, plain, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("engine", "more"), [("choose_engine", {"micro_batch_size": 1}), ("for_gpu", {})]
+)
+def test_two_devices_equal_one(flags, plain, tmp_path, engine, more):
     """Five examples, one at a time, leave a device with nothing in the last micro-batch."""
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
-    script = TWO_DEVICES.format(flags=flags)
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    assert_same_run(tmp_path / "accumulated", plain)
-    assert_same_run(tmp_path / "gpu_layout", plain)
+    script = TWO_DEVICES.format(engine=engine, flags=flags | more | {"output_dir": str(tmp_path)})
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
+    assert_same_run(tmp_path, plain)
 
 
 def test_the_gpu_layout_equals_the_cpu_layout(flags, plain, tmp_path, monkeypatch):
