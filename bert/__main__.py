@@ -5,7 +5,7 @@ import importlib
 import sys
 
 COMMANDS = {
-    "train_vocab": "Learn a WordPiece or SentencePiece vocabulary from text",
+    "train_vocab": "Learn a vocabulary from text, or extend a model's",
     "create_pretraining_data": "Turn raw text into masked pretraining records",
     "run_pretraining": "Pretrain an encoder",
     "run_classifier": "Fine-tune on a GLUE task or a table of your own",

@@ -6,14 +6,13 @@ import logging
 from typing import Any
 
 import numpy as np
-import orjson
 
 from bert.batch import Examples
 from bert.checkpoints.head import Head
 from bert.files import storage
 from bert.jobs.classifier_data import Splits, class_weights, read_splits
 from bert.jobs.options import ClassifierOptions
-from bert.jobs.own_data import write_json_lines
+from bert.jobs.own_data import write_json, write_json_lines
 from bert.tasks import class_metrics
 from bert.tasks.classifier import Classifier
 from bert.tasks.glue import submission_text
@@ -58,7 +57,8 @@ def run_classifier(options: ClassifierOptions) -> None:
             old = None if job.has_new(head) else job.start.head("classifier")
             old_unit = old.settings.get("score_unit", 1.0) if old else 1.0
             task.fit_scale(float(np.mean(splits.train.labels or 0)), old_unit)
-        evaluation = Evaluation(evaluator.metrics, f"eval_{splits.metrics[0]}")
+        fingerprint = "".join(examples[name].fingerprint for name in splits.dev)
+        evaluation = Evaluation(evaluator.metrics, f"eval_{splits.metrics[0]}", fingerprint)
         job.train(task, examples["train"], recipe, evaluation if splits.dev else None)
     if options.do_eval:
         job.write_results(evaluator.metrics(final=True))
@@ -118,9 +118,8 @@ class _Evaluator:
             class_metrics.decide(head, scores),
         )
         if with_classes and head.problem_type != "regression":
-            layout = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
-            table = orjson.dumps(class_metrics.class_scores(head, *pair), option=layout)
-            storage.write_bytes(self.job.run.path("class_scores.json"), table)
+            by_class = class_metrics.class_scores(head, *pair)
+            write_json(self.job.run.path("class_scores.json"), by_class)
         measured = {each: class_metrics.measure(each, head, *pair) for each in self.splits.metrics}
         return {**measured, "loss": float(losses.mean())}
 

@@ -33,6 +33,11 @@ def held_out_settings(options: OwnData, trained: Head | None) -> dict[str, Any] 
     return held_out or None
 
 
+def write_json(path: str, value: Any) -> None:
+    layout = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+    storage.write_bytes(path, orjson.dumps(value, option=layout))
+
+
 def write_json_lines(path: str, records: Iterable[Any]) -> None:
     settings = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
     with storage.atomic_writer(path) as file:

@@ -9,7 +9,10 @@ import numpy as np
 from bert.corpus.permutation import permute
 from bert.errors import UserError
 from bert.jobs.options import PretrainingOptions
-from bert.jobs.pretraining_plans import ORIGINAL_EVAL_STEPS, plan_for_corpus, plan_for_records
+from bert.jobs.pretraining_corpus import plan_for_corpus
+from bert.jobs.pretraining_records import plan_for_records
+from bert.tasks.documents import DocumentData
+from bert.tasks.head_start import guess_by_frequency, look_at_neighbours
 from bert.tasks.masked_lm import MaskedLM
 from bert.training.feed import Data
 from bert.training.forward import Forward
@@ -18,7 +21,8 @@ from bert.training.trainer import Evaluation
 
 logger = logging.getLogger(__name__)
 
-_ORIGINAL_EVAL_BATCH_SIZE, _EVALUATED_AT_ONCE = 8, 4096
+ORIGINAL_EVAL_STEPS, ORIGINAL_EVAL_BATCH_SIZE = 100, 8
+_EVALUATED_AT_ONCE = 4096
 
 
 def run_pretraining(options: PretrainingOptions) -> None:
@@ -34,7 +38,7 @@ def run_pretraining(options: PretrainingOptions) -> None:
 
     def metrics() -> dict[str, float]:
         batches = options.max_eval_steps or (None if plan.held_out else ORIGINAL_EVAL_STEPS)
-        limit = batches and batches * (options.eval_batch_size or _ORIGINAL_EVAL_BATCH_SIZE)
+        limit = batches and batches * (options.eval_batch_size or ORIGINAL_EVAL_BATCH_SIZE)
         measured = evaluate(task, forward, plan.held_out or plan.train, limit)
         if plan.held_out:
             return measured
@@ -42,16 +46,19 @@ def run_pretraining(options: PretrainingOptions) -> None:
         return measured | {"eval_on_training_records": 1}
 
     before = {}
-    if options.do_train and options.corpus:
+    if options.do_train and isinstance(plan.train, DocumentData):
         if not job.start.head("pretraining"):
-            task.start_at_frequencies(plan.token_counts)
+            guess_by_frequency(task, plan.train.cache.token_counts)
         if options.init_checkpoint:
             before["masked_lm_loss_before"] = loss = metrics()["masked_lm_loss"]
             logger.info(f"The held-out loss before training is {loss:.4f}.")
+        elif task.encoder.is_modern:
+            look_at_neighbours(task.encoder)
     if options.do_train:
-        job.train(
-            task, plan.train, plan.recipe, Evaluation(metrics, "loss") if plan.held_out else None
+        evaluation = (
+            Evaluation(metrics, "loss", plan.held_out.fingerprint) if plan.held_out else None
         )
+        job.train(task, plan.train, plan.recipe, evaluation)
     if options.do_eval or before:
         job.write_results(metrics() | before)
 

@@ -51,8 +51,8 @@ def run_squad(options: SquadOptions) -> None:
         return list(tqdm(answers, "Answering", total, leave=False, unit="question", disable=None))
 
     if train:
-        evaluation = (
-            Evaluation(lambda: _metrics(test, predict(test), rules), "f1") if test else None
+        evaluation = test and Evaluation(
+            lambda: _metrics(test, predict(test), rules), "f1", test_windows.fingerprint
         )
         job.train(task, windows, recipe, evaluation)
     if test and (options.do_predict or test.is_labelled):

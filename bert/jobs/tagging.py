@@ -7,14 +7,12 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-import orjson
 
 from bert.checkpoints.head import Head
 from bert.errors import UserError
-from bert.files import storage
 from bert.files.conll import Sentence, read_sentences
 from bert.jobs.options import TaggerOptions
-from bert.jobs.own_data import held_out_settings, require_files, write_json_lines
+from bert.jobs.own_data import held_out_settings, require_files, write_json, write_json_lines
 from bert.tasks.class_metrics import class_scores
 from bert.tasks.entities import complete_tags, entity_scores, find_entities, has_scheme
 from bert.tasks.rows import Rows, hold_out, listed, quoted
@@ -74,7 +72,9 @@ def run_tagger(options: TaggerOptions) -> None:
         examples = task.encode(words["train"], splits["train"].tags)
         recipe = suited_recipe(options, len(examples), job.start.config, bool(evaluator))
         goal = "eval_f1" if has_scheme(head.labels) else "eval_accuracy"
-        evaluation = Evaluation(evaluator.metrics, goal) if evaluator else None
+        evaluation = evaluator and Evaluation(
+            evaluator.metrics, goal, evaluator.examples.fingerprint
+        )
         job.train(task, examples, recipe, evaluation)
     if options.do_eval and evaluator:
         job.write_results(evaluator.metrics(final=True))
@@ -149,9 +149,7 @@ class _Evaluator:
         else:
             metrics, by_class = {}, class_scores(task.head, truth, predicted)
         if final:
-            layout = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
-            table = orjson.dumps(by_class, option=layout)
-            storage.write_bytes(self.job.run.path("class_scores.json"), table)
+            write_json(self.job.run.path("class_scores.json"), by_class)
         losses, weights = np.concatenate([each.losses for each in results]), target.weights.values
         loss = float(losses @ weights / max(weights.sum(), 1))
         metrics |= {"accuracy": float(np.mean(truth == predicted)), "loss": loss}

@@ -23,6 +23,10 @@ class Pattern:
     window: int | None = None  # how far a token sees to each side
     rotary_base: float | None = None
 
+    def frequencies(self, depth: int) -> np.ndarray:
+        """How far each pair of a head's values turns for each position, in radians."""
+        return 1 / self.rotary_base ** (np.arange(0, depth, 2, dtype=np.float32) / depth)
+
 
 class Rows(NamedTuple):
     """What attention knows of the token in each cell. Every field is [R, L]."""
@@ -99,8 +103,7 @@ def _turns(positions: tf.Tensor, depth: int, pattern: Pattern) -> tuple[tf.Tenso
     """Rotary cosines and signed sines. Inside a fused function, every head would compute them."""
     if not pattern.rotary_base:
         return None
-    frequencies = 1 / pattern.rotary_base ** (np.arange(0, depth, 2, dtype=np.float32) / depth)
-    angles = tf.cast(positions, tf.float32)[:, :, None, None, None] * frequencies
+    angles = tf.cast(positions, tf.float32)[:, :, None, None, None] * pattern.frequencies(depth)
     return tf.cos(angles), tf.sin(angles) * [[-1.0], [1.0]]
 
 

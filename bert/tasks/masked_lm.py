@@ -19,19 +19,19 @@ class MaskedLM(Task):
     def __init__(self, encoder: BertModel, head: Head) -> None:
         super().__init__(encoder, head)
         self.masked_lm = WordHead(encoder)
+        self.is_classic = encoder.config.model_type == "bert"
         self.uses_pooler = head.settings.get("next_sentence", False)
-        self.next_sentence = self.output_layer(2) if self.uses_pooler else None
+        self.next_sentence = self.output_layer(2) if self.uses_pooler or self.is_classic else None
 
-    def start_at_frequencies(self, counts: np.ndarray) -> None:
-        """A new head starts by guessing how common each word is, rather than having to learn it."""
-        counts = np.pad(counts, (0, self.encoder.config.vocab_size - len(counts))) + 0.5
-        self.masked_lm.bias.assign(np.log(counts / counts.sum()).astype(np.float32))
+    def exported_weights(self) -> dict[str, Any]:
+        """A classic model keeps its pooler and next-sentence head, even where they don't train."""
+        return self.stored_weights() if self.is_classic else self.trained_weights()
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, Affine]:
         logits = {
             "masked_lm": self.masked_lm(states["masked_lm"], read(self.encoder.embedding_table))
         }
-        if self.next_sentence:
+        if self.next_sentence and self.uses_pooler:
             pooled = self.encoder.pooler(states["next_sentence"])
             logits["next_sentence"] = self.next_sentence(tf.cast(pooled, tf.float32))
         return logits

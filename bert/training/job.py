@@ -102,7 +102,7 @@ class Job:
             **dataclasses.asdict(recipe),
             "init_checkpoint": options.init_checkpoint,
             "random_seed": options.random_seed,
-            "data": data.fingerprint,
+            "data": [data.fingerprint, recipe.eval_steps and evaluation and evaluation.fingerprint],
             "config": config.to_dict(),
             "head": task.head,
         }
@@ -121,7 +121,9 @@ class Job:
         replicas = strategy.num_replicas_in_sync
         fitting = options.micro_batch_size or max(engine.most_tokens(config) / data.mean_length, 1)
         micro_batches = max(math.ceil(size / replicas / fitting), 1)
-        step = Step(task, recipe.optimizer(), engine, strategy, accumulate=micro_batches > 1)
+        with strategy.scope():
+            optimizer = recipe.optimizer()
+        step = Step(task, optimizer, engine, strategy, accumulate=micro_batches > 1)
         feed = Feed(data, engine.shapes, options.random_seed, size, micro_batches, replicas)
         self.step = Trainer(step, recipe, self.run, tokenizer_files, evaluation).train(feed)
 

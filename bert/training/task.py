@@ -1,6 +1,5 @@
 """What the trainer and the forward loop need from a task."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import keras
@@ -54,7 +53,9 @@ class Task(Layer):
         return {name.removeprefix("encoder/"): weight for name, weight in named_weights(self)}
 
     def trained_weights(self) -> dict[str, keras.Variable]:
-        weights: Iterable[tuple[str, keras.Variable]] = self.stored_weights().items()
-        return {
-            name: w for name, w in weights if self.uses_pooler or not name.startswith("pooler/")
-        }
+        idle = () if self.uses_pooler else ("pooler/", "next_sentence/")
+        return {name: w for name, w in self.stored_weights().items() if not name.startswith(idle)}
+
+    def exported_weights(self) -> dict[str, keras.Variable]:
+        """Those of `model/`."""
+        return self.trained_weights()

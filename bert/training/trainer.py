@@ -29,6 +29,7 @@ _STEPS_TO_FORECAST = 5
 class Evaluation:
     metrics: Callable[[], Mapping[str, float]]
     goal: str  # the metric that picks the best model: lower for a loss or error, else higher
+    fingerprint: str  # of the data, since a best score means nothing on other data
 
 
 class Trainer:
@@ -152,7 +153,7 @@ class Trainer:
             progress.finished = True
 
     def _write_model(self) -> None:
-        weights, folder = self.task.trained_weights(), self.run.path(MODEL_FOLDER)
+        weights, folder = self.task.exported_weights(), self.run.path(MODEL_FOLDER)
         write_model(folder, self.config, weights, self.task.head, self.tokenizer_files)
 
 

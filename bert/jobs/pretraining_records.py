@@ -1,0 +1,48 @@
+"""Pretraining on the original's records, by the original's recipe."""
+
+import logging
+
+import numpy as np
+
+from bert.checkpoints.head import Head
+from bert.corpus.records import Records
+from bert.errors import UserError
+from bert.jobs.options import PretrainingOptions
+from bert.jobs.pretraining_plan import Plan, asked_steps, pretraining_recipe
+from bert.tasks.records import RecordData
+from bert.training.job import Job
+from bert.training.recipe import ORIGINAL_BATCH_SIZE, ORIGINAL_RATE
+
+logger = logging.getLogger(__name__)
+
+ORIGINAL_STEPS = 100_000
+
+
+def plan_for_records(options: PretrainingOptions, job: Job) -> Plan:
+    for name in ("train_batch_tokens", "masked_lm_prob", "do_whole_word_mask", "vocab_size"):
+        if getattr(options, name):
+            raise UserError(f"--{name} works with --corpus. Records are already masked, in rows.")
+    train = _open_records(str(options.input_file), options, job)
+    held_out = _open_records(options.eval_file, options, job) if options.eval_file else None
+    length = max(data.records.max_seq_length for data in (train, held_out or train))
+    size = options.train_batch_size or ORIGINAL_BATCH_SIZE
+    steps = asked_steps(options, len(train), size) or ORIGINAL_STEPS
+    head = Head("pretraining", settings={"max_seq_length": length, "next_sentence": True})
+    return Plan(head, train, held_out, pretraining_recipe(options, steps, size, ORIGINAL_RATE))
+
+
+def _open_records(patterns: str, options: PretrainingOptions, job: Job) -> RecordData:
+    records, limit = Records(patterns), job.start.config.max_length
+    for name in ("max_seq_length", "max_predictions_per_seq"):
+        given, actual = getattr(options, name), getattr(records, name)
+        if given not in (None, actual):
+            logger.warning(f"{patterns} was made with --{name}={actual}, so {given} is not used.")
+    if records.max_seq_length > limit:
+        raise UserError(
+            f"{patterns} has records of {records.max_seq_length} tokens, but the model's "
+            f"max_position_embeddings allows {limit}."
+        )
+    data = RecordData(records, job.start.config)
+    sample = np.linspace(0, len(records) - 1, min(len(records), 256), dtype=np.int64)
+    data.draw(sample, keys=sample)  # records for another vocabulary fail now, not during training
+    return data
