@@ -40,20 +40,19 @@ def plan_for_corpus(options: PretrainingOptions, job: Job) -> Plan:
     tokenizer = _tokenizer(options, job, corpus, cache_dir)
     tokenizer.require_mask_id()
 
-    def documents(text: Corpus, **masking: Any) -> DocumentData:
-        mask = functools.partial(mask_tokens, tokenizer=tokenizer, **masking)
-        return DocumentData(open_cache(text, tokenizer, cache_dir), tokenizer, length, mask)
-
+    mask = functools.partial(mask_tokens, tokenizer=tokenizer, probability=ORIGINAL_MASKED_SHARE)
     share = ORIGINAL_MASKED_SHARE if job.start.checkpoint else MASKED_SHARE
     masking = {
         "probability": options.masked_lm_prob or share,
         "whole_words": options.do_whole_word_mask,
         "max_predictions": options.max_predictions_per_seq,
     }
-    train = documents(corpus, **masking)
-    held_out = documents(eval_corpus or corpus, probability=ORIGINAL_MASKED_SHARE)
+    cache = open_cache(corpus, tokenizer, cache_dir)
+    eval_cache = open_cache(eval_corpus, tokenizer, cache_dir) if eval_corpus else cache
+    train = DocumentData(cache, tokenizer, length, functools.partial(mask, **masking))
+    held_out = DocumentData(eval_cache, tokenizer, length, mask)
     if not eval_corpus:
-        train = dataclasses.replace(train, held_out=choose_held_out(train.cache))
+        train = dataclasses.replace(train, held_out=choose_held_out(cache))
         held_out = dataclasses.replace(held_out, held_out=train.held_out, only_held_out=True)
         logger.info(f"Holding out {len(train.held_out):,} documents for evaluation.")
     settings = {"max_seq_length": length, "masking": masking, "holds_out": not eval_corpus}
