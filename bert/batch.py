@@ -94,8 +94,8 @@ class Examples:
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         for field in (self.ids, self.segments, *sum(self.targets.values(), ())):
-            digest.update(np.ascontiguousarray(field.values))
-            digest.update(field.bounds)
+            digest.update(np.ascontiguousarray(field.values).data)
+            digest.update(field.bounds.data)
         return digest.hexdigest()[:16]
 
 

@@ -11,8 +11,8 @@ from bert.__main__ import main
 
 process.load_tensorflow()  # the quick import, before a test module does the slow one
 
-WORDS = """the a an is was and not very in of to who what where lives works good great fine bad awful
-poor film book meal trip ann bob cara paris rome oslo ##s ##ly ##ing"""
+WORDS = """the a an is was and not very in of to who what where lives works good great fine bad
+awful poor film book meal trip ann bob cara paris rome oslo ##s ##ly ##ing"""
 LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
 VOCABULARY = list(
     dict.fromkeys(

@@ -51,9 +51,10 @@ def run_squad(options: SquadOptions) -> None:
         return list(tqdm(answers, "Answering", total, leave=False, unit="question", disable=None))
 
     if train:
-        evaluation = test and Evaluation(
-            lambda: _metrics(test, predict(test), rules), "f1", test_windows.fingerprint
-        )
+        evaluation = None
+        if test:
+            fingerprint = test_windows.fingerprint
+            evaluation = Evaluation(lambda: _metrics(test, predict(test), rules), "f1", fingerprint)
         job.train(task, windows, recipe, evaluation)
     if test and (options.do_predict or test.is_labelled):
         predictions = predict(test)

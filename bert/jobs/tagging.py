@@ -72,9 +72,9 @@ def run_tagger(options: TaggerOptions) -> None:
         examples = task.encode(words["train"], splits["train"].tags)
         recipe = suited_recipe(options, len(examples), job.start.config, bool(evaluator))
         goal = "eval_f1" if has_scheme(head.labels) else "eval_accuracy"
-        evaluation = evaluator and Evaluation(
-            evaluator.metrics, goal, evaluator.examples.fingerprint
-        )
+        evaluation = None
+        if evaluator:
+            evaluation = Evaluation(evaluator.metrics, goal, evaluator.examples.fingerprint)
         job.train(task, examples, recipe, evaluation)
     if options.do_eval and evaluator:
         job.write_results(evaluator.metrics(final=True))

@@ -21,7 +21,7 @@ class Pattern:
     heads: int
     dropout: float
     window: int | None = None  # how far a token sees to each side
-    rotary_base: float | None = None
+    rotary_base: float = 0.0  # 0: no rotary positions
 
     def frequencies(self, depth: int) -> np.ndarray:
         """How far each pair of a head's values turns for each position, in radians."""

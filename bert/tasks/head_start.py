@@ -26,7 +26,7 @@ def look_at_neighbours(encoder: BertModel) -> None:
     """
     config, words = encoder.config, encoder.embedding_table.numpy()
     width, heads = config.hidden_size, config.num_attention_heads
-    shared = np.resize(np.float32([1, -1]), width)  # its mean is zero, so norms keep it
+    shared = np.resize(np.array([1, -1], np.float32), width)  # its mean is zero, so norms keep it
     encoder.embedding_table.assign(words + _SHARED_SIZE * words.std() * shared)
     read_one = shared[:, None] * np.hypot(1, _SHARED_SIZE) / (_SHARED_SIZE * width)
     for block in encoder.blocks:

@@ -56,7 +56,7 @@ class Job:
             is_other = self.run.settings() and began_with != options.init_checkpoint
             sources.insert(0 if is_other else len(sources), options.init_checkpoint)
         for source in sources:
-            start = find_start(dataclasses.replace(options, init_checkpoint=source))  # type: ignore[type-var]
+            start = find_start(dataclasses.replace(options, init_checkpoint=source))
             if start.head(self.kind):
                 return start
         raise UserError(
@@ -93,39 +93,38 @@ class Job:
         return Forward(task, engine, batch_size)
 
     def train(self, task: Task, data: Data, recipe: Recipe, evaluation: Evaluation | None) -> None:
-        options, config, strategy = self.options, self.start.config, self.strategy
         if recipe.eval_steps and not evaluation:
             raise UserError("--eval_steps and --early_stopping_patience need data to evaluate on.")
-        tokenizer = self.start.optional_tokenizer
-        tokenizer_files = tokenizer.files() if tokenizer else {}
+        config, tokenizer = self.start.config, self.start.optional_tokenizer
+        files = tokenizer.files() if tokenizer else {}
         settings = {
             **dataclasses.asdict(recipe),
-            "init_checkpoint": options.init_checkpoint,
-            "random_seed": options.random_seed,
+            "init_checkpoint": self.options.init_checkpoint,
+            "random_seed": self.options.random_seed,
             "data": [data.fingerprint, recipe.eval_steps and evaluation and evaluation.fingerprint],
             "config": config.to_dict(),
             "head": task.head,
         }
-        self.run.begin(
-            settings, {google.CONFIG: config.to_json_string().encode(), **tokenizer_files}
-        )
+        with self.run.locked():
+            self.run.begin(settings, {google.CONFIG: config.to_json_string().encode(), **files})
+            step, feed = self._step_and_feed(task, data, recipe)
+            self.step = Trainer(step, recipe, self.run, files, evaluation).train(feed)
+
+    def _step_and_feed(self, task: Task, data: Data, recipe: Recipe) -> tuple[Step, Feed]:
+        options, config = self.options, self.start.config
         size, steps = recipe.train_batch_size, recipe.num_train_steps
         length = task.head.settings["max_seq_length"]
         logger.info(
             f"Training on {len(data):,} examples of up to {length} tokens: {steps:,} steps of "
             f"{size} ({steps * size / len(data):.3g} epochs), at rate {recipe.learning_rate:g}."
         )
-
         seconds = rough_seconds(config, steps, size * data.mean_length)
         engine = choose_engine(self.device, options.precision, length, True, seconds)
-        replicas = strategy.num_replicas_in_sync
+        replicas = self.strategy.num_replicas_in_sync
         fitting = options.micro_batch_size or max(engine.most_tokens(config) / data.mean_length, 1)
         micro_batches = max(math.ceil(size / replicas / fitting), 1)
-        with strategy.scope():
-            optimizer = recipe.optimizer()
-        step = Step(task, optimizer, engine, strategy, accumulate=micro_batches > 1)
-        feed = Feed(data, engine.shapes, options.random_seed, size, micro_batches, replicas)
-        self.step = Trainer(step, recipe, self.run, tokenizer_files, evaluation).train(feed)
+        step = Step(task, recipe.optimizer(), engine, self.strategy, accumulate=micro_batches > 1)
+        return step, Feed(data, engine.shapes, options.random_seed, size, micro_batches, replicas)
 
     def write_results(self, metrics: Mapping[str, float]) -> None:
         write_results(self.run.folder, self.step, metrics)

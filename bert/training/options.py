@@ -63,6 +63,9 @@ class TrainingOptions(ModelOptions):
         help="Seeds new weights, dropout, masking and the order of the data.",
     )
     save_checkpoints_steps: int = option(default=1000, minimum=1, help="Steps between checkpoints.")
+    save_checkpoints_secs: float = option(
+        default=1800, minimum=0, help="The most seconds between checkpoints."
+    )
     keep_checkpoint_max: int = option(
         default=5, minimum=0, help="How many checkpoints to keep; 0 keeps all."
     )

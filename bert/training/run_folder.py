@@ -4,6 +4,7 @@
 counts once `model.ckpt-<step>.json`, which is written last, is there.
 """
 
+import contextlib
 import dataclasses
 import logging
 import posixpath
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+import filelock
 import orjson
 
 from bert.checkpoints import google
@@ -68,6 +70,18 @@ class RunFolder:
 
     def settings(self) -> dict[str, Any] | None:
         return _read(self.path(RUN_FILE))
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps a second process out. The system frees the lock when this one ends, in any way."""
+        with contextlib.ExitStack() as stack:
+            if not storage.is_remote(self.folder):
+                try:
+                    stack.enter_context(filelock.FileLock(self.path(".lock"), timeout=0))
+                except filelock.Timeout:
+                    raise UserError(f"Another process is training in {self.folder}.") from None
+                storage.remove_partials(self.folder)
+            yield
 
     def begin(self, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
         """Takes the folder for this run, unless that would mix it with another or lose a file."""

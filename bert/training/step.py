@@ -73,7 +73,7 @@ class Step:
     def total_weights(self, batches: Sequence[Batch]) -> np.ndarray:
         """Each loss term's weights, summed over the step. The original adds the same 1e-5."""
         sums = [[b.targets[name].weights.sum() for name in sorted(b.targets)] for b in batches]
-        return np.sum(sums, axis=0, dtype=np.float32) + np.float32(1e-5)
+        return np.array(sums, np.float32).sum(axis=0) + 1e-5
 
     def learn(self, batches: list[Batch], totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         def on_replica(batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
@@ -113,7 +113,9 @@ class Step:
         return norm
 
     def _apply(self, gradients: list[tf.Tensor]) -> tf.Tensor:
-        return self._update(self._sum_over_replicas(gradients))
+        norm = self._update(self._sum_over_replicas(gradients))
+        self.optimizer.iterations.assign_add(1)  # replicas meet to assign it, so not inside XLA
+        return norm
 
     def _update(self, gradients: list[tf.Tensor]) -> tf.Tensor:
         optimizer, scale = self.optimizer, self.loss_scale
@@ -135,5 +137,4 @@ class Step:
             scale.assign(scale * tf.where(finite, tf.where(grow, 2.0, 1.0), 0.5))
         else:
             descend()
-        optimizer.iterations.assign(optimizer.iterations + 1)
         return norm

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ from bert.training.feed import Feed
 from bert.training.history import History
 from bert.training.recipe import Recipe
 from bert.training.run_folder import MODEL_FOLDER, RunFolder
+from bert.training.signals import deferred_stop
 from bert.training.step import Step
 
 logger = logging.getLogger(__name__)
@@ -58,8 +60,9 @@ class Trainer:
             verb = "This run finished" if progress.finished else "Resuming"
             logger.info(f"{verb} at step {progress.step}.")
         if not progress.finished:
-            with tqdm(total=total, initial=progress.step, unit="step", disable=None) as bar:
-                self._loop(feed, bar)
+            bar = tqdm(total=total, initial=progress.step, unit="step", disable=None)
+            with bar, deferred_stop() as signals:
+                self._loop(feed, bar, signals)
         if progress.best_step is None:
             self._write_model()
             return progress.step
@@ -67,9 +70,11 @@ class Trainer:
         _load(open_checkpoint(self.run.path(MODEL_FOLDER)), self.task.trained_weights())
         return progress.best_step
 
-    def _loop(self, feed: Feed, bar: tqdm) -> None:
+    def _loop(self, feed: Feed, bar: tqdm, signals: list[int]) -> None:
         progress, recipe, total = self.progress, self.recipe, self.recipe.num_train_steps
         report_steps = min(max(total // _LEAST_REPORTS, 1), _MOST_STEPS_BETWEEN_REPORTS)
+
+        options, saved_at = self.run.options, time.monotonic()
 
         def due(interval: int) -> bool:
             return progress.step % interval == 0 or progress.finished
@@ -80,16 +85,23 @@ class Trainer:
             progress.finished = progress.step == total
             bar.update()
             self._forecast()
+            stops = signals[:]
             evaluates = recipe.eval_steps and due(recipe.eval_steps)
-            if evaluates or due(report_steps) or due(self.run.options.save_checkpoints_steps):
+            is_overdue = time.monotonic() - saved_at > options.save_checkpoints_secs
+            saves = stops or is_overdue or due(options.save_checkpoints_steps)
+            if evaluates or saves or due(report_steps):
                 self._report(bar)
             if evaluates:
                 self._evaluate()
-            if due(self.run.options.save_checkpoints_steps):
+            if saves or progress.finished:
                 progress.loss_scale = self.step.current_loss_scale()
                 self.run.save(self.config, self.step.state(), progress)
+                saved_at = time.monotonic()
             if progress.finished:
                 return
+            if stops:
+                logger.info(f"Stopped and saved at step {progress.step}. The same command resumes.")
+                sys.exit(128 + stops[0])
 
     def _forecast(self) -> None:
         """Says early how long the run will take, by the quickest of its first steps."""

@@ -1,7 +1,7 @@
 """Times transformers' Trainer, for `run.py`. Prints examples per second, without the first step.
 
 Usage: python peer_transformers.py finetune MODEL MRPC_TRAIN_TSV default|tuned STEPS
-       python peer_transformers.py pretrain MODEL_FOLDER TEXT_FILE eager|compiled STEPS TOKENS LENGTH
+       python peer_transformers.py pretrain MODEL TEXT_FILE eager|compiled STEPS TOKENS LENGTH
 """
 
 import sys
