@@ -70,7 +70,7 @@ class BertModel(keras.Model):
         self.pooler = Transform(config.hidden_size, activation, modern, style)
         self._seeds = keras.random.SeedGenerator()
         self._allow_non_tensor_positional_args = True  # Python lists of ids
-        self.trainable = self.trainable  # reaches the layers, which now exist
+        self.trainable = kwargs.get("trainable", True)  # reaches the layers, which now exist
         self.built = True
 
     def _block(self, index: int) -> Block:
