@@ -3,6 +3,7 @@
 Usage: python scripts/benchmarks/gpu_export.py FOLDER [SIZE]
 """
 
+import re
 import sys
 from pathlib import Path
 
@@ -55,6 +56,8 @@ def export(folder: Path, size: str, name: str) -> None:
     inputs = [batch], step.total_weights([batch])
     arrays = [array for array in tf.nest.flatten(inputs) if array is not None]
     program = compiled(step.learn).experimental_get_compiler_ir(*inputs)(stage="stablehlo")
+    # TensorFlow leaves an identity that is not StableHLO on each result, and JAX refuses it.
+    program = re.sub(r"mhlo\.copy (\S+) : (\S+)", r"stablehlo.reshape \1 : (\2) -> \2", program)
     (folder / f"{name}.mlir").write_text(program)
     (folder / "config.json").write_text(encoder.config.to_json_string())
     np.savez(folder / f"{name}.npz", *arrays, lengths=lengths)
