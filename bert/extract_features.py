@@ -9,10 +9,10 @@ from bert.jobs.options import FeatureOptions
 
 
 def _run(options: FeatureOptions) -> None:
-    process.load_tensorflow()
-    from bert.jobs.features import extract_features
+    with process.tensorflow():
+        from bert.jobs.features import extract_features
 
-    extract_features(options)
+        extract_features(options)
 
 
 def main() -> None:

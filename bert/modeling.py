@@ -24,6 +24,9 @@ from bert.nn.layers import Dense, FeedForward, Layer, Norm, Style, activate, nam
 
 __all__ = ["BertConfig", "BertModel", "BertOutput"]
 
+HEAD_DEVIATION = 0.02  # whatever the config says, as in the original
+_TASK_HEADS = ("classifier/", "span/", "tagger/")
+
 
 class BertOutput(NamedTuple):
     pooled_output: tf.Tensor  # [batch, width]
@@ -75,7 +78,7 @@ class BertModel(keras.Model):
 
     def _block(self, index: int) -> Block:
         config, style, modern = self.config, self.style, self.is_modern
-        width, window, base = config.hidden_size, None, None
+        width, window, base = config.hidden_size, None, 0.0
         if modern and index % config.global_attn_every_n_layers:
             window, base = config.local_attention // 2, config.local_rope_theta
         elif modern:
@@ -190,6 +193,7 @@ def fill_weights(
         if checkpoint and name in stored:
             weight.assign(checkpoint.read(name))
         elif weight.ndim == 2:
+            spread = HEAD_DEVIATION if name.startswith(_TASK_HEADS) else deviation
             weight.assign(
-                tf.random.stateless_truncated_normal(weight.shape, [seed, index], 0, deviation)
+                tf.random.stateless_truncated_normal(weight.shape, [seed, index], 0, spread)
             )

@@ -7,16 +7,33 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
+from typing import Any
+
+from bert.errors import UserError
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 _UNUSED_BY_KERAS = ("matplotlib", "sklearn", "scipy", "pandas", "h5py", "jax", "IPython")
 
 
-def load_tensorflow() -> None:
+@contextlib.contextmanager
+def tensorflow() -> Iterator[None]:
+    """Around a command that uses TensorFlow."""
+    tf = load_tensorflow()
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, MemoryError):
+        raise UserError(
+            "There is too little memory. Train with a smaller --micro_batch_size, and evaluate or "
+            "predict with a smaller batch size."
+        ) from None
+
+
+def load_tensorflow() -> Any:
     """Imports TensorFlow quietly and quickly, and tunes the process for it."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")  # each operation already uses all cores
+    if not os.path.exists("/dev/nvidiactl"):  # on a CPU, each operation already uses all cores
+        os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
     if platform.libc_ver()[0] == "glibc":
         # Reuse freed tensors' memory. Otherwise every step maps it anew, a page fault at a time.
         mallopt = ctypes.CDLL(None).mallopt
@@ -28,11 +45,14 @@ def load_tensorflow() -> None:
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         with _silenced_stderr():  # some lines come before TensorFlow reads its log level
-            importlib.import_module("tensorflow").get_logger().setLevel("ERROR")
+            tf = importlib.import_module("tensorflow")
             importlib.import_module("keras")
     finally:
         for name in hidden:
             del sys.modules[name]
+    tf.get_logger().setLevel("ERROR")
+    tf.config.experimental.enable_tensor_float_32_execution(False)  # float32 means float32
+    return tf
 
 
 @contextlib.contextmanager

@@ -12,10 +12,10 @@ __all__ = ["DataProcessor", "InputExample"]
 
 
 def _run(options: ClassifierOptions) -> None:
-    process.load_tensorflow()
-    from bert.jobs.classification import run_classifier
+    with process.tensorflow():
+        from bert.jobs.classification import run_classifier
 
-    run_classifier(options)
+        run_classifier(options)
 
 
 def main() -> None:

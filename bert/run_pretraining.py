@@ -9,10 +9,10 @@ from bert.jobs.options import PretrainingOptions
 
 
 def _run(options: PretrainingOptions) -> None:
-    process.load_tensorflow()
-    from bert.jobs.pretraining import run_pretraining
+    with process.tensorflow():
+        from bert.jobs.pretraining import run_pretraining
 
-    run_pretraining(options)
+        run_pretraining(options)
 
 
 def main() -> None:

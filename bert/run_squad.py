@@ -9,10 +9,10 @@ from bert.jobs.options import SquadOptions
 
 
 def _run(options: SquadOptions) -> None:
-    process.load_tensorflow()
-    from bert.jobs.question_answering import run_squad
+    with process.tensorflow():
+        from bert.jobs.question_answering import run_squad
 
-    run_squad(options)
+        run_squad(options)
 
 
 def main() -> None:

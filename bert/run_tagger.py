@@ -9,10 +9,10 @@ from bert.jobs.options import TaggerOptions
 
 
 def _run(options: TaggerOptions) -> None:
-    process.load_tensorflow()
-    from bert.jobs.tagging import run_tagger
+    with process.tensorflow():
+        from bert.jobs.tagging import run_tagger
 
-    run_tagger(options)
+        run_tagger(options)
 
 
 def main() -> None:

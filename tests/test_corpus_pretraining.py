@@ -1,9 +1,12 @@
 import functools
+import itertools
 import json
 import random
+import shutil
 
 import numpy as np
 import pytest
+import tokenizers
 from conftest import CONFIG, VOCABULARY, read_json_lines, read_results, run_bert
 
 from bert import BertConfig, BertModel
@@ -11,8 +14,9 @@ from bert.checkpoints.loading import open_checkpoint
 from bert.corpus.cache import open_cache
 from bert.corpus.documents import Corpus
 from bert.corpus.masking import mask_tokens
-from bert.tasks.documents import DocumentData, choose_held_out
+from bert.tasks.documents import DocumentData
 from bert.tasks.head_start import look_at_neighbours
+from bert.text.loading import load_tokenizer
 from bert.text.wordpiece import wordpiece_tokenizer
 
 TOKENIZER = wordpiece_tokenizer(VOCABULARY, lower_case=True)
@@ -54,13 +58,14 @@ def unmasked_sequences(data):
 @pytest.mark.parametrize("length", [3, 16, 128])
 def test_packing_loses_nothing_and_keeps_documents_apart(text, tmp_path, length):
     cache = open_cache(Corpus(str(text)), TOKENIZER, str(tmp_path), workers=1)
-    held_out = choose_held_out(cache)
     mask = functools.partial(mask_tokens, tokenizer=TOKENIZER)
     documents = [list(ids) for ids in TOKENIZER.encode(text.read_text().split("\n\n"))]
-    assert len(held_out) == 3
-    for is_held_out in (False, True):
-        data = DocumentData(cache, TOKENIZER, length, mask, held_out, is_held_out)
-        left = [ids[:] for i, ids in enumerate(documents) if (i in held_out) == is_held_out]
+    starts = np.cumsum([0, *map(len, documents)])
+    for data in DocumentData(cache, TOKENIZER, length, mask).split():
+        assert 0.005 < np.diff(data.held_out).sum() / cache.num_tokens <= 0.02
+        assert data.draw(np.arange(len(data)), np.arange(len(data))).ids.lengths.all()
+        is_wanted = np.isin(starts, data.held_out[:, 0]) == data.only_held_out
+        left = [ids[:] for ids in itertools.compress(documents, is_wanted)]
         for first, *ids, last in unmasked_sequences(data):
             assert (first, last) == (TOKENIZER.cls_id, TOKENIZER.sep_id)
             assert 0 < len(ids) <= length - 2
@@ -68,6 +73,52 @@ def test_packing_loses_nothing_and_keeps_documents_apart(text, tmp_path, length)
             del left[0][: len(ids)]
             left = left if left[0] else left[1:]
         assert not left
+
+
+def test_one_long_document_gives_up_only_its_end(tmp_path):
+    (tmp_path / "book.txt").write_text("\n".join(PHRASES * 100))
+    cache = open_cache(Corpus(str(tmp_path / "book.txt")), TOKENIZER, str(tmp_path), workers=1)
+    mask = functools.partial(mask_tokens, tokenizer=TOKENIZER)
+    train, held_out = map(unmasked_sequences, DocumentData(cache, TOKENIZER, 16, mask).split())
+    assert len(held_out) / len(train) < 0.04
+    everything = [each for sequence in train + held_out for each in sequence[1:-1]]
+    assert everything == list(TOKENIZER.encode([" ".join(PHRASES * 100)])[0])
+
+
+def test_a_byte_level_vocabulary_sees_the_spaces_between_sentences(tmp_path):
+    text = "The film was good. We liked it. 好。很好。"
+    backend = tokenizers.ByteLevelBPETokenizer()
+    backend.train_from_iterator([text] * 3, special_tokens=["[CLS]", "[SEP]", "[MASK]"])
+    backend.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 1), ("[CLS]", 0))
+    backend.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "text.txt").write_text(text)
+    cache = open_cache(
+        Corpus(str(tmp_path / "text.txt")), load_tokenizer(tmp_path), str(tmp_path), 1
+    )
+    assert backend.decode(cache.ids[:].tolist()) == text
+
+
+def test_held_out_text_and_outputs_in_the_corpus_folder_are_not_trained_on(text, tmp_path):
+    (tmp_path / "train.txt").write_text("ann lives in paris.\n" * 50)
+    (tmp_path / "held.txt").write_text("quiz.\n" * 50)
+    flags = {"corpus": tmp_path, "eval_file": tmp_path / "held.txt", "num_train_steps": 1}
+    from_scratch(text, tmp_path / "run", **flags)
+    assert "q" not in (tmp_path / "run/vocab.txt").read_text().split()
+    assert "This run finished" in from_scratch(text, tmp_path / "run", **flags)
+    with pytest.raises(SystemExit, match="Give --eval_file"):
+        run_bert("run_pretraining", "--do_eval", corpus=tmp_path, output_dir=tmp_path / "run")
+
+
+def test_a_finished_run_evaluates_again_and_refuses_other_text_at_once(text, pretrained, tmp_path):
+    folder = shutil.copytree(pretrained[0], tmp_path / "run")
+    from_scratch(text, folder, do_train=False)
+    assert read_results(folder) == read_results(pretrained[0])
+    (tmp_path / "other.txt").write_text("bob lives in oslo.\n" * 50)
+    with pytest.raises(SystemExit, match="its data differs"):
+        from_scratch(text, folder, corpus=tmp_path / "other.txt")
+    assert len(list((folder / "cache").iterdir())) == 2
+    run_bert("run_pretraining", "--do_eval", eval_file=tmp_path / "other.txt", output_dir=folder)
+    assert read_results(folder)["loss"] > read_results(pretrained[0])["loss"]
 
 
 def test_masks_are_fresh_for_each_key(text, tmp_path):

@@ -44,3 +44,15 @@ def test_a_second_process_is_refused(flags, tmp_path):
     with filelock.FileLock(folder / ".lock"), pytest.raises(SystemExit, match="Another process"):
         run_bert("run_classifier", output_dir=folder, overwrite_output_dir=True, **flags)
     assert not (folder / "run.json").exists()
+
+
+def test_a_path_spelt_another_way_is_the_same_run(flags, tmp_path):
+    flags |= {"output_dir": tmp_path / "run", "num_train_epochs": 1, "eval_share": 0.25}
+    run_bert("run_classifier", **flags)
+    respelt = {"init_checkpoint": f"{flags['init_checkpoint']}/."}
+    assert "This run finished" in run_bert("run_classifier", **flags | respelt)
+
+    with flags["train_file"].open("a") as table:
+        table.write("fine,yes\n")
+    with pytest.raises(SystemExit, match="has changed since training"):
+        run_bert("run_classifier", **flags | {"do_train": False, "do_eval": True})

@@ -250,3 +250,10 @@ def test_mistakes_stop_the_run_before_training(small_model, tmp_path, train, dev
             "run_tagger", "--do_train", init_checkpoint=small_model, output_dir=tmp_path, **files
         )
     assert not (tmp_path / "run.json").exists()
+
+
+def test_running_text_is_not_taken_for_columns(run, tmp_path):
+    (tmp_path / "text.txt").write_text("ann lives in paris\nbob works in rome\n")
+    flags = {"predict_file": tmp_path / "text.txt", "output_dir": tmp_path}
+    with pytest.raises(SystemExit, match="one word on each line"):
+        run_bert("run_tagger", "--do_predict", init_checkpoint=run[0] / "out/model", **flags)

@@ -137,7 +137,7 @@ def _batches(documents: Iterable[str]) -> Iterator[list[str]]:
 
 
 def _tokenize(tokenizer: Tokenizer, longest_sentence: int | None, documents: list[str]) -> _Arrays:
-    split = [split_sentences(document) for document in documents]
+    split = [split_sentences(document, tokenizer.word_prefix) for document in documents]
     ids = tokenizer.encode(sentence for sentences in split for sentence in sentences)
     starts = ids.bounds[:-1]
     if longest_sentence:

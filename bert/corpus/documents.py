@@ -11,7 +11,7 @@ import logging
 import os
 import re
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from bert.corpus.sentences import cut, split_sentences
@@ -55,21 +55,24 @@ class Corpus:
         options: CorpusOptions | None = None,
         num_shards: int = 1,
         shard_index: int = 0,
+        without: Sequence[str] = (),  # files and folders to leave out
     ) -> None:
         self.patterns, self.options = patterns, options or CorpusOptions()
         self.num_shards, self.shard_index = num_shards, shard_index
-        self.paths = storage.expand_patterns(patterns)
+        matches = storage.expand_patterns(patterns)
+        self.paths = [p for p in matches if not any(storage.is_inside(p, out) for out in without)]
+        if not self.paths:
+            raise UserError(f"{patterns}: every file is held out for evaluation, or is an output.")
+        if left_out := len(matches) - len(self.paths):
+            logger.info(f"Leaving out {left_out} file(s) of {patterns}: held-out text or outputs.")
         self.formats = [_choose_format(path, self.options) for path in self.paths]
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """From contents, not paths or times, so that a copy of the corpus is the same corpus."""
         reading = self.formats, self.options.text_column, self.options.encoding
-        digest = hashlib.sha256(repr((*reading, self.num_shards, self.shard_index)).encode())
-        for path in self.paths:
-            with storage.explained("read", path), storage.open_binary(path) as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())  # type: ignore[call-overload]
-        return digest.hexdigest()
+        contents = *map(storage.digest, self.paths), self.num_shards, self.shard_index
+        return hashlib.sha256(repr((*reading, *contents)).encode()).hexdigest()[:16]
 
     def __iter__(self) -> Iterator[str]:
         """Each document, or part of a long one, as lines joined by LF."""

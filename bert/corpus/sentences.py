@@ -8,14 +8,15 @@ from icu4py.breakers import SentenceBreaker
 MAX_SENTENCE_CHARACTERS = 1000
 
 
-def split_sentences(text: str) -> list[str]:
-    """The sentences, without the whitespace around them. A line's end ends a sentence."""
-    parts = (
-        part.strip()
-        for sentence in SentenceBreaker(text, "en")
-        for part in cut(sentence, MAX_SENTENCE_CHARACTERS)
-    )
-    return [part for part in parts if part]
+def split_sentences(text: str, space: str = "") -> list[str]:
+    """The sentences, with `space` in place of any whitespace before them. A line's end ends one."""
+    sentences, before = [], ""
+    for sentence in SentenceBreaker(text, "en"):
+        for part in cut(sentence, MAX_SENTENCE_CHARACTERS):
+            if bare := part.strip():
+                sentences.append(space + bare if space and before[-1:].isspace() else bare)
+            before = part
+    return sentences
 
 
 def cut(text: str, limit: int) -> Iterator[str]:

@@ -6,6 +6,7 @@ Local paths never import TensorFlow. Paths with a scheme go through `bert.files.
 import contextlib
 import errno
 import glob
+import hashlib
 import os
 import posixpath
 import secrets
@@ -44,6 +45,12 @@ def open_binary(path: str) -> BinaryIO:
 def read_bytes(path: str) -> bytes:
     with explained("read", path), open_binary(path) as file:
         return file.read()
+
+
+def digest(path: str) -> str:
+    """Of a file's contents."""
+    with explained("read", path), open_binary(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[call-overload]
 
 
 def exists(path: str) -> bool:

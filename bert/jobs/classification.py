@@ -9,6 +9,7 @@ import numpy as np
 
 from bert.batch import Examples
 from bert.checkpoints.head import Head
+from bert.errors import UserError
 from bert.files import storage
 from bert.jobs.classifier_data import Splits, class_weights, read_splits
 from bert.jobs.options import ClassifierOptions
@@ -27,6 +28,7 @@ from bert.training.trainer import Evaluation
 logger = logging.getLogger(__name__)
 
 ORIGINAL_LENGTH = 128
+MOST_WINDOWED_TOKENS = 65_536  # a row's windows share one batch
 
 
 def run_classifier(options: ClassifierOptions) -> None:
@@ -43,6 +45,12 @@ def run_classifier(options: ClassifierOptions) -> None:
         if head.settings["long_text"] == "cut":
             remedy = "--long_text=windows reads it all."
             report_cut(place, encoded.lengths, head.settings["max_seq_length"], remedy)
+        elif encoded.lengths.max() > MOST_WINDOWED_TOKENS:
+            raise UserError(
+                f"{rows[name].path}, line {rows[name].lines[encoded.lengths.argmax()]}: the text "
+                f"has {encoded.lengths.max():,} tokens, but --long_text=windows reads at most "
+                f"{MOST_WINDOWED_TOKENS:,} in a row. Shorten it, or divide it."
+            )
     task = job.build(Classifier, head)
     examples = {name: task.encode(texts.pop(name), rows[name].labels) for name in rows}
     evaluator = _Evaluator(job, task, splits, examples)

@@ -97,7 +97,7 @@ def _tables(options: ClassifierOptions, trained: Head | None) -> Splits:
         train = read(options.train_file)
     head = trained or _new_head(train, columns, held_out)
     if train and held_out:
-        train, dev = hold_out(train, **held_out)
+        train, dev = hold_out(train, held_out["share"], held_out["seed"])
         logger.info(f"Holding out {len(dev):,} rows of {dev.path} for evaluation.")
     if dev:
         dev.check_labels(head.labels)

@@ -24,13 +24,20 @@ def held_out_settings(options: OwnData, trained: Head | None) -> dict[str, Any] 
     """The share and seed of the rows to hold out, if any. A model's settings keep them."""
     if options.eval_file or not (options.do_train or options.do_eval):
         return None
+    digest = options.train_file and storage.digest(options.train_file)
     if trained:
-        held_out = trained.settings.get("held_out") if options.train_file else None
+        held_out = trained.settings.get("held_out") if digest else None
+        if held_out and held_out["train_file"] != digest:
+            raise UserError(
+                f"{options.train_file} has changed since training, so the rows that were held out "
+                "can't be found again. Give --eval_file."
+            )
     else:
-        held_out = options.eval_share and {"share": options.eval_share, "seed": options.random_seed}
+        chosen = {"share": options.eval_share, "seed": options.random_seed, "train_file": digest}
+        held_out = chosen if options.eval_share else None
     if options.do_eval and not held_out:
         raise UserError("--do_eval needs --eval_file, or a --train_file with rows held out of it.")
-    return held_out or None
+    return held_out
 
 
 def write_json(path: str, value: Any) -> None:

@@ -27,12 +27,7 @@ _EVALUATED_AT_ONCE = 4096
 
 def run_pretraining(options: PretrainingOptions) -> None:
     job = Job(options, "pretraining", [options.corpus, options.input_file, options.eval_file])
-    if bool(options.corpus) == bool(options.input_file):
-        raise UserError(
-            "Give either --corpus, which is text, or --input_file, which is records from "
-            "`bert create_pretraining_data`."
-        )
-    plan = (plan_for_corpus if options.corpus else plan_for_records)(options, job)
+    plan = (plan_for_records if _reads_records(options, job) else plan_for_corpus)(options, job)
     task = job.build(MaskedLM, plan.head)
     forward = job.forward(task, options.eval_batch_size)
 
@@ -58,9 +53,20 @@ def run_pretraining(options: PretrainingOptions) -> None:
         evaluation = (
             Evaluation(metrics, "loss", plan.held_out.fingerprint) if plan.held_out else None
         )
-        job.train(task, plan.train, plan.recipe, evaluation)
+        job.train(task, plan.train, plan.recipe, evaluation, **plan.identity)
     if options.do_eval or before:
         job.write_results(metrics() | before)
+
+
+def _reads_records(options: PretrainingOptions, job: Job) -> bool:
+    if bool(options.corpus) != bool(options.input_file):
+        return bool(options.input_file)
+    if job.trained_head and options.eval_file and not options.corpus:  # of the kind it trained on
+        return "next_sentence" in job.trained_head.settings
+    raise UserError(
+        "Give either --corpus, which is text, or --input_file, which is records from "
+        "`bert create_pretraining_data`."
+    )
 
 
 def evaluate(task: MaskedLM, forward: Forward, data: Data, limit: int | None) -> dict[str, float]:

@@ -8,6 +8,8 @@ import math
 import posixpath
 from typing import Any
 
+import numpy as np
+
 from bert.checkpoints.head import Head
 from bert.config import BertConfig
 from bert.corpus.cache import open_cache
@@ -18,7 +20,7 @@ from bert.errors import UserError
 from bert.files import storage
 from bert.jobs.options import PretrainingOptions
 from bert.jobs.pretraining_plan import Plan, asked_steps, pretraining_recipe
-from bert.tasks.documents import DocumentData, choose_held_out
+from bert.tasks.documents import DocumentData
 from bert.text.loading import load_tokenizer
 from bert.text.tokenizer import Tokenizer
 from bert.training.job import Job
@@ -33,9 +35,8 @@ _STEADY_SHARE = 0.7  # of a run from scratch, before the rate starts to fall
 
 def plan_for_corpus(options: PretrainingOptions, job: Job) -> Plan:
     cache_dir = options.cache_dir or job.run.path("cache")
-    _check(options, job, cache_dir)
-    corpus = Corpus(str(options.corpus), options)
-    eval_corpus = Corpus(options.eval_file, options) if options.eval_file else None
+    _check(options, cache_dir)
+    corpus, eval_corpus = _corpora(options, job, cache_dir)
     length = job.max_length(LENGTH)
     tokenizer = _tokenizer(options, job, corpus, cache_dir)
     tokenizer.require_mask_id()
@@ -48,27 +49,52 @@ def plan_for_corpus(options: PretrainingOptions, job: Job) -> Plan:
         "max_predictions": options.max_predictions_per_seq,
     }
     cache = open_cache(corpus, tokenizer, cache_dir)
-    eval_cache = open_cache(eval_corpus, tokenizer, cache_dir) if eval_corpus else cache
     train = DocumentData(cache, tokenizer, length, functools.partial(mask, **masking))
-    held_out = DocumentData(eval_cache, tokenizer, length, mask)
-    if not eval_corpus:
-        train = dataclasses.replace(train, held_out=choose_held_out(cache))
-        held_out = dataclasses.replace(held_out, held_out=train.held_out, only_held_out=True)
-        logger.info(f"Holding out {len(train.held_out):,} documents for evaluation.")
-    settings = {"max_seq_length": length, "masking": masking, "holds_out": not eval_corpus}
+    if eval_corpus:
+        eval_cache = (
+            cache if eval_corpus is corpus else open_cache(eval_corpus, tokenizer, cache_dir)
+        )
+        held_out = DocumentData(eval_cache, tokenizer, length, mask)
+    else:
+        train, held_out = train.split()
+        held_out = dataclasses.replace(held_out, mask=mask)
+        tokens = np.diff(train.held_out).sum()
+        logger.info(f"Holding out {tokens:,} tokens ({tokens / cache.num_tokens:.1%}) to evaluate.")
+    held_out_of = None if eval_corpus else corpus.fingerprint
+    settings = {"max_seq_length": length, "masking": masking, "held_out_of": held_out_of}
     recipe = _recipe(options, job.start.config, train)
-    return Plan(Head("pretraining", settings=settings), train, held_out, recipe)
+    head = Head("pretraining", settings=settings)
+    return Plan(head, train, held_out, recipe, {"corpus": corpus.fingerprint})
 
 
-def _check(options: PretrainingOptions, job: Job, cache_dir: str) -> None:
+def _corpora(options: PretrainingOptions, job: Job, cache_dir: str) -> tuple[Corpus, Corpus | None]:
+    """The text to train on, which never includes the text to evaluate on, and that text."""
+    eval_corpus = Corpus(options.eval_file, options) if options.eval_file else None
+    if eval_corpus and not options.do_train:
+        return eval_corpus, eval_corpus
+    patterns, without = (
+        str(options.corpus),
+        [cache_dir, *(eval_corpus.paths if eval_corpus else ())],
+    )
+    if not any(storage.is_inside(part, options.output_dir) for part in patterns.split(",")):
+        without.append(options.output_dir)
+    corpus = Corpus(patterns, options, without=without)
+    if options.do_train:
+        job.run.check({"corpus": corpus.fingerprint})
+    elif (
+        job.trained_head
+        and job.trained_head.settings.get("held_out_of", corpus.fingerprint) != corpus.fingerprint
+    ):
+        raise UserError("The model's run held nothing out of this very corpus. Give --eval_file.")
+    return corpus, eval_corpus
+
+
+def _check(options: PretrainingOptions, cache_dir: str) -> None:
     if options.train_batch_size and options.train_batch_tokens:
         raise UserError("Give --train_batch_tokens or --train_batch_size, not both.")
     asked_steps(options, examples=1, batch_size=1)
     if storage.is_remote(cache_dir):
         raise UserError("The tokenized corpus is read at random. Give a local --cache_dir.")
-    settings = job.trained_head.settings if job.trained_head else {}
-    if not options.eval_file and settings.get("holds_out") is False:
-        raise UserError("This model was trained on all of its corpus. Give --eval_file.")
 
 
 def _tokenizer(options: PretrainingOptions, job: Job, corpus: Corpus, cache_dir: str) -> Tokenizer:
@@ -97,6 +123,7 @@ def _recipe(options: PretrainingOptions, config: BertConfig, data: DocumentData)
         data.cache.num_tokens * (options.num_train_epochs or 1)
     )
     suited = min(max(2 ** round(math.log2(balanced)), _LEAST_BATCH_TOKENS), _MOST_BATCH_TOKENS)
+    suited -= suited // 32 * (suited >= 32 * length)  # documents' ends then fit the same shape
     size = options.train_batch_size or max((options.train_batch_tokens or suited) // length, 1)
     steps = asked_steps(options, len(data), size) or math.ceil(len(data) / size)
     if options.do_train:

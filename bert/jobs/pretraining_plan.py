@@ -18,6 +18,7 @@ class Plan:
     train: Data
     held_out: Data | None
     recipe: Recipe
+    identity: dict[str, str] = dataclasses.field(default_factory=dict)  # for `Job.train`
 
 
 def asked_steps(options: PretrainingOptions, examples: int, batch_size: int) -> int | None:
@@ -35,6 +36,6 @@ def pretraining_recipe(options: PretrainingOptions, steps: int, size: int, rate:
         num_warmup_steps=min(steps // 10, ORIGINAL_WARMUP_STEPS) if warmup is None else warmup,
         train_batch_size=size,
         learning_rate=learning_rate(options, rate),
-        eval_steps=options.eval_steps,
+        eval_steps=options.eval_steps or (options.early_stopping_patience and max(steps // 20, 1)),
         early_stopping_patience=options.early_stopping_patience,
     )

@@ -7,6 +7,7 @@ import numpy as np
 from bert.checkpoints.head import Head
 from bert.corpus.records import Records
 from bert.errors import UserError
+from bert.files import storage
 from bert.jobs.options import PretrainingOptions
 from bert.jobs.pretraining_plan import Plan, asked_steps, pretraining_recipe
 from bert.tasks.records import RecordData
@@ -22,8 +23,12 @@ def plan_for_records(options: PretrainingOptions, job: Job) -> Plan:
     for name in ("train_batch_tokens", "masked_lm_prob", "do_whole_word_mask", "vocab_size"):
         if getattr(options, name):
             raise UserError(f"--{name} works with --corpus. Records are already masked, in rows.")
-    train = _open_records(str(options.input_file), options, job)
+    train = _open_records(str(options.input_file or options.eval_file), options, job)
     held_out = _open_records(options.eval_file, options, job) if options.eval_file else None
+    if options.do_train and held_out:
+        for path in held_out.records.paths:
+            if storage.among(path, train.records.paths):
+                raise UserError(f"{path} is in both --input_file and --eval_file. Keep it in one.")
     length = max(data.records.max_seq_length for data in (train, held_out or train))
     size = options.train_batch_size or ORIGINAL_BATCH_SIZE
     steps = asked_steps(options, len(train), size) or ORIGINAL_STEPS

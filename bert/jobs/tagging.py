@@ -103,7 +103,8 @@ def _read_splits(options: TaggerOptions, job: Job) -> tuple[Head, dict[str, _Spl
         labels = _labels(splits["train"], job.start.head("tagger"))
         head = Head("tagger", labels, settings={"held_out": held_out})
     if held_out:
-        splits["train"], splits["dev"] = splits["train"].hold_out(**held_out)
+        parts = splits["train"].hold_out(held_out["share"], held_out["seed"])
+        splits["train"], splits["dev"] = parts
         count = len(splits["dev"].sentences)
         logger.info(f"Holding out {count:,} sentences of {options.train_file} for evaluation.")
     elif options.eval_file and (options.do_train or options.do_eval):
@@ -113,7 +114,18 @@ def _read_splits(options: TaggerOptions, job: Job) -> tuple[Head, dict[str, _Spl
         splits["dev"].check_tags(known, f"is not among the model's tags ({listed(head.labels)}).")
     if options.do_predict:
         splits["test"] = read(options.predict_file, labelled=False)
+        _check_columns(splits["test"], head)
     return head, splits
+
+
+def _check_columns(test: _Split, head: Head) -> None:
+    """Running text looks like columns, of which only the first word would be read."""
+    last_cells = {tag for sentence in test.sentences for tag in sentence.tags or ()}
+    if last_cells and last_cells.isdisjoint({*head.labels, "O", "_"}):
+        raise UserError(
+            f"{test.path}: its lines hold several words, and end in none of the model's tags. Put "
+            "one word on each line, with a blank line after each sentence."
+        )
 
 
 def _labels(train: _Split, old: Head | None) -> tuple[str, ...]:

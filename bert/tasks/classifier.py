@@ -12,7 +12,7 @@ from bert.nn.dropout import derive, dropout
 from bert.nn.grid import select
 from bert.nn.layers import Affine
 from bert.nn.losses import cross_entropy
-from bert.ragged import Ragged, ranges
+from bert.ragged import Ragged
 from bert.tasks.class_metrics import label_array
 from bert.text.fitting import Texts
 from bert.training.task import Task
@@ -24,7 +24,6 @@ class Classifier(Task):
     def __init__(self, encoder: BertModel, head: Head) -> None:
         super().__init__(encoder, head)
         self.classifier = self.output_layer(len(head.labels))
-        self.pools_mean = encoder.config.classifier_pooling == "mean"
         weights = head.settings.get("class_weights") or [1] * len(head.labels)
         self.class_weights = np.array(weights, np.float32)
         self.unit = head.settings.get("score_unit", 1.0)
@@ -46,12 +45,7 @@ class Classifier(Task):
             sequences = texts.cut(length)
         windows = Ragged.from_lengths(sequences.ids.lengths, counts)
         bounds = sequences.ids.bounds[windows.bounds]
-        if self.pools_mean:
-            positions = Ragged(ranges(0, np.diff(bounds)), bounds)
-        else:
-            positions = windows.with_values(
-                sequences.ids.bounds[:-1] - bounds[windows.row_of_value]
-            )
+        positions = windows.with_values(sequences.ids.bounds[:-1] - bounds[windows.row_of_value])
         values = label_array(self.head, labels, len(counts))[positions.row_of_value]
         weights = (positions.values == 0).astype(np.float32)  # one loss for each row
         if self.head.problem_type == "single_label":
@@ -61,20 +55,23 @@ class Classifier(Task):
         )
         return Examples(ids, segments, {"label": Labels.at(positions, values, weights)}, windows)
 
+    def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
+        if self.encoder.config.classifier_pooling == "cls":
+            return super().call(batch, precision=precision)
+        last = tf.cast(self.encoder.encode(batch.tokens, precision, batch.noise)[-1], tf.float32)
+        sequences = tf.size(batch.targets["label"].slots)  # it has an entry for each, in order
+        means = tf.math.unsorted_segment_mean(last, batch.tokens.sequence, sequences)
+        return self.logits({"label": means}, batch)
+
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
-        target = batch.targets["label"]
-        summary = tf.cast(states["label"], tf.float32)
-        by_row = target.leaders, tf.size(target.leaders)
-        if self.pools_mean:
-            summary = tf.math.unsorted_segment_mean(summary, *by_row)
+        target, summary = batch.targets["label"], tf.cast(states["label"], tf.float32)
         noise = derive(select(batch.noise, target.slots), purpose=-1)
         rate = self.encoder.config.hidden_dropout_prob
         logits = self.classifier(dropout(self.encoder.pooler(summary), noise, rate)).sum()
-        if self.pools_mean:
-            return {"label": logits}
         is_score = self.head.problem_type == "regression"
         combine = tf.math.unsorted_segment_mean if is_score else tf.math.unsorted_segment_max
-        return {"label": tf.gather(combine(logits, *by_row), target.leaders)}
+        by_row = combine(logits, target.leaders, tf.size(target.leaders))
+        return {"label": tf.gather(by_row, target.leaders)}
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
         values, labels = logits["label"], batch.targets["label"].labels

@@ -19,7 +19,7 @@ from bert.ragged import Ragged, ranges
 from bert.text.sequences import join, special_count
 from bert.text.tokenizer import Tokenizer
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT_TOKENS = 0.02, 500_000
+_HELD_OUT_SHARE, _MOST_HELD_OUT_TOKENS, _MOST_CANDIDATES = 0.02, 500_000, 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +28,8 @@ class DocumentData:
     tokenizer: Tokenizer
     mean_length: int  # and also the greatest length of a sequence
     mask: Callable[[Ragged, np.ndarray], Masked]
-    held_out: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
-    only_held_out: bool = False
+    held_out: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 2), np.int64))
+    only_held_out: bool = False  # `held_out` has ascending [start, end) ranges of tokens
 
     @property
     def fingerprint(self) -> str:
@@ -44,52 +44,63 @@ class DocumentData:
         return self.mean_length - special_count(self.tokenizer)
 
     @functools.cached_property
-    def _held_out_stretches(self) -> np.ndarray:
-        first, last = (
-            self._bounds[[self.held_out, self.held_out + 1]] - [[0], [1]]
-        ) // self._stretch
-        return np.unique(ranges(first, last - first + 1))
+    def _listed(self) -> np.ndarray:
+        """The stretches with any held-out token or, for training, those with no other."""
+        first, last = ((self.held_out - [0, 1]) // self._stretch).T
+        touched = np.unique(ranges(first, last - first + 1))
+        if self.only_held_out:
+            return touched
+        return np.delete(touched, self._pieces(touched)[0])
 
     def __len__(self) -> int:
         if self.only_held_out:
-            return len(self._held_out_stretches)
-        return -(-self.cache.num_tokens // self._stretch)
+            return len(self._listed)
+        return -(-self.cache.num_tokens // self._stretch) - len(self._listed)
 
-    def draw(self, indices: np.ndarray, keys: np.ndarray) -> Examples:
-        starts = (
-            self._held_out_stretches[indices] if self.only_held_out else indices
-        ) * self._stretch
+    def _pieces(self, stretches: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each sequence's index in `stretches`, first token and length."""
+        starts = stretches * self._stretch
         ends = np.minimum(starts + self._stretch, self.cache.num_tokens)
         first = np.searchsorted(self._bounds, starts, side="right") - 1
         counts = np.searchsorted(self._bounds, ends) - first
-        documents, example = ranges(first, counts), np.repeat(np.arange(len(indices)), counts)
-        wanted = np.isin(documents, self.held_out) == self.only_held_out
-        documents, example = documents[wanted], example[wanted]
+        documents, example = ranges(first, counts), np.repeat(np.arange(len(starts)), counts)
         begins = np.maximum(self._bounds[documents], starts[example])
         lengths = np.minimum(self._bounds[documents + 1], ends[example]) - begins
+        is_held_out = np.searchsorted(self.held_out.ravel(), begins, side="right") % 2 == 1
+        wanted = is_held_out == self.only_held_out
+        return example[wanted], begins[wanted], lengths[wanted]
 
+    def draw(self, indices: np.ndarray, keys: np.ndarray) -> Examples:
+        if self.only_held_out:
+            stretches = self._listed[indices]
+        else:
+            kept_before = self._listed - np.arange(len(self._listed))
+            stretches = indices + np.searchsorted(kept_before, indices, side="right")
+        example, begins, lengths = self._pieces(stretches)
         sequences = join(self.tokenizer, self.cache.read(begins, lengths))
-        masked = self.mask(sequences.ids, keys[example] + (documents << 32))
-        windows = Ragged.from_lengths(
-            masked.ids.lengths, np.bincount(example, minlength=len(indices))
-        )
-        bounds = masked.ids.bounds[windows.bounds]
-        offsets = masked.ids.bounds[:-1] - bounds[example]  # of each sequence in its example
-        positions = masked.positions.values + offsets[masked.positions.row_of_value]
-        target = Labels.at(
-            Ragged(positions, masked.positions.bounds[windows.bounds]), masked.labels.values
-        )
-        ids, segments = (Ragged(part.values, bounds) for part in (masked.ids, sequences.segments))
-        return Examples(ids, segments, {"masked_lm": target}, windows)
+        ids, positions, labels = self.mask(sequences.ids, keys[example] + (begins << 32))
 
+        windows = Ragged.from_lengths(ids.lengths, np.bincount(example, minlength=len(indices)))
+        bounds = ids.bounds[windows.bounds]
+        offsets = ids.bounds[:-1] - bounds[example]  # of each sequence in its example
+        shifted = positions.values + offsets[positions.row_of_value]
+        target = Labels.at(Ragged(shifted, positions.bounds[windows.bounds]), labels.values)
+        segments = Ragged(sequences.segments.values, bounds)
+        return Examples(Ragged(ids.values, bounds), segments, {"masked_lm": target}, windows)
 
-def choose_held_out(cache: TokenCache) -> np.ndarray:
-    """A fixed sample of whole documents, the same for every seed, so that losses compare."""
-    documents = cache.num_documents
-    if documents < 2:
-        raise UserError(
-            "The corpus is one document, so none can be held out. Put blank lines between its "
-            "documents, or give --eval_file."
-        )
-    share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT_TOKENS / cache.num_tokens)
-    return np.sort(permute(np.arange(max(round(share * documents), 1)), documents, seed=0))
+    def split(self) -> tuple["DocumentData", "DocumentData"]:
+        """Training and held-out data. The choice is the same for every seed, so losses compare."""
+        cache = self.cache
+        budget = min(_HELD_OUT_SHARE * cache.num_tokens, _MOST_HELD_OUT_TOKENS)
+        places = np.arange(min(cache.num_documents, _MOST_CANDIDATES))
+        order = permute(places, cache.num_documents, seed=0)
+        spans = self._bounds[order[:, None] + [0, 1]]
+        spans = spans[spans[:, 1] - spans[:, 0] <= budget]
+        spans = spans[np.cumsum(spans[:, 1] - spans[:, 0]) <= budget]
+        if np.diff(spans).sum() < budget / 4:  # the documents are too long to spare whole ones
+            start = int(cache.num_tokens - budget) // self._stretch * self._stretch
+            if not start:
+                raise UserError(f"The corpus has only {cache.num_tokens} tokens. Add more text.")
+            spans = np.array([[start, cache.num_tokens]])
+        train = dataclasses.replace(self, held_out=np.sort(spans, axis=0))
+        return train, dataclasses.replace(train, only_held_out=True)

@@ -19,6 +19,8 @@ class MaskedLM(Task):
     def __init__(self, encoder: BertModel, head: Head) -> None:
         super().__init__(encoder, head)
         self.masked_lm = WordHead(encoder)
+        share = head.settings.get("masking", {}).get("probability", 0.15)
+        self.logits_per_token = share * encoder.config.vocab_size
         self.is_classic = encoder.config.model_type == "bert"
         self.uses_pooler = head.settings.get("next_sentence", False)
         self.next_sentence = self.output_layer(2) if self.uses_pooler or self.is_classic else None

@@ -38,9 +38,7 @@ class Words:
         """Each distinct word is tokenized once, as it would be after a space."""
         distinct = dict(zip(dict.fromkeys(itertools.chain(*sentences)), itertools.count()))
         words = Ragged.from_rows([list(map(distinct.get, sentence)) for sentence in sentences])
-        alone, twice = (row.tolist() for row in tokenizer.encode(["a", "a a"]))
-        space = "" if twice == alone * 2 else " "  # some vocabularies add their own
-        pieces = tokenizer.encode(space + word for word in distinct)
+        pieces = tokenizer.encode(tokenizer.word_prefix + word for word in distinct)
 
         # A word of invisible characters has no tokens, but needs one to carry its tag.
         stand_in = tokenizer.roles.get("unk", tokenizer.sep_id)

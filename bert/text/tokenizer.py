@@ -3,6 +3,7 @@
 The kinds differ only in the function that splits a chunk of texts, and in the files that they save.
 """
 
+import functools
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -77,6 +78,12 @@ class Tokenizer:
     @property
     def special_ids(self) -> np.ndarray:
         return np.unique(list(self.roles.values()))
+
+    @functools.cached_property
+    def word_prefix(self) -> str:
+        """What makes a text's first word read as it would after a space. Most need nothing."""
+        alone, twice = (row.tolist() for row in self.encode(["a", "a a"]))
+        return "" if twice == alone * 2 else " "
 
     def require_mask_id(self) -> int:
         return self._require("mask", "which masked-word training and prediction need")

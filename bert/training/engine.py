@@ -11,11 +11,10 @@ import tensorflow as tf
 
 from bert.batch import LONG_ROW, Batch, Shapes
 from bert.config import BertConfig
-from bert.errors import UserError
 from bert.nn.fusion import fusing
 
 _SECONDS_WORTH_COMPILING = 1.5
-_CPU_ACTIVATION_BYTES = 3e9  # a layer keeps about 16 vectors for each token
+_CPU_BYTES, _GPU_BYTES = 3e9, 10e9
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,16 @@ class Engine:
     shapes: Shapes
     batch_tokens: int  # how many tokens the forward loop takes at once
 
-    def most_tokens(self, config: BertConfig) -> float:
-        """In a training pass. A CPU out of memory is killed unheard, so it stays near 3 GB."""
-        values = config.num_hidden_layers * config.hidden_size * tf.as_dtype(self.precision).size
-        return math.inf if self.whole_step else _CPU_ACTIVATION_BYTES / (16 * values)
+    def most_tokens(self, config: BertConfig, length: int, logits_per_token: float) -> float:
+        """How many a training pass can take in the memory that most machines have to spare."""
+        layer = 16 * config.hidden_size * tf.as_dtype(self.precision).size  # bytes for each token
+        scores = 12 * config.num_attention_heads * length
+        if self.whole_step:  # which keeps every layer's attention weights
+            return _GPU_BYTES / (
+                config.num_hidden_layers * (layer + scores) + 12 * logits_per_token
+            )
+        scores = min(scores, 12 * config.num_attention_heads * LONG_ROW)
+        return _CPU_BYTES / (config.num_hidden_layers * layer + scores + 12 * logits_per_token)
 
     def trace(self, function: Callable[..., Any], compile: bool = True) -> Callable[..., Any]:
         """`function` as a graph that serves batches of any size, so it is traced only once."""
@@ -42,13 +47,7 @@ class Engine:
                 graph = tf.function(body, jit_compile=jit, autograph=False)
                 specs = list(map(_any_size, batches))
                 traces[key] = graph.get_concrete_function(specs, *map(tf.constant, others))
-            try:
-                return traces[key](batches, *others)
-            except tf.errors.ResourceExhaustedError:
-                raise UserError(
-                    "The device ran out of memory. Train with a smaller --micro_batch_size, and "
-                    "evaluate or predict with a smaller batch size."
-                ) from None
+            return traces[key](batches, *others)
 
         return call
 
@@ -59,7 +58,8 @@ def choose_engine(
     """`seconds` is about how long the training would take on a CPU."""
     precision = resolve_precision(device, precision, training)
     if device != "CPU":
-        return Engine(precision, True, False, Shapes(4, row_length=max_length), 32768)
+        shapes = Shapes(4 if training else 2, max_length if max_length <= LONG_ROW else None)
+        return Engine(precision, True, False, shapes, 30_000)  # packed, these fit 32,768 slots
     if not training or seconds < _SECONDS_WORTH_COMPILING:  # fusing gains inference only 5%
         return Engine(precision, False, False, Shapes(1024), 2048)
     # Compiling n sizes costs about n seconds, and rounding up to them 1/3n of the run.

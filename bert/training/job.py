@@ -11,6 +11,7 @@ import tensorflow as tf
 from bert.checkpoints import google
 from bert.checkpoints.head import Head
 from bert.errors import UserError
+from bert.files import storage
 from bert.modeling import BertModel
 from bert.training.devices import find_device, make_strategy
 from bert.training.engine import choose_engine, rough_seconds
@@ -40,6 +41,8 @@ class Job:
         self.options, self.kind = options, kind
         self.device = find_device(options, options.do_train)
         self.run = RunFolder(options, filter(None, inputs))
+        if options.do_train:
+            self.run.check({})
         self.start = find_start(options) if options.do_train else self._trained_model()
         self.trained_head = None if options.do_train else self.start.head(kind)
         self.step = self.start.checkpoint.step if self.start.checkpoint else 0
@@ -49,14 +52,16 @@ class Job:
         return make_strategy(self.device)
 
     def _trained_model(self) -> Start:
-        """The model in --output_dir comes first, unless the flags name another trained one."""
-        options, began_with = self.options, (self.run.settings() or {}).get("init_checkpoint")
-        sources = [options.output_dir] if self.run.has_model() else []
-        if options.init_checkpoint:
-            is_other = self.run.settings() and began_with != options.init_checkpoint
-            sources.insert(0 if is_other else len(sources), options.init_checkpoint)
+        """As in the original, --output_dir comes first, unless the flag names a part of it."""
+        options, named = self.options, self.options.init_checkpoint
+        sources = [named] if named else []
+        if self.run.has_model() and not (named and storage.is_inside(named, options.output_dir)):
+            sources.insert(0, options.output_dir)
         for source in sources:
-            start = find_start(dataclasses.replace(options, init_checkpoint=source))
+            own = dataclasses.replace(options, init_checkpoint=source)
+            if source == options.output_dir and self.run.settings():  # it has its own config
+                own = dataclasses.replace(own, bert_config_file=None)
+            start = find_start(own)
             if start.head(self.kind):
                 return start
         raise UserError(
@@ -92,18 +97,21 @@ class Job:
         engine = choose_engine(self.device, self.options.precision, length, training=False)
         return Forward(task, engine, batch_size)
 
-    def train(self, task: Task, data: Data, recipe: Recipe, evaluation: Evaluation | None) -> None:
+    def train(
+        self, task: Task, data: Data, recipe: Recipe, evaluation: Evaluation | None, **more: str
+    ) -> None:
+        """`more` holds anything else that a resumed run must share with this one."""
         if recipe.eval_steps and not evaluation:
             raise UserError("--eval_steps and --early_stopping_patience need data to evaluate on.")
         config, tokenizer = self.start.config, self.start.optional_tokenizer
         files = tokenizer.files() if tokenizer else {}
         settings = {
             **dataclasses.asdict(recipe),
-            "init_checkpoint": self.options.init_checkpoint,
             "random_seed": self.options.random_seed,
             "data": [data.fingerprint, recipe.eval_steps and evaluation and evaluation.fingerprint],
             "config": config.to_dict(),
             "head": task.head,
+            **more,
         }
         with self.run.locked():
             self.run.begin(settings, {google.CONFIG: config.to_json_string().encode(), **files})
@@ -121,9 +129,11 @@ class Job:
         seconds = rough_seconds(config, steps, size * data.mean_length)
         engine = choose_engine(self.device, options.precision, length, True, seconds)
         replicas = self.strategy.num_replicas_in_sync
-        fitting = options.micro_batch_size or max(engine.most_tokens(config) / data.mean_length, 1)
+        most_tokens = engine.most_tokens(config, length, task.logits_per_token)
+        fitting = options.micro_batch_size or max(most_tokens / data.mean_length, 1)
         micro_batches = max(math.ceil(size / replicas / fitting), 1)
-        step = Step(task, recipe.optimizer(), engine, self.strategy, accumulate=micro_batches > 1)
+        with self.strategy.scope():
+            step = Step(task, recipe.optimizer(), engine, self.strategy, micro_batches > 1)
         return step, Feed(data, engine.shapes, options.random_seed, size, micro_batches, replicas)
 
     def write_results(self, metrics: Mapping[str, float]) -> None:

@@ -83,15 +83,41 @@ class RunFolder:
                 storage.remove_partials(self.folder)
             yield
 
-    def begin(self, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
-        """Takes the folder for this run, unless that would mix it with another or lose a file."""
-        settings = orjson.loads(orjson.dumps({"format_version": FORMAT_VERSION, **settings}))
+    def check(self, settings: Mapping[str, Any], whole: bool = False) -> None:
+        """Refuses a folder with another run, by all the settings or by those known early."""
         stored, options = self.settings(), self.options
         if options.init_checkpoint and storage.among(options.init_checkpoint, [self.folder]):
             raise UserError(
                 "--init_checkpoint is also --output_dir. To resume a run, repeat its command; to "
                 "train its model further, use another --output_dir."
             )
+        if options.overwrite_output_dir:
+            return
+        if stored is None:
+            self._check_unused({})
+            return
+        settings = {**settings, "init_checkpoint": options.init_checkpoint}
+        names = stored.keys() - {_COPIES} if whole else settings.keys()
+        stored = {name: stored.get(name) for name in names}
+        before, now = stored["init_checkpoint"], options.init_checkpoint
+        if before and now and storage.among(before, [now]):  # the same path, spelt another way
+            stored["init_checkpoint"] = now
+        if self.has_model() and (differences := dict.fromkeys(_differences(stored, settings))):
+            raise UserError(
+                f"{self.folder} holds another run: {'; '.join(differences)}. Choose another "
+                "--output_dir, or replace that run with --overwrite_output_dir."
+            )
+
+    def begin(self, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
+        """Takes the folder for this run, unless that would mix it with another or lose a file."""
+        stored, options = self.settings(), self.options
+        settings = {
+            "format_version": FORMAT_VERSION,
+            "init_checkpoint": options.init_checkpoint,
+            **settings,
+        }
+        settings = orjson.loads(orjson.dumps(settings))
+        self.check(settings, whole=True)
         inputs = [*self.inputs, *filter(None, (options.vocab_file, options.bert_config_file))]
         if storage.among(self.folder, [options.vocab_file] if options.vocab_file else []):
             inputs += [self.path(name) for name in files if name != google.CONFIG]
@@ -101,11 +127,6 @@ class RunFolder:
             self._clear(inputs)
         elif stored is None:
             self._check_unused(files)
-        elif self.has_model() and (differences := list(_differences(stored, settings))):
-            raise UserError(
-                f"{self.folder} holds another run: {'; '.join(differences)}. Choose another "
-                "--output_dir, or replace that run with --overwrite_output_dir."
-            )
         for path in copies:  # another kind of vocabulary would be read in place of this run's
             if posixpath.basename(path) not in files and not storage.among(path, inputs):
                 storage.remove(path)
@@ -217,4 +238,5 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterat
         if isinstance(before, dict) and isinstance(now, dict):
             yield from _differences(before, now)
         elif before != now:
-            yield "its data differs" if name == "data" else f"{name} was {before} and is now {now}"
+            is_digest = name in ("data", "corpus", "train_file")
+            yield "its data differs" if is_digest else f"{name} was {before} and is now {now}"

@@ -19,6 +19,7 @@ class Task(Layer):
     """
 
     uses_pooler = True
+    logits_per_token = 0.0  # where they are many enough to count in memory
 
     def __init__(self, encoder: BertModel, head: Head) -> None:
         super().__init__()

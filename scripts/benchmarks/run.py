@@ -1,7 +1,7 @@
 """Times this toolkit and its peers, one after the other. Run it on an otherwise idle machine.
 
-Usage: python scripts/benchmarks/run.py finetune GLUE/MRPC TRANSFORMERS_PYTHON [--model ID]
-       python scripts/benchmarks/run.py pretrain TEXT_FILE TRANSFORMERS_PYTHON [--model SIZE]
+Usage: python scripts/benchmarks/run.py finetune GLUE/MRPC PYTHON [--model ID] [--release FOLDER]
+       python scripts/benchmarks/run.py pretrain TEXT_FILE PYTHON [--model SIZE]
 """
 
 import argparse
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 PEER = Path(__file__).with_name("peer_transformers.py")
+BERT_BASE = "google-bert/bert-base-uncased"
 
 
 class Finished(NamedTuple):
@@ -48,9 +49,14 @@ def theirs(python: str, *arguments: object) -> tuple[float, Finished]:
     return float(run.output.split()[-1]), run
 
 
-def finetune(folder: Path, data: str, python: str, model: str = "google-bert/bert-base-uncased"):
-    """The MRPC command of the original's README."""
+def finetune(folder: Path, data: str, python: str, model: str = BERT_BASE, release: str = ""):
+    """The MRPC command of the original's README. `release` is the model as Google published it."""
     flags = {"task_name": "MRPC", "data_dir": data, "init_checkpoint": model, "learning_rate": 2e-5}
+    flags |= {"max_seq_length": 128, "train_batch_size": 32, "num_train_epochs": 3.0}
+    if release:
+        flags["vocab_file"] = f"{release}/vocab.txt"
+        flags["bert_config_file"] = f"{release}/bert_config.json"
+        flags["init_checkpoint"] = f"{release}/bert_model.ckpt"
     yield "bert-toolkit", *ours(folder, "run_classifier", do_train=True, do_eval=True, **flags)
     for mode, steps in (("tuned", 50), ("default", 8)):
         peer = theirs(python, "finetune", model, f"{data}/train.tsv", mode, steps)
@@ -73,6 +79,7 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("python", help="an interpreter with torch, transformers and accelerate")
     parser.add_argument("--model", default=argparse.SUPPRESS)
+    parser.add_argument("--release", default=argparse.SUPPRESS)
     arguments = vars(parser.parse_args())
     benchmark = {"finetune": finetune, "pretrain": pretrain}[arguments.pop("benchmark")]
     with tempfile.TemporaryDirectory() as folder:
@@ -80,7 +87,7 @@ def main() -> None:
     print("| | Examples/s | Ours is | Peak memory | Whole process |\n|---|---|---|---|---|")
     for name, speed, run in rows:
         cells = f"{speed:.1f}", f"{rows[0][1] / speed:.2f}x", f"{run.gigabytes:.2f} GB"
-        print("", name, *cells, f"{run.seconds:.0f} s", "", sep=" | ")
+        print("|", " | ".join([name, *cells, f"{run.seconds:.0f} s"]), "|")
 
 
 if __name__ == "__main__":
