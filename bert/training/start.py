@@ -60,7 +60,12 @@ class Start:
         task = task_class(BertModel(self.config, blank=True), head)
         fresh = [f"{head.kind}/"] if new_head else []
         deviation = self.config.initializer_range
-        fill_weights(task.stored_weights(), self.checkpoint, deviation, seed, fresh)
+        weights = task.stored_weights()
+        if self.checkpoint:  # a pooler that the task never reads is not worth reporting as new
+            known = task.exported_weights().keys() | self.checkpoint.shapes.keys()
+            idle = {name: weights.pop(name) for name in list(weights) if name not in known}
+            fill_weights(idle, None, deviation, seed)
+        fill_weights(weights, self.checkpoint, deviation, seed, fresh)
         return task
 
 
