@@ -86,7 +86,9 @@ class PretrainingOptions(TrainingOptions, CorpusOptions):
         default="wordpiece", choices=("wordpiece", "sentencepiece"), help="A new vocabulary's kind."
     )
     train_batch_tokens: int | None = option(
-        default=None, minimum=1, help="Tokens of --corpus in a step. By default, to suit the run."
+        default=None,
+        minimum=1,
+        help="The most tokens of --corpus in a step. By default, to suit the run.",
     )
     masked_lm_prob: float | None = option(
         default=None,

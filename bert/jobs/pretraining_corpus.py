@@ -123,8 +123,9 @@ def _recipe(options: PretrainingOptions, config: BertConfig, data: DocumentData)
         data.cache.num_tokens * (options.num_train_epochs or 1)
     )
     suited = min(max(2 ** round(math.log2(balanced)), _LEAST_BATCH_TOKENS), _MOST_BATCH_TOKENS)
-    suited -= suited // 32 * (suited >= 32 * length)  # documents' ends then fit the same shape
-    size = options.train_batch_size or max((options.train_batch_tokens or suited) // length, 1)
+    rows = max((options.train_batch_tokens or suited) // length, 1)
+    # Documents' ends add tokens. Spare rows keep them from pushing a batch up to the next shape.
+    size = options.train_batch_size or rows - rows // 32
     steps = asked_steps(options, len(data), size) or math.ceil(len(data) / size)
     if options.do_train:
         logger.info(
