@@ -83,6 +83,8 @@ def resolve_precision(device: str, precision: str, training: bool) -> str:
 
 def _mixed_precision(device: str) -> str:
     """The narrow type that the hardware multiplies natively. Emulating one is slow."""
+    if device == "TPU":
+        return "bfloat16"
     if device == "GPU":
         gpus = map(
             tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU")

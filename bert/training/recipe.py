@@ -21,6 +21,7 @@ class Recipe:
     decay_start: int = 0
     beta_2: float = 0.999
     bias_correction: bool = False
+    averaged_checkpoints: int = 1  # the model is the mean of this many from the end of the run
     eval_steps: int | None = None  # if set, the model with the best score is the one kept
     early_stopping_patience: int | None = None
 
