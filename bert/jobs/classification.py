@@ -14,6 +14,9 @@ from bert.files import storage
 from bert.jobs.classifier_data import Splits, class_weights, read_splits
 from bert.jobs.options import ClassifierOptions
 from bert.jobs.own_data import write_json, write_json_lines
+from bert.report.classes import classifier_findings
+from bert.report.inputs import Facts, describe
+from bert.report.run import Report
 from bert.tasks import class_metrics
 from bert.tasks.classifier import Classifier
 from bert.tasks.glue import submission_text
@@ -39,42 +42,54 @@ def run_classifier(options: ClassifierOptions) -> None:
     rows |= {**splits.dev, **splits.test}
     texts = {n: Texts.encode(job.start.tokenizer, r.first, r.second) for n, r in rows.items()}
     head = _with_settings(options, job, splits, texts)
-    for name, encoded in texts.items():
-        place = f"{rows[name].path} ({name})"
-        warn_if_many_unknown(job.start.tokenizer, encoded.first, place)
-        if head.settings["long_text"] == "cut":
-            remedy = "--long_text=windows reads it all."
-            report_cut(place, encoded.lengths, head.settings["max_seq_length"], remedy)
-        elif encoded.lengths.max() > MOST_WINDOWED_TOKENS:
-            raise UserError(
-                f"{rows[name].path}, line {rows[name].lines[encoded.lengths.argmax()]}: the text "
-                f"has {encoded.lengths.max():,} tokens, but --long_text=windows reads at most "
-                f"{MOST_WINDOWED_TOKENS:,} in a row. Shorten it, or divide it."
-            )
+    facts = [_check_text(name, rows[name], texts[name], head) for name in rows]
     task = job.build(Classifier, head)
     examples = {name: task.encode(texts.pop(name), rows[name].labels) for name in rows}
     evaluator = _Evaluator(job, task, splits, examples)
 
-    if splits.train:
-        count = len(splits.train)
-        if options.task_name:
-            recipe = original_recipe(options, count)
-        else:
-            recipe = suited_recipe(options, count, job.start.config, bool(splits.dev))
-        if "score_unit" in head.settings:
-            old = None if job.has_new(head) else job.start.head("classifier")
-            old_unit = old.settings.get("score_unit", 1.0) if old else 1.0
-            task.fit_scale(float(np.mean(splits.train.labels or 0)), old_unit)
-        fingerprint = "".join(examples[name].fingerprint for name in splits.dev)
-        evaluation = Evaluation(evaluator.metrics, f"eval_{splits.metrics[0]}", fingerprint)
-        job.train(task, examples["train"], recipe, evaluation if splits.dev else None)
-    if options.do_eval:
-        job.write_results(evaluator.metrics(final=True))
-    if options.do_predict:
-        forward = job.forward(task, options.predict_batch_size)
-        for name in splits.test:
-            scores, _ = task.decode(forward(examples[name], "Predicting"))
-            _write_predictions(job, splits, name, scores)
+    with Report(job, f"Classifier, {head.problem_type}".replace("_", "-"), facts) as report:
+        if splits.train:
+            _train(options, evaluator, splits.train)
+        if options.do_eval or (splits.train and splits.dev):
+            report.add(evaluator.metrics(report))
+        if options.do_eval:
+            job.write_results(report.metrics)
+        if options.do_predict:
+            forward = job.forward(task, options.predict_batch_size)
+            for name in splits.test:
+                scores, _ = task.decode(forward(examples[name], "Predicting"))
+                _write_predictions(job, splits, name, scores)
+
+
+def _check_text(name: str, rows: Rows, texts: Texts, head: Head) -> Facts:
+    place, length = f"{rows.path} ({name})", head.settings["max_seq_length"]
+    in_windows, lengths = head.settings["long_text"] == "windows", texts.lengths
+    warn_if_many_unknown(texts.tokenizer, texts.first, place)
+    if not in_windows:
+        report_cut(place, lengths, length, "--long_text=windows reads it all.")
+    elif lengths.max() > MOST_WINDOWED_TOKENS:
+        raise UserError(
+            f"{rows.path}, line {rows.lines[lengths.argmax()]}: the text has {lengths.max():,} "
+            f"tokens, but --long_text=windows reads at most {MOST_WINDOWED_TOKENS:,} in a row. "
+            "Shorten it, or divide it."
+        )
+    parts = texts.first, texts.second
+    return describe(name, rows.path, texts.tokenizer, parts, lengths, length, in_windows)
+
+
+def _train(options: ClassifierOptions, evaluator: "_Evaluator", rows: Rows) -> None:
+    job, task, splits = evaluator.job, evaluator.task, evaluator.splits
+    if options.task_name:
+        recipe = original_recipe(options, len(rows))
+    else:
+        recipe = suited_recipe(options, len(rows), job.start.config, bool(splits.dev))
+    if "score_unit" in task.head.settings:
+        old = None if job.has_new(task.head) else job.start.head("classifier")
+        old_unit = old.settings.get("score_unit", 1.0) if old else 1.0
+        task.fit_scale(float(np.mean(rows.labels or 0)), old_unit)
+    fingerprint = "".join(evaluator.examples[name].fingerprint for name in splits.dev)
+    evaluation = Evaluation(evaluator.metrics, f"eval_{splits.metrics[0]}", fingerprint)
+    job.train(task, evaluator.examples["train"], recipe, evaluation if splits.dev else None)
 
 
 def _with_settings(
@@ -109,23 +124,25 @@ class _Evaluator:
     def forward(self) -> Forward:
         return self.job.forward(self.task, self.job.options.eval_batch_size)
 
-    def metrics(self, final: bool = False) -> dict[str, float]:
+    def metrics(self, report: Report | None = None) -> dict[str, float]:
         """The main split's metrics have plain names, and MNLI's other ends in `_mismatched`."""
         metrics: dict[str, float] = {}
         for name, rows in self.splits.dev.items():
             suffix = name.removeprefix("dev") if metrics else ""
-            own = self._measure(name, rows, with_classes=final and not metrics)
+            own = self._measure(name, rows, None if metrics else report)
             metrics |= {f"eval_{metric}{suffix}": value for metric, value in own.items()}
         return metrics | {"loss": metrics["eval_loss"]}
 
-    def _measure(self, name: str, rows: Rows, with_classes: bool) -> dict[str, float]:
+    def _measure(self, name: str, rows: Rows, report: Report | None) -> dict[str, float]:
         head = self.task.head
         scores, losses = self.task.decode(self.forward(self.examples[name], "Evaluating"))
         pair = (
             class_metrics.label_array(head, rows.labels, len(rows)),
             class_metrics.decide(head, scores),
         )
-        if with_classes and head.problem_type != "regression":
+        if report:
+            report.add({}, classifier_findings(head, rows, scores))
+        if report and self.job.options.do_eval and head.problem_type != "regression":
             by_class = class_metrics.class_scores(head, *pair)
             write_json(self.job.run.path("class_scores.json"), by_class)
         measured = {each: class_metrics.measure(each, head, *pair) for each in self.splits.metrics}

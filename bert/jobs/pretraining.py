@@ -10,7 +10,10 @@ from bert.corpus.permutation import permute
 from bert.errors import UserError
 from bert.jobs.options import PretrainingOptions
 from bert.jobs.pretraining_corpus import plan_for_corpus
+from bert.jobs.pretraining_plan import Plan
 from bert.jobs.pretraining_records import plan_for_records
+from bert.report.inputs import Facts, describe_counts
+from bert.report.run import Report
 from bert.tasks.documents import DocumentData
 from bert.tasks.head_start import guess_by_frequency, look_at_neighbours
 from bert.tasks.masked_lm import MaskedLM
@@ -49,13 +52,28 @@ def run_pretraining(options: PretrainingOptions) -> None:
             logger.info(f"The held-out loss before training is {loss:.4f}.")
         elif task.encoder.is_modern:
             look_at_neighbours(task.encoder)
-    if options.do_train:
-        evaluation = (
-            Evaluation(metrics, "loss", plan.held_out.fingerprint) if plan.held_out else None
-        )
-        job.train(task, plan.train, plan.recipe, evaluation, **plan.identity)
-    if options.do_eval or before:
-        job.write_results(metrics() | before)
+    with Report(job, "Pretraining", _describe(options, plan)) as report:
+        if options.do_train:
+            evaluation = (
+                Evaluation(metrics, "loss", plan.held_out.fingerprint) if plan.held_out else None
+            )
+            job.train(task, plan.train, plan.recipe, evaluation, **plan.identity)
+        if options.do_eval or before:
+            report.add(metrics() | before)
+            job.write_results(report.metrics)
+
+
+def _describe(options: PretrainingOptions, plan: Plan) -> list[Facts]:
+    inputs = {"held out": (options.eval_file, plan.held_out)}
+    if options.do_train or not options.eval_file:
+        inputs = {"train": (options.corpus or options.input_file, plan.train), **inputs}
+    return [
+        describe_counts(name, path, data.tokenizer, data.cache.token_counts)
+        if isinstance(data, DocumentData)
+        else {"Input": f"{path} ({name})", "Size": f"{len(data):,} records, already tokenized"}
+        for name, (path, data) in inputs.items()
+        if path and data
+    ]
 
 
 def _reads_records(options: PretrainingOptions, job: Job) -> bool:

@@ -1,0 +1,107 @@
+"""Numbers to places on a chart. The page draws them as SVG: importing matplotlib takes a second."""
+
+import collections
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from bert.report.blocks import Axis, Chart, Line
+
+_STRETCHES, _MOST_DOTS, _MOST_SCORES = 150, 1500, 6
+_FROM_ZERO = {
+    "examples_per_second": "Examples per second",
+    "learning_rate": "Learning rate",
+    "grad_norm": "Gradient norm",
+}
+
+
+def read_series(lines: Iterable[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    """Each name in the lines of `metrics.jsonl`, with its finite (step, value) rows."""
+    lists = collections.defaultdict(list)
+    for line in lines:
+        for name, value in line.items():
+            if isinstance(value, int | float) and math.isfinite(value):
+                lists[name] += line["step"], value
+    return {name: np.array(values, float).reshape(-1, 2) for name, values in lists.items()}
+
+
+def curves(series: Mapping[str, np.ndarray], kept_step: int | None) -> list[Chart]:
+    if "loss" not in series:
+        return []
+
+    def chart(title: str, names: Mapping[str, str], from_zero: bool = False) -> Chart:
+        lines = {label: _thinned(series[name]) for label, name in names.items() if name in series}
+        x = _Scale(np.array([0, last_step]), least_step=1)
+        y = _Scale(np.concatenate([[0.0] * from_zero, *(line[:, 1] for line in lines.values())]))
+        guide = None
+        if kept_step and kept_step != last_step and not from_zero:
+            guide = Line("kept model", [(x.place(kept_step), end) for end in (0, 1)])
+        placed = [Line(label, _placed(line, x, y)) for label, line in lines.items()]
+        return Chart(title, x.axis("step"), y.axis(""), placed, guide)
+
+    last_step = series["loss"][-1, 0]
+    scores = [
+        name
+        for name, rows in series.items()
+        if name.startswith("eval_") and len(rows) > 1
+        if not name.endswith(("loss", "questions", "threshold"))
+    ]
+    return [
+        chart("Loss", {"training": "loss", "evaluation": "eval_loss"}),
+        *(chart(name, {"evaluation": name}) for name in scores[:_MOST_SCORES]),
+        *(chart(title, {"training": n}, True) for n, title in _FROM_ZERO.items() if n in series),
+    ]
+
+
+def scatter(truth: np.ndarray, predicted: np.ndarray) -> Chart:
+    points = np.stack([truth, predicted], axis=1).astype(float)
+    points = points[np.isfinite(points).all(axis=1)]
+    scale, title = _Scale(points if len(points) else np.zeros(1)), "Predicted against true"
+    if len(points) > _MOST_DOTS:
+        title += f", for {_MOST_DOTS:,} random rows"
+        points = np.random.default_rng(0).choice(points, _MOST_DOTS, replace=False)
+    lines, guide = [Line("rows", _placed(points, scale, scale))], Line("exact", [(0, 0), (1, 1)])
+    return Chart(title, scale.axis("true"), scale.axis("predicted"), lines, guide, is_scatter=True)
+
+
+def _thinned(rows: np.ndarray) -> np.ndarray:
+    """The ends, and the lowest and highest of each stretch, so that no spike is lost."""
+    kept = [0, len(rows) - 1]
+    for part in np.array_split(np.arange(len(rows)), min(len(rows), _STRETCHES)):
+        kept += part[rows[part, 1].argmin()], part[rows[part, 1].argmax()]
+    return rows[np.unique(kept)]
+
+
+class _Scale:
+    """Covers the values, with at most six ticks at multiples of 1, 2 or 5."""
+
+    def __init__(self, values: np.ndarray, least_step: float = 0) -> None:
+        low, high = float(values.min()), float(values.max())
+        margin = 0 if high - low > 1e-9 * abs(high) else abs(high) / 10 or 1
+        low, high = low - margin, high + margin
+        power = 10 ** math.floor(math.log10((high - low) / 5))
+        step = next(n * power for n in (1, 2, 5, 10, 20) if n * power >= (high - low) / 5)
+        step = max(step, least_step)
+        self.ticks = step * np.arange(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)
+        self.low, self.high = low, high
+
+    def place(self, value: Any) -> Any:
+        return (value - self.low) / (self.high - self.low)
+
+    def axis(self, name: str) -> Axis:
+        return Axis(name, [(self.place(tick), _short(tick)) for tick in self.ticks])
+
+
+def _placed(rows: np.ndarray, x: _Scale, y: _Scale) -> list[tuple[float, float]]:
+    return list(zip(x.place(rows[:, 0]).tolist(), y.place(rows[:, 1]).tolist(), strict=True))
+
+
+def _short(value: float) -> str:
+    for unit, suffix in (1e9, "G"), (1e6, "M"), (1e3, "k"):
+        if abs(value) >= unit:
+            return f"{value / unit:g}{suffix}"
+    if 0 < abs(value) < 1e-3:
+        return np.format_float_scientific(value, 3, unique=False, trim="-", exp_digits=1)
+    return f"{value:g}"

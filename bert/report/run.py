@@ -1,0 +1,151 @@
+"""`report.html` for a command: what its job adds, and what the model's run has recorded.
+
+`report.json` keeps what only the training command knew, for the report of a later evaluation. It
+goes through `json`, since orjson refuses a path whose bytes are not UTF-8.
+"""
+
+import dataclasses
+import importlib.metadata
+import json
+import logging
+import platform
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from tqdm import tqdm
+
+from bert.files import storage
+from bert.files.json_files import read_json, read_json_lines
+from bert.report.blocks import Block, Cards, Cell, Table
+from bert.report.charts import curves, read_series
+from bert.report.inputs import Facts
+from bert.report.page import render
+from bert.training.engine import resolve_precision
+from bert.training.job import Job
+from bert.training.run_folder import MODEL_FOLDER, RUN_FILE
+
+logger = logging.getLogger(__name__)
+
+PAGE, RECORD = "report.html", "report.json"
+_PACKAGES = "bert-toolkit", "tensorflow", "keras", "tokenizers", "numpy"
+_NOT_RECIPE = "format_version", "data", "corpus", "config", "head", "copied_files"
+
+
+class Report:
+    """Enter it before training. It is written when the command ends well, or is told to stop."""
+
+    def __init__(self, job: Job, task: str, inputs: Sequence[Facts]) -> None:
+        self.job, self.task, self.inputs = job, task, list(inputs)
+        self.metrics: dict[str, float] = {}
+        self.findings: list[Block] = []
+
+    def add(self, metrics: Mapping[str, float], findings: Iterable[Block] = ()) -> None:
+        self.metrics |= metrics
+        self.findings += findings
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        job, path = self.job, self.job.run.path(PAGE)
+        is_news = job.options.do_train or self.metrics or not storage.exists(path)
+        if error in (None, SystemExit) and is_news:
+            command = _command(job) | {"inputs": self.inputs}
+            if job.options.do_train:
+                storage.write_bytes(job.run.path(RECORD), json.dumps(command, indent=2).encode())
+            storage.write_bytes(path, self._page(command, is_stopped=bool(error)))
+            logger.info(f"Wrote a report to {path}.")
+
+    def _page(self, command: dict[str, Any], is_stopped: bool) -> bytes:
+        job = self.job
+        run, record, series = _recorded(job)
+        commands = {"training": record} if record else {}
+        if not job.options.do_train:
+            commands["evaluation" if self.metrics else "prediction"] = command
+        inputs = [facts for each in commands.values() for facts in each["inputs"]]
+        recipe = {name: value for name, value in run.items() if name not in _NOT_RECIPE}
+        task = job.trained_head.settings if job.trained_head else run["head"]["settings"]
+        settings = {
+            **{f"Flags of {name}": each["flags"] for name, each in commands.items()},
+            "Recipe": recipe,
+            "Task": task,
+            "Model": job.start.config.to_dict(),
+            **{f"Versions in {name}": each["versions"] for name, each in commands.items()},
+        }
+        state = f"the model of step {job.step:,}" if job.step else job.options.init_checkpoint
+        if is_stopped:
+            state = "interrupted; the same command resumes it"
+        sections: dict[str, Sequence[Block]] = {
+            "Results": self.findings,
+            "Training": curves(series, None if is_stopped else job.step),
+            "Text": [Cards("Cut and unknown", {i["Input"]: i for i in inputs}.values())],
+            "Settings": [Table(title, _rows(values)) for title, values in settings.items()],
+        }
+        title = posixpath.basename(job.run.folder.rstrip("/")).strip(".") or self.task
+        subtitle = " · ".join(filter(None, (self.task, state)))
+        return render(title, subtitle, _scores(self.metrics, series), sections)
+
+
+def _recorded(job: Job) -> tuple[dict[str, Any], dict[str, Any], dict[str, np.ndarray]]:
+    """The settings, command and curves of the run that made the model, wherever its folder is."""
+    folder = job.run.folder
+    if not job.options.do_train and job.start.checkpoint:
+        parent, name = posixpath.split(job.start.checkpoint.folder.rstrip("/"))
+        folder = parent if name == MODEL_FOLDER else job.start.checkpoint.folder
+    run, record, lines = (posixpath.join(folder, n) for n in (RUN_FILE, RECORD, "metrics.jsonl"))
+    if not (storage.exists(run) and "format_version" in (settings := read_json(run))):
+        return {}, {}, {}
+    return (
+        settings,
+        json.loads(storage.read_bytes(record)) if storage.exists(record) else {},
+        read_series(line for _, line in (read_json_lines(lines) if storage.exists(lines) else ())),
+    )
+
+
+def _command(job: Job) -> dict[str, Any]:
+    options = job.options
+    flags = {
+        f"--{field.name}": _text(getattr(options, field.name))
+        for field in dataclasses.fields(options)
+        if getattr(options, field.name) != field.default and field.name != "output_dir"
+    }
+    versions = {
+        "device": job.device,
+        "precision": resolve_precision(job.device, options.precision, options.do_train),
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": platform.python_version(),
+        **{name: _version(name) for name in _PACKAGES},
+    }
+    return {"flags": flags, "versions": versions}
+
+
+def _version(package: str) -> str:
+    """A checkout runs without being installed, and TensorFlow has builds by other names."""
+    return next((each.version for each in importlib.metadata.distributions(name=package)), "?")
+
+
+def _scores(metrics: Mapping[str, float], series: Mapping[str, np.ndarray]) -> dict[str, Cell]:
+    scores: dict[str, Cell] = {
+        name.removeprefix("eval_").replace("_", " "): value for name, value in metrics.items()
+    }
+    if {"elapsed_seconds", "examples_per_second"} <= series.keys():
+        steps, seconds = series["elapsed_seconds"][-1]
+        scores[f"for {steps:,.0f} steps"] = tqdm.format_interval(seconds)
+        scores["examples/s, median"] = np.median(series["examples_per_second"][:, 1])
+    return scores
+
+
+def _rows(values: Mapping[str, Any], prefix: str = "") -> list[dict[str, Cell]]:
+    rows: list[dict[str, Cell]] = []
+    for name, value in values.items():
+        if isinstance(value, dict):
+            rows += _rows(value, f"{prefix}{name}.")
+        elif value not in (None, []):
+            rows.append({"Name": prefix + name, "Value": _text(value)})
+    return rows
+
+
+def _text(value: Any) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
