@@ -1,8 +1,9 @@
 """Attention weights as heat maps, in a figure that pyplot knows nothing about."""
 
+import contextlib
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def plot_attention(
 
     `weights` is an array or tensor of [heads, queries, keys]. Whatever lies beyond the tokens is
     padding, and is left out. The keys are the queries unless `key_tokens` is given. Of more than
-    64 tokens, only some are labelled. Show the figure in a notebook, or call its `savefig`.
+    64 tokens, only some are labelled. The figure's `savefig` writes a picture.
     """
     from matplotlib.figure import Figure
 
@@ -41,7 +42,7 @@ def plot_attention(
         raise UserError(f"heads={list(heads)}: choose some of 0 to {len(weights) - 1}.")
     queries, keys = _labels(query_tokens), _labels(key_tokens)
     families = _font_families("".join([*queries.values(), *keys.values()]))
-    style = {"fontfamily": families, "fontsize": 8, "parse_math": False, "usetex": False}
+    style: Any = {"fontfamily": families, "fontsize": 8, "parse_math": False, "usetex": False}
 
     columns = min(max(columns, 1), len(heads))
     rows = math.ceil(len(heads) / columns)
@@ -52,7 +53,9 @@ def plot_attention(
         axes = figure.add_subplot(rows, columns, place)
         image = axes.imshow(weights[head], "Blues", vmin=0, vmax=highest, aspect="auto")
         axes.set_title(f"head {head}", fontsize=10)
-        axes.set_xticks(list(keys), keys.values(), rotation=90, **style)
+        axes.set_xticks(list(keys), keys.values(), **style)
+        for label in axes.get_xticklabels():
+            label.set_rotation(90 if len(label.get_text()) > 1 else 0)
         axes.set_yticks(list(queries), queries.values(), **style)
     figure.colorbar(image, ax=figure.axes, label="weight", aspect=20 * rows)
     figure.supxlabel("keys", fontsize=10)
@@ -86,28 +89,33 @@ def _labels(tokens: Sequence[str]) -> dict[int, str]:
 
 def _font_families(text: str) -> list[str]:
     """The default font, then installed ones for the characters that it lacks."""
-    from matplotlib import font_manager, ft2font
+    from matplotlib import font_manager
 
     default = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
     families = [default.family_name]
     missing = {code for code in map(ord, text) if not default.get_char_index(code)}
-    fonts = font_manager.fontManager.ttflist
-    # Simplified Chinese forms before Japanese ones, and sans before serif.
-    for font in sorted(fonts, key=lambda font: (" SC" not in font.name, "Sans" not in font.name)):
+    for family, face in _regular_fonts() if missing else ():
+        if found := set(filter(face.get_char_index, missing)):
+            families.append(family)
+            missing -= found
         if not missing:
             break
-        if font.style != "normal" or font.weight != 400 or "Last Resort" in font.name:
-            continue
-        try:
-            face = ft2font.FT2Font(font.fname)
-        except (OSError, RuntimeError):  # removed since matplotlib listed it, or a bitmap font
-            continue
-        if found := set(filter(face.get_char_index, missing)):
-            families.append(font.name)
-            missing -= found
     if missing:
-        logger.warning(
-            f"matplotlib knows no font for {''.join(map(chr, sorted(missing)[:10]))}. Install one, "
-            "such as Noto Sans CJK, then delete the fontlist file in matplotlib.get_cachedir()."
-        )
+        lacking = "".join(map(chr, sorted(missing)[:10]))
+        logger.warning(f"No font here has {lacking}. Install one, such as Noto Sans CJK.")
     return families
+
+
+def _regular_fonts() -> Iterator[tuple[str, Any]]:
+    """Chinese forms come before Japanese ones, and sans before serif."""
+    from matplotlib import font_manager, ft2font
+
+    manager, unreadable = font_manager.fontManager, contextlib.suppress(OSError, RuntimeError)
+    # matplotlib lists the fonts once, when it first runs, and so misses any installed since.
+    for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
+        with unreadable:
+            manager.addfont(path)
+    for font in sorted(manager.ttflist, key=lambda f: (" SC" not in f.name, "Sans" not in f.name)):
+        if (font.style, font.weight) == ("normal", 400) and "Last Resort" not in font.name:
+            with unreadable:
+                yield font.name, ft2font.FT2Font(font.fname)

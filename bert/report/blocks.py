@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MARGIN, _MOST_MARKS = 160, 8  # an excerpt's characters on each side, and its marks
+_MARGIN, _MOST_MARKS = 120, 8  # an excerpt's characters on each side, and its marks
 
 
 class Share(NamedTuple):

@@ -19,7 +19,7 @@ _FROM_ZERO = {
 
 def read_series(lines: Iterable[Mapping[str, Any]]) -> dict[str, np.ndarray]:
     """Each name in the lines of `metrics.jsonl`, with its finite (step, value) rows."""
-    lists = collections.defaultdict(list)
+    lists: dict[str, list[float]] = collections.defaultdict(list)
     for line in lines:
         for name, value in line.items():
             if isinstance(value, int | float) and math.isfinite(value):
@@ -50,7 +50,10 @@ def curves(series: Mapping[str, np.ndarray], kept_step: int | None) -> list[Char
     ]
     return [
         chart("Loss", {"training": "loss", "evaluation": "eval_loss"}),
-        *(chart(name, {"evaluation": name}) for name in scores[:_MOST_SCORES]),
+        *(
+            chart(f"Evaluation {spelt(name)}", {"evaluation": name})
+            for name in scores[:_MOST_SCORES]
+        ),
         *(chart(title, {"training": n}, True) for n, title in _FROM_ZERO.items() if n in series),
     ]
 
@@ -66,6 +69,10 @@ def scatter(truth: np.ndarray, predicted: np.ndarray) -> Chart:
     return Chart(title, scale.axis("true"), scale.axis("predicted"), lines, guide, is_scatter=True)
 
 
+def spelt(metric: str) -> str:
+    return metric.removeprefix("eval_").replace("_", " ")
+
+
 def _thinned(rows: np.ndarray) -> np.ndarray:
     """The ends, and the lowest and highest of each stretch, so that no spike is lost."""
     kept = [0, len(rows) - 1]
@@ -75,14 +82,14 @@ def _thinned(rows: np.ndarray) -> np.ndarray:
 
 
 class _Scale:
-    """Covers the values, with at most six ticks at multiples of 1, 2 or 5."""
+    """Covers the values, with at most seven ticks at multiples of 1, 2 or 5."""
 
     def __init__(self, values: np.ndarray, least_step: float = 0) -> None:
         low, high = float(values.min()), float(values.max())
         margin = 0 if high - low > 1e-9 * abs(high) else abs(high) / 10 or 1
         low, high = low - margin, high + margin
-        power = 10 ** math.floor(math.log10((high - low) / 5))
-        step = next(n * power for n in (1, 2, 5, 10, 20) if n * power >= (high - low) / 5)
+        power = 10.0 ** math.floor(math.log10((high - low) / 6))
+        step = next(n * power for n in (1, 2, 5, 10, 20) if n * power >= (high - low) / 6)
         step = max(step, least_step)
         self.ticks = step * np.arange(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)
         self.low, self.high = low, high
@@ -103,5 +110,5 @@ def _short(value: float) -> str:
         if abs(value) >= unit:
             return f"{value / unit:g}{suffix}"
     if 0 < abs(value) < 1e-3:
-        return np.format_float_scientific(value, 3, unique=False, trim="-", exp_digits=1)
+        return np.format_float_scientific(float(f"{value:.6g}"), trim="-", exp_digits=1)
     return f"{value:g}"

@@ -55,17 +55,17 @@ def score_table(by_class: Mapping[str, Mapping[str, Any]], called: str, things: 
 
 
 def confusion(
-    labels: Sequence[str], pairs: Mapping[tuple[int, int], int], things: str
+    labels: Sequence[str], pairs: Mapping[tuple[int, int], int], things: str, remark: str = ""
 ) -> list[Block]:
     """From counts by (true, predicted). Of many labels, the most confused come first, in pairs."""
     wrong = sorted((pair for pair in pairs if pair[0] != pair[1]), key=lambda p: (-pairs[p], p))
     order = list(range(len(labels)))
-    note = f"Counts of {things}: true on the left, predicted on top."
+    note = f"Counts of {things}: true on the left, predicted on top. {remark}".strip()
     if len(labels) > _FEW_LABELS:
         order = list(dict.fromkeys([*(label for pair in wrong for label in pair), *order]))
         order = order[:_MOST_LABELS]
         part = f" {len(order)} of the {len(labels):,} are shown." * (len(order) < len(labels))
-        note += f" The most confused labels come first.{part}"
+        note += f" The most confused labels come first; scroll for the others.{part}"
     places = {label: place for place, label in enumerate(order)}
     counts, totals = np.zeros((len(order), len(order)), int), np.zeros(len(labels), int)
     for (true, predicted), count in pairs.items():
