@@ -39,6 +39,7 @@ class Batch(NamedTuple):
     tokens: Tokens
     targets: dict[str, Target]  # one for each loss term
     noise: Any  # [T] uint32 from which dropout derives; None outside training
+    source: "Batch | None" = None  # what an encoder-decoder reads, in the same rows
 
 
 class Labels(NamedTuple):
@@ -67,6 +68,7 @@ class Examples:
     segments: Ragged
     targets: Mapping[str, Labels]
     windows: Ragged | None = None  # the lengths of each example's sequences
+    source: "Examples | None" = None  # what an encoder-decoder reads
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -85,14 +87,17 @@ class Examples:
             for name, labels in self.targets.items()
         }
         windows = None if self.windows is None else self.windows.take(indices)
-        return Examples(self.ids.take(indices), self.segments.take(indices), targets, windows)
+        source = None if self.source is None else self.source.take(indices)
+        return Examples(
+            self.ids.take(indices), self.segments.take(indices), targets, windows, source
+        )
 
     def draw(self, indices: np.ndarray, keys: np.ndarray) -> "Examples":
         return self.take(indices)
 
     @property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(b"" if self.source is None else self.source.fingerprint.encode())
         for field in (self.ids, self.segments, *sum(self.targets.values(), ())):
             digest.update(np.ascontiguousarray(field.values).data)
             digest.update(field.bounds.data)
@@ -119,24 +124,38 @@ class Shapes:
 
 def make_batch(examples: Examples, shapes: Shapes, keys: np.ndarray | None = None) -> Batch:
     """`keys` holds a random uint32 for each example: its dropout, whatever else is in the batch."""
-    tokens, slots = _lay_out(examples, shapes)
+    lengths = examples.sequence_lengths
+    if examples.source is not None:  # both sides of a pair start at the same cell
+        lengths = np.maximum(lengths, examples.source.sequence_lengths)
+    row_length = shapes.row_length or shapes.round_row(lengths.max(initial=1))
+    return _batch(examples, shapes, _pack(lengths, row_length), row_length, keys)
+
+
+def _batch(
+    examples: Examples, shapes: Shapes, starts: np.ndarray, row_length: int, keys: np.ndarray | None
+) -> Batch:
+    tokens, slots = _lay_out(examples, shapes, starts, row_length)
     targets = {
         name: _target(labels, slots, examples.ids.bounds, shapes)
         for name, labels in examples.targets.items()
     }
-    if keys is None:
-        return Batch(tokens, targets, None)
-    noise = np.zeros(len(tokens.ids), np.uint32)
-    noise[slots] = ranges(keys, examples.ids.lengths)
-    return Batch(tokens, targets, noise)
+    noise = source = None
+    if keys is not None:
+        noise = np.zeros(len(tokens.ids), np.uint32)
+        noise[slots] = ranges(keys, examples.ids.lengths)
+    if examples.source is not None:
+        source = _batch(
+            examples.source, shapes, starts, row_length, None if keys is None else ~keys
+        )
+    return Batch(tokens, targets, noise, source)
 
 
-def _lay_out(examples: Examples, shapes: Shapes) -> tuple[Tokens, np.ndarray]:
+def _lay_out(
+    examples: Examples, shapes: Shapes, starts: np.ndarray, row_length: int
+) -> tuple[Tokens, np.ndarray]:
     """The tokens, and the slot that each of `examples.ids.values` went to."""
     lengths = examples.sequence_lengths
     count = int(lengths.sum())
-    row_length = shapes.row_length or shapes.round_row(lengths.max(initial=1))
-    starts = _pack(lengths, row_length)
     rows = shapes.round_up(starts.max(initial=0) // row_length + 1)
     cell_count = rows * row_length
     real_cells = ranges(starts, lengths)

@@ -22,11 +22,11 @@ MAX_CONFIG_BYTES = 50_000_000  # room for a few hundred thousand labels
 
 _CHOICES = {
     "hidden_act": ("gelu", "gelu_erf", "relu", "tanh", "linear"),
-    "model_type": ("bert", "roberta", "xlm-roberta", "distilbert", "modernbert"),
+    "model_type": ("bert", "roberta", "xlm-roberta", "distilbert", "modernbert", "transformer"),
     "classifier_pooling": ("cls", "mean"),
 }
 DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
-_MAY_BE_ZERO = ("type_vocab_size", "position_offset")
+_MAY_BE_ZERO = ("type_vocab_size", "position_offset", "num_decoder_layers")
 
 
 @dataclasses.dataclass
@@ -49,14 +49,42 @@ class BertConfig:
     model_type: str = "bert"  # "modernbert": rotary positions, pre-norm, GeGLU, no biases
     layer_norm_eps: float = 1e-12
     position_offset: int = 0  # position p reads row p + offset
-    global_attn_every_n_layers: int = 3  # this and the rest are ModernBERT's
+    global_attn_every_n_layers: int = 3  # this and the next four are ModernBERT's
     local_attention: int = 128  # the whole window: half on either side
     global_rope_theta: float = 160000.0
     local_rope_theta: float = 10000.0
     classifier_pooling: str = "cls"
+    num_decoder_layers: int = 0  # this and the rest are for "transformer", the encoder-decoder
+    norm_first: bool = False  # a norm before each part and after each stack, not after each part
+    tie_embeddings: bool = True  # one word table for the source, the target and the output
 
     def __post_init__(self) -> None:
         self.check()
+
+    @classmethod
+    def transformer(cls, vocab_size: int, **changes: Any) -> Self:
+        """An encoder-decoder: the base model of "Attention Is All You Need", with any changes."""
+        settings = {
+            "hidden_size": 512,
+            "num_hidden_layers": 6,
+            "num_decoder_layers": changes.get("num_hidden_layers", 6),
+            "num_attention_heads": 8,
+            "intermediate_size": 2048,
+            "hidden_act": "relu",
+            "attention_probs_dropout_prob": 0.0,
+            "type_vocab_size": 0,
+            "initializer_range": changes.get("hidden_size", 512) ** -0.5,
+            "layer_norm_eps": 1e-6,
+        }
+        return cls(vocab_size, **{**settings, "model_type": "transformer", **changes})
+
+    @property
+    def is_encoder_decoder(self) -> bool:
+        return self.model_type == "transformer"
+
+    @property
+    def layer_count(self) -> int:
+        return self.num_hidden_layers + self.num_decoder_layers
 
     @property
     def max_length(self) -> int:
@@ -76,13 +104,19 @@ class BertConfig:
             )
         if self.model_type == "modernbert" and width // heads % 2:
             raise UserError(f"Rotary positions need an even head size, not {width // heads}.")
+        if self.is_encoder_decoder != bool(self.num_decoder_layers):
+            raise UserError(
+                'model_type "transformer" needs num_decoder_layers, and no other has it.'
+            )
+        if not self.is_encoder_decoder and (self.norm_first or not self.tie_embeddings):
+            raise UserError('norm_first and tie_embeddings are for model_type "transformer" only.')
         if self.max_length < 1:
             raise UserError("position_offset must be less than max_position_embeddings.")
         rows = self.vocab_size + self.max_position_embeddings + self.type_vocab_size
-        rows += self.num_hidden_layers * (4 * width + 2 * self.intermediate_size)
-        if rows * width > MAX_PARAMETERS or self.num_hidden_layers > MAX_LAYERS:
+        rows += self.layer_count * (4 * width + 2 * self.intermediate_size)
+        if rows * width > MAX_PARAMETERS or self.layer_count > MAX_LAYERS:
             raise UserError(
-                f"{self.num_hidden_layers:,} layers with about {rows * width:,} parameters are "
+                f"{self.layer_count:,} layers with about {rows * width:,} parameters are "
                 f"past the limit of {MAX_LAYERS:,} layers and {MAX_PARAMETERS:,} parameters."
             )
 
@@ -136,6 +170,8 @@ def is_hugging_face(values: Any) -> bool:
 def _broken_rule(field: dataclasses.Field[Any], value: Any) -> str | None:
     if choices := _CHOICES.get(field.name):
         return None if value in choices else f"one of {', '.join(choices)}"
+    if field.type is bool:
+        return None if type(value) is bool else "true or false"
     whole = field.type is int
     if type(value) is bool or not isinstance(value, int if whole else int | float):
         return "a whole number" if whole else "a number"

@@ -15,11 +15,11 @@ from bert.batch import Tokens
 from bert.checkpoints.loading import Checkpoint, match_weights, open_checkpoint
 from bert.config import BertConfig
 from bert.errors import UserError
-from bert.nn.attention import Attention, Pattern
-from bert.nn.block import Block
-from bert.nn.dropout import derive
+from bert.nn.attention import MultiHeadAttention, Scene
+from bert.nn.block import Block, run_blocks
+from bert.nn.dropout import derive, fresh_noise
 from bert.nn.embeddings import Embeddings
-from bert.nn.grid import from_padded, to_rows
+from bert.nn.grid import from_padded, padding_mask, to_padded
 from bert.nn.layers import Dense, FeedForward, Layer, Norm, Style, activate, named_weights
 
 __all__ = ["BertConfig", "BertModel", "BertOutput"]
@@ -48,50 +48,41 @@ class Transform(Layer):
         return self.norm(hidden) if self.norm else hidden
 
 
-@keras.saving.register_keras_serializable("bert")
-class BertModel(keras.Model):
+class Model(keras.Model):
     """`precision` is the type of the products in `call`. `blank` skips the random start."""
+
+    has_decoder = False
 
     def __init__(
         self, config: BertConfig, precision: str = "float32", blank: bool = False, **kwargs: Any
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32", "autocast": False})
         config.check()
+        self.check_kind(config)
         self.config, self.precision = BertConfig.from_dict(config.to_dict()), precision
-        self.is_modern = modern = config.model_type == "modernbert"
 
         def initializer(shape: tuple[int, ...]) -> tf.Tensor:
             random = keras.initializers.TruncatedNormal(stddev=config.initializer_range)
             return tf.zeros(shape) if blank else random(shape)
 
-        self.style = style = Style(initializer, not modern, config.layer_norm_eps)
-        self.embeddings = Embeddings(config, not modern, style)
-        self.blocks = [self._block(index) for index in range(config.num_hidden_layers)]
-        self.final_norm = Norm(config.hidden_size, style) if modern else None
-        activations = {"modernbert": config.hidden_act, "distilbert": "relu"}
-        activation = activations.get(config.model_type, "tanh")
-        self.pooler = Transform(config.hidden_size, activation, modern, style)
-        self._seeds = keras.random.SeedGenerator()
+        self.style = Style(initializer, config.model_type != "modernbert", config.layer_norm_eps)
+        self.embeddings = Embeddings(config, self.style)
+        self.add_layers(config, self.style)
         self._allow_non_tensor_positional_args = True  # Python lists of ids
         self.trainable = kwargs.get("trainable", True)  # reaches the layers, which now exist
         self.built = True
 
-    def _block(self, index: int) -> Block:
-        config, style, modern = self.config, self.style, self.is_modern
-        width, window, base = config.hidden_size, None, 0.0
-        if modern and index % config.global_attn_every_n_layers:
-            window, base = config.local_attention // 2, config.local_rope_theta
-        elif modern:
-            base = config.global_rope_theta
-        heads, rate = config.num_attention_heads, config.attention_probs_dropout_prob
-        return Block(
-            Attention(width, Pattern(heads, rate, window, base), style),
-            None if modern and index == 0 else Norm(width, style),  # the embeddings end in a norm
-            FeedForward(width, config.intermediate_size, config.hidden_act, modern, style),
-            Norm(width, style),
-            config.hidden_dropout_prob,
-            pre_norm=modern,
-        )
+    @classmethod
+    def check_kind(cls, config: BertConfig) -> None:
+        if cls.has_decoder and not config.is_encoder_decoder:
+            raise UserError(
+                "This needs an encoder-decoder, such as transformer-tiny, not an encoder."
+            )
+        if config.is_encoder_decoder and not cls.has_decoder:
+            raise UserError("This needs an encoder, such as BERT, not a translation model.")
+
+    def add_layers(self, config: BertConfig, style: Style) -> None:
+        raise NotImplementedError
 
     @classmethod
     def from_pretrained(cls, source: str, precision: str = "float32") -> Self:
@@ -105,62 +96,26 @@ class BertModel(keras.Model):
     def embedding_table(self) -> keras.Variable:  # [vocabulary, width]
         return self.embeddings.words
 
-    def encode(
-        self,
-        tokens: Tokens,
-        precision: str,
-        noise: tf.Tensor | None = None,
-        slots: tf.Tensor | None = None,
-    ) -> list[tf.Tensor]:
-        """The embeddings, then each layer, as [T, width]. The last is computed at `slots` only."""
-        states = [self.embeddings(tokens, derive(noise, 0), precision=precision)]
-        for number, block in enumerate(self.blocks, start=1):
-            wanted = slots if number == len(self.blocks) else None
-            states.append(block(states[-1], tokens, derive(noise, number), wanted))
-        if self.final_norm:
-            states[-1] = self.final_norm(states[-1])
-        return states
+    def _lay_out(
+        self, ids: Any, mask: Any, types: Any = None, name: str = "input_ids"
+    ) -> tuple[Tokens, tf.Tensor]:
+        """The tokens of padded rows, and for each row a 1, or a NaN if it holds an unknown id.
 
-    def call(
-        self,
-        input_ids: Any,  # [batch, length], or all three inputs as a list or a dict
-        input_mask: Any = None,
-        token_type_ids: Any = None,
-        training: bool = False,
-    ) -> BertOutput:
-        if isinstance(input_ids, dict):
-            return self.call(**input_ids, training=training)
-        if isinstance(input_ids, list | tuple) and np.ndim(input_ids[0]) == 2:
-            return self.call(*input_ids, training=training)  # type: ignore[misc]
-        ids = tf.cast(input_ids, tf.int32)
+        XLA cannot raise, and would read the nearest row of a table without a word.
+        """
+        ids = tf.cast(ids, tf.int32)
         if ids.shape.rank != 2 or (ids.shape[1] or 0) > self.config.max_length:
             limit = f"[batch, length], with length at most {self.config.max_length}"
-            raise UserError(f"input_ids has shape {ids.shape}, but must be {limit}.")
-        mask = tf.cast(tf.ones_like(ids) if input_mask is None else input_mask, tf.bool)
-        types = tf.zeros_like(ids) if token_type_ids is None else tf.cast(token_type_ids, tf.int32)
-        if not all(ids.shape.is_compatible_with(each.shape) for each in (mask, types)):
-            raise UserError(f"input_mask and token_type_ids must have the shape {ids.shape} too.")
-        known = self._check_range(ids, mask, "input_ids", "vocab_size")
+            raise UserError(f"{name} has shape {ids.shape}, but must be {limit}.")
+        mask = padding_mask(mask, ids)
+        types = tf.zeros_like(ids) if types is None else tf.cast(types, tf.int32)
+        if not ids.shape.is_compatible_with(types.shape):
+            raise UserError(f"token_type_ids must have the shape {ids.shape} too.")
+        known = self._check_range(ids, mask, name, "vocab_size")
         if self.config.type_vocab_size:
             known &= self._check_range(types, mask, "token_type_ids", "type_vocab_size")
         known &= tf.shape(ids)[1] <= self.config.max_length
-        tokens = from_padded(ids, mask, types)
-        noise = None
-        if training:
-            noise = tf.random.stateless_uniform(
-                tf.shape(tokens.ids), self._seeds.next(), None, None, tf.uint32
-            )
-        # XLA cannot raise, and would read the nearest row of a table without a word.
-        spoiled = tf.where(known, 0.0, np.nan)[:, None, None]
-        embedded, *layers = (
-            tf.where(mask[..., None], to_rows(tf.cast(states, tf.float32), tokens) + spoiled, 0.0)
-            for states in self.encode(tokens, self.precision, noise)
-        )
-        summary = tf.gather(layers[-1], tf.argmax(mask, 1), batch_dims=1)  # the first real token
-        if self.config.classifier_pooling == "mean":
-            counts = tf.reduce_sum(tf.cast(mask, tf.float32), 1, keepdims=True)
-            summary = tf.math.divide_no_nan(tf.reduce_sum(layers[-1], 1), counts)
-        return BertOutput(self.pooler(summary), layers[-1], tuple(layers), embedded)
+        return from_padded(ids, mask, types), tf.where(known, 1.0, np.nan)[:, None, None]
 
     def _check_range(self, ids: tf.Tensor, mask: tf.Tensor, name: str, setting: str) -> tf.Tensor:
         """Which rows hold only ids that their table has. An eager call refuses any other."""
@@ -177,6 +132,79 @@ class BertModel(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**{**config, "config": BertConfig.from_dict(config["config"])})
+
+
+@keras.saving.register_keras_serializable("bert")
+class BertModel(Model):
+    def add_layers(self, config: BertConfig, style: Style) -> None:
+        self.is_modern = modern = config.model_type == "modernbert"
+        self.blocks = [self._block(index) for index in range(config.num_hidden_layers)]
+        self.final_norm = Norm(config.hidden_size, style) if modern else None
+        activations = {"modernbert": config.hidden_act, "distilbert": "relu"}
+        activation = activations.get(config.model_type, "tanh")
+        self.pooler = Transform(config.hidden_size, activation, modern, style)
+
+    def _block(self, index: int) -> Block:
+        config, style, modern = self.config, self.style, self.is_modern
+        width, window, base = config.hidden_size, None, 0.0
+        if modern and index % config.global_attn_every_n_layers:
+            window, base = config.local_attention // 2, config.local_rope_theta
+        elif modern:
+            base = config.global_rope_theta
+        heads, rate = config.num_attention_heads, config.attention_probs_dropout_prob
+        return Block(
+            MultiHeadAttention(width, heads, rate, window=window, rotary_base=base, style=style),
+            None if modern and index == 0 else Norm(width, style),  # the embeddings end in a norm
+            FeedForward(width, config.intermediate_size, config.hidden_act, modern, style),
+            Norm(width, style),
+            config.hidden_dropout_prob,
+            pre_norm=modern,
+        )
+
+    def encode(
+        self,
+        tokens: Tokens,
+        precision: str,
+        noise: tf.Tensor | None = None,
+        slots: tf.Tensor | None = None,
+    ) -> list[tf.Tensor]:
+        """The embeddings, then each layer, as [T, width]. The last is computed at `slots` only."""
+        hidden = self.embeddings(tokens, derive(noise, 0), precision=precision)
+        layers = run_blocks(self.blocks, self.final_norm, hidden, Scene(tokens), noise, slots)
+        return [hidden, *layers]
+
+    def call(
+        self,
+        input_ids: Any,  # [batch, length], or all three inputs as a list or a dict
+        input_mask: Any = None,
+        token_type_ids: Any = None,
+        training: bool = False,
+    ) -> BertOutput:
+        if isinstance(input_ids, dict):
+            return self.call(**input_ids, training=training)
+        if isinstance(input_ids, list | tuple) and np.ndim(input_ids[0]) == 2:
+            return self.call(*input_ids, training=training)  # type: ignore[misc]
+        tokens, soundness = self._lay_out(input_ids, input_mask, token_type_ids)
+        embedded, *layers = (
+            to_padded(states, tokens) * soundness
+            for states in self.encode(tokens, self.precision, fresh_noise(tokens, training))
+        )
+        mask = padding_mask(input_mask, tokens.grid)
+        summary = tf.gather(layers[-1], tf.argmax(mask, 1), batch_dims=1)  # the first real token
+        if self.config.classifier_pooling == "mean":
+            counts = tf.reduce_sum(tf.cast(mask, tf.float32), 1, keepdims=True)
+            summary = tf.math.divide_no_nan(tf.reduce_sum(layers[-1], 1), counts)
+        return BertOutput(self.pooler(summary), layers[-1], tuple(layers), embedded)
+
+    def attention_weights(
+        self, input_ids: Any, input_mask: Any = None, token_type_ids: Any = None
+    ) -> tuple[tf.Tensor, ...]:
+        """For each layer, [batch, heads, length, length]: a query's row sums to 1 over the keys."""
+        tokens, _ = self._lay_out(input_ids, input_mask, token_type_ids)
+        hidden = self.embeddings(tokens, None, precision=self.precision)
+        maps: list[tf.Tensor] = []
+        run_blocks(self.blocks, None, hidden, Scene(tokens, maps=maps))
+        return tuple(maps)
 
 
 def fill_weights(

@@ -31,6 +31,21 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
 
 
 @keras.saving.register_keras_serializable("bert")
+class WarmupInverseRoot(keras.optimizers.schedules.LearningRateSchedule):
+    """Rises to `peak`, then falls with the inverse square root of the step."""
+
+    def __init__(self, peak: float, warmup_steps: int) -> None:
+        self.peak, self.warmup_steps = peak, warmup_steps
+
+    def __call__(self, step: Any) -> tf.Tensor:
+        share = (tf.cast(step, tf.float32) + 1) / max(self.warmup_steps, 1)
+        return self.peak * tf.minimum(share, tf.math.rsqrt(share))
+
+    def get_config(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@keras.saving.register_keras_serializable("bert")
 class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
     """Adam with decoupled weight decay and, unless asked for, no bias correction.
 

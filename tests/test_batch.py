@@ -68,7 +68,7 @@ def test_packing_loses_and_mixes_nothing(shapes):
         low, high = np.sort(random.choice([1, 2, 8, 16, 17, 32, 48], 2))
         lengths = random.integers(low, high + 1, random.integers(1, 40))
         examples = examples_of(lengths, random, labels=np.arange(lengths.sum()))
-        tokens, targets, _ = make_batch(examples, shapes)
+        tokens, targets, *_ = make_batch(examples, shapes)
 
         slots, labels, weights, leaders = targets["states"]
         real = weights > 0
@@ -104,7 +104,7 @@ def test_a_result_does_not_depend_on_the_rest_of_the_batch(config):
     model = random_model(config)
 
     def states(examples, shapes, keys):
-        tokens, targets, noise = make_batch(examples, shapes, keys)
+        tokens, targets, noise, _ = make_batch(examples, shapes, keys)
         tokens, noise = tf.nest.map_structure(
             lambda array: None if array is None else tf.constant(array), (tokens, noise)
         )

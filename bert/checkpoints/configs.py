@@ -53,8 +53,12 @@ def check_sizes(
     source: str, config: BertConfig, shapes: Mapping[str, Shape], their_names: Iterable[str]
 ) -> None:
     """Compares a config with the sizes that the tensors themselves show."""
-    layers = (re.search(r"\blayer(?:_|s?\.)(\d+)[./]", name) for name in their_names)
+    layers = (
+        re.search(r"(?:\blayer(?:_|s?\.)|^encoder/blocks/)(\d+)[./]", name) for name in their_names
+    )
     sizes = {"num_hidden_layers": len({match[1] for match in layers if match})}
+    decoder_layers = {name.split("/")[2] for name in shapes if name.startswith("decoder/blocks/")}
+    sizes["num_decoder_layers"] = len(decoder_layers)
     for weight, axes in {
         "embeddings/words": ["vocab_size", "hidden_size"],
         "embeddings/positions": ["max_position_embeddings"],

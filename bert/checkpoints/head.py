@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclasses.dataclass(frozen=True)
 class Head:
-    kind: str  # "pretraining", "classifier", "tagger" or "span"
+    kind: str  # "pretraining", "classifier", "tagger", "span" or "translation"
     labels: tuple[str, ...] = ()  # empty when the files don't say
     problem_type: str | None = None  # a classifier's: "single_label", "multi_label", "regression"
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # the task's own, as JSON

@@ -38,6 +38,12 @@ _KEYS: dict[str, dict[str, tuple[str, Any]]] = {
     "bert": _BERT,
     "roberta": _BERT | {"vocab_size": ("vocab_size", 50265)},
     "xlm-roberta": _BERT,
+    "transformer": _BERT
+    | {
+        "num_decoder_layers": ("num_decoder_layers", 6),
+        "norm_first": ("norm_first", False),
+        "tie_embeddings": ("tie_word_embeddings", True),
+    },
     "distilbert": _COMMON
     | {
         "vocab_size": ("vocab_size", 30522),
@@ -84,6 +90,7 @@ _CLASSES = {
     "classifier": "ForSequenceClassification",
     "tagger": "ForTokenClassification",
     "span": "ForQuestionAnswering",
+    "translation": "ForTranslation",
 }
 _PROBLEM_TYPES = {
     "single_label": "single_label_classification",

@@ -146,6 +146,7 @@ def _head(source: str, declared: Head | None, shapes: dict[str, Shape]) -> Head 
     """The head whose weights are there, with what the config says about it."""
     kinds = [kind for kind in ("classifier", "tagger", "span") if f"{kind}/kernel" in shapes]
     kinds += ["pretraining"] if "masked_lm/dense/kernel" in shapes else []
+    kinds += ["translation"] if "generator/bias" in shapes else []
     if not kinds:
         return None
     head = declared if declared and declared.kind in kinds else Head(kinds[0])
@@ -170,7 +171,7 @@ def match_weights(
         shape, found = tuple(axes), checkpoint.shapes.get(name)
         if found == shape or name.startswith(tuple(fresh)):
             continue
-        if name.startswith(names.ENCODER):
+        if name.startswith(names.BODY):
             problem = f"has shape {list(found)}, not {list(shape)}" if found else "is missing"
             raise UserError(f"{checkpoint.source} does not fit the model: {name} {problem}.")
         if found is not None:

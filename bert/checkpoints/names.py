@@ -10,7 +10,10 @@ import dataclasses
 from bert.config import BertConfig
 
 SLOTS = ("/adam_m", "/adam_v")
-ENCODER = ("embeddings/", "blocks/", "final_norm/")
+BODY = (
+    *("embeddings/", "blocks/", "final_norm/"),
+    *("target_embeddings/", "encoder/", "decoder/", "generator/"),
+)
 HEADS = ("pooler/", "masked_lm/", "next_sentence/", "classifier/", "span/", "tagger/")
 
 _GOOGLE = {
@@ -125,6 +128,7 @@ FAMILIES = {
     "xlm-roberta": Family("XLMRoberta", "roberta", _ROBERTA, _ROBERTA_HEAD_ROWS),
     "distilbert": Family("DistilBert", "distilbert", _DISTILBERT, _HEAD_ROWS, ("q", "k", "v")),
     "modernbert": Family("ModernBert", "model", _MODERNBERT, _MODERNBERT_HEAD_ROWS),
+    "transformer": Family("Transformer", "", {}, {}),  # ours alone, so it keeps our names
 }
 
 Table = dict[str, tuple[str, ...]]  # our name -> theirs; several are joined along our last axis

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from bert.checkpoints.names import ENCODER, HEADS, Table
+from bert.checkpoints.names import BODY, HEADS, Table
 from bert.errors import UserError
 
 Shape = tuple[int, ...]
@@ -26,7 +26,7 @@ class Stored:
 def find(table: Table, stored: Stored, standard: Callable[[str], str]) -> Table:
     """The rows that the files hold. `standard` turns a name's variants into the table's form."""
     actual = {standard(name): name for name in stored.shapes}
-    found: Table = {name: (name,) for name in stored.shapes if name.startswith(ENCODER + HEADS)}
+    found: Table = {name: (name,) for name in stored.shapes if name.startswith(BODY + HEADS)}
     for ours, theirs in table.items():
         if all(name in actual for name in theirs):
             parts = tuple(actual[name] for name in theirs)
@@ -48,7 +48,7 @@ def read_ours(ours: str, theirs: tuple[str, ...], stored: Stored) -> np.ndarray:
 
 def as_theirs(table: Table, tensors: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
     for ours in sorted(tensors):
-        if not ours.startswith(ENCODER + HEADS):
+        if not ours.startswith(BODY + HEADS):
             raise ValueError(f"{ours} is not the name of a weight, so it would not load again.")
         theirs = table.get(ours, (ours,))
         parts = np.split(np.asarray(tensors[ours]), len(theirs), axis=-1)

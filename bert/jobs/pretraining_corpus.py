@@ -2,11 +2,8 @@
 
 import dataclasses
 import functools
-import hashlib
 import logging
 import math
-import posixpath
-from typing import Any
 
 import numpy as np
 
@@ -15,22 +12,20 @@ from bert.config import BertConfig
 from bert.corpus.cache import open_cache
 from bert.corpus.documents import Corpus
 from bert.corpus.masking import mask_tokens
-from bert.corpus.vocabulary import train_tokenizer
 from bert.errors import UserError
 from bert.files import storage
+from bert.jobs.new_vocabulary import own_or_new_tokenizer
 from bert.jobs.options import PretrainingOptions
-from bert.jobs.pretraining_plan import Plan, asked_steps, pretraining_recipe
+from bert.jobs.pretraining_plan import Plan, pretraining_recipe
+from bert.jobs.run_length import asked_steps, check_lengths, suited_batch_tokens
 from bert.tasks.documents import DocumentData
-from bert.text.loading import load_tokenizer
-from bert.text.tokenizer import Tokenizer
 from bert.training.job import Job
 from bert.training.recipe import Recipe, size_beside_base
 
 logger = logging.getLogger(__name__)
 
 LENGTH, ORIGINAL_MASKED_SHARE, MASKED_SHARE = 128, 0.15, 0.3
-_LEAST_BATCH_TOKENS, _MOST_BATCH_TOKENS = 1024, 131_072
-_STEADY_SHARE = 0.7  # of a run from scratch, before the rate starts to fall
+_STEADY_SHARE = 0.6  # of a run from scratch, before the rate starts to fall
 
 
 def plan_for_corpus(options: PretrainingOptions, job: Job) -> Plan:
@@ -38,7 +33,9 @@ def plan_for_corpus(options: PretrainingOptions, job: Job) -> Plan:
     _check(options, cache_dir)
     corpus, eval_corpus = _corpora(options, job, cache_dir)
     length = job.max_length(LENGTH)
-    tokenizer = _tokenizer(options, job, corpus, cache_dir)
+    tokenizer = own_or_new_tokenizer(
+        job, corpus, corpus.fingerprint, cache_dir, options.vocab_size, options.vocab_type
+    )
     tokenizer.require_mask_id()
 
     mask = functools.partial(mask_tokens, tokenizer=tokenizer, probability=ORIGINAL_MASKED_SHARE)
@@ -90,40 +87,15 @@ def _corpora(options: PretrainingOptions, job: Job, cache_dir: str) -> tuple[Cor
 
 
 def _check(options: PretrainingOptions, cache_dir: str) -> None:
-    if options.train_batch_size and options.train_batch_tokens:
-        raise UserError("Give --train_batch_tokens or --train_batch_size, not both.")
-    asked_steps(options, examples=1, batch_size=1)
+    check_lengths(options)
     if storage.is_remote(cache_dir):
         raise UserError("The tokenized corpus is read at random. Give a local --cache_dir.")
 
 
-def _tokenizer(options: PretrainingOptions, job: Job, corpus: Corpus, cache_dir: str) -> Tokenizer:
-    """The model's own, or else a new one, which the job's model is then sized for."""
-    start = job.start
-    if start.optional_tokenizer or start.checkpoint:
-        if options.do_train and options.vocab_size not in (None, start.tokenizer.size):
-            raise UserError("--vocab_size is for a new vocabulary. `bert train_vocab` extends one.")
-        return start.tokenizer
-    size = options.vocab_size or start.config.vocab_size
-    settings: Any = {"vocab_type": options.vocab_type, "lower_case": bool(options.do_lower_case)}
-    key = hashlib.sha256(f"{corpus.fingerprint} {size} {settings}".encode()).hexdigest()
-    folder = posixpath.join(cache_dir, f"vocab-{key[:16]}")
-    if not storage.exists(folder):
-        storage.write_folder(folder, train_tokenizer(corpus, size, **settings).files())
-    tokenizer = load_tokenizer(folder)
-    start.config.vocab_size = tokenizer.size
-    job.start = dataclasses.replace(start, optional_tokenizer=tokenizer)
-    return tokenizer
-
-
 def _recipe(options: PretrainingOptions, config: BertConfig, data: DocumentData) -> Recipe:
     length, is_new = data.mean_length, not options.init_checkpoint
-    # About as many tokens in a step as there are steps.
-    balanced = options.num_train_steps or math.sqrt(
-        data.cache.num_tokens * (options.num_train_epochs or 1)
-    )
-    suited = min(max(2 ** round(math.log2(balanced)), _LEAST_BATCH_TOKENS), _MOST_BATCH_TOKENS)
-    rows = max((options.train_batch_tokens or suited) // length, 1)
+    suited = suited_batch_tokens(options, data.cache.num_tokens * (options.num_train_epochs or 1))
+    rows = max(suited // length, 1)
     # Documents' ends add tokens. Spare rows keep them from pushing a batch up to the next shape.
     size = options.train_batch_size or rows - rows // 32
     steps = asked_steps(options, len(data), size) or math.ceil(len(data) / size)
@@ -132,17 +104,22 @@ def _recipe(options: PretrainingOptions, config: BertConfig, data: DocumentData)
             f"The corpus has {data.cache.num_tokens:,} tokens. This run sees "
             f"{steps * size * length:,}, in {steps * size / len(data):.3g} passes."
         )
-    recipe = pretraining_recipe(options, steps, size, _rate(config, size * length, is_new))
+    # Post-norm blocks diverge more easily, and a trained model has more to lose.
+    is_bold = is_new and config.model_type == "modernbert"
+    rate = _rate(config, size * length) * (2 if is_bold else 1 / 4)
+    recipe = pretraining_recipe(options, steps, size, rate)
     decay_start = int(steps * _STEADY_SHARE) if is_new else recipe.num_warmup_steps
-    decay_start = min(max(decay_start, recipe.num_warmup_steps), steps - 1)
-    return dataclasses.replace(recipe, decay_start=decay_start, bias_correction=True, beta_2=0.98)
+    return dataclasses.replace(
+        recipe,
+        decay_start=min(max(decay_start, recipe.num_warmup_steps), steps - 1),
+        muon=is_bold,
+        weight_decay=0.1 if is_bold else recipe.weight_decay,
+        bias_correction=True,
+        beta_2=0.98,
+    )
 
 
-def _rate(config: BertConfig, batch_tokens: int, is_new: bool) -> float:
-    """ModernBERT-base's published 8e-4, scaled for the model's size and for a small batch.
-
-    Post-norm blocks, which diverge more easily, and trained models get a quarter of that.
-    """
+def _rate(config: BertConfig, batch_tokens: int) -> float:
+    """ModernBERT-base's published 8e-4 for AdamW, scaled for the size and for a small batch."""
     rate = 9.3e-4 * size_beside_base(config) ** -0.25
-    rate *= min(math.sqrt(8 * batch_tokens) / config.hidden_size, 1)
-    return rate if is_new and config.model_type == "modernbert" else rate / 4
+    return rate * min(math.sqrt(8 * batch_tokens) / config.hidden_size, 1)

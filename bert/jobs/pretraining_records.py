@@ -9,7 +9,8 @@ from bert.corpus.records import Records
 from bert.errors import UserError
 from bert.files import storage
 from bert.jobs.options import PretrainingOptions
-from bert.jobs.pretraining_plan import Plan, asked_steps, pretraining_recipe
+from bert.jobs.pretraining_plan import Plan, pretraining_recipe
+from bert.jobs.run_length import asked_steps
 from bert.tasks.records import RecordData
 from bert.training.job import Job
 from bert.training.recipe import ORIGINAL_BATCH_SIZE, ORIGINAL_RATE

@@ -1,134 +1,153 @@
-"""The one attention. Its masks follow from each token's sequence and position.
+"""The one attention layer: over a sequence itself or over a source, at once or step by step."""
 
-Sizes: T token slots, R rows of L cells, Q queries and K keys in a row, N heads of D values.
-"""
-
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
+import keras
 import tensorflow as tf
 
-from bert.batch import LONG_ROW, Tokens
-from bert.nn.dropout import counters, drop, scramble
-from bert.nn.fusion import fused
-from bert.nn.grid import from_rows, select, to_rows
+from bert.batch import Tokens
+from bert.errors import UserError
+from bert.nn.dropout import derive, fresh_noise
+from bert.nn.grid import from_rows, from_vectors, select, to_padded, to_rows
+from bert.nn.heads import Pattern, Rows, attend, attention_map, mix, to_heads
 from bert.nn.layers import Affine, Dense, Layer, Style
 
 
-@dataclass(frozen=True)
-class Pattern:
-    heads: int
-    dropout: float
-    window: int | None = None  # how far a token sees to each side
-    rotary_base: float = 0.0  # 0: no rotary positions
+class Memory(NamedTuple):
+    """An encoder's output. Each sequence lies in the same row as the one that attends to it."""
 
-    def frequencies(self, depth: int) -> np.ndarray:
-        """How far each pair of a head's values turns for each position, in radians."""
-        return 1 / self.rotary_base ** (np.arange(0, depth, 2, dtype=np.float32) / depth)
+    hidden: tf.Tensor  # [T, width]
+    tokens: Tokens
 
 
-class Rows(NamedTuple):
-    """What attention knows of the token in each cell. Every field is [R, L]."""
+class Cached(NamedTuple):
+    """What step-by-step decoding keeps of the tokens that one layer looks at."""
 
-    sequence: tf.Tensor
-    positions: tf.Tensor
-    noise: tf.Tensor | None
-
-    def part(self, cells: slice) -> "Rows":
-        return Rows(*(None if field is None else field[:, cells] for field in self))
+    key: tf.Tensor  # [R, N, K, D]
+    value: tf.Tensor  # [R, N, K, D]
+    sequence: tf.Tensor  # [R, K]
 
 
-class Attention(Layer):
-    def __init__(self, width: int, pattern: Pattern, style: Style) -> None:
-        super().__init__()
-        self.pattern = pattern
-        self.qkv = Dense(width, 3 * width, style)
+class Scene(NamedTuple):
+    """What all the layers of a pass share."""
+
+    tokens: Tokens
+    memory: Memory | None = None
+    cache: dict[str, Cached] | None = None  # by layer; each step brings one token for each row
+    maps: list[tf.Tensor] | None = None  # gets each layer's weights, in order
+
+
+@keras.saving.register_keras_serializable("bert")
+class MultiHeadAttention(Layer):
+    """`cross` attends to a memory rather than to the queries. `causal` hides later tokens."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        dropout: float = 0.0,
+        *,
+        causal: bool = False,
+        cross: bool = False,
+        window: int | None = None,
+        rotary_base: float = 0.0,
+        style: Style | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if width % heads:
+            raise UserError(f"width ({width}) must be a multiple of heads ({heads}).")
+        if cross and (causal or window or rotary_base):
+            raise UserError("causal, window and rotary_base are for self-attention only.")
+        style = style or Style()
+        self.pattern, self.cross = Pattern(heads, dropout, window, rotary_base, causal), cross
+        if cross:
+            self.query, self.key_value = Dense(width, width, style), Dense(width, 2 * width, style)
+        else:
+            self.qkv = Dense(width, 3 * width, style)
         self.output_ = Dense(width, width, style)  # Keras reserves `output`
 
     def call(
-        self, hidden: tf.Tensor, tokens: Tokens, noise: tf.Tensor | None, slots: tf.Tensor | None
+        self,
+        query: Any,  # [batch, length, width]
+        query_mask: Any = None,  # [batch, length]; 1 for a token and 0 for padding
+        memory: Any = None,  # [batch, memory length, width]
+        memory_mask: Any = None,  # [batch, memory length]
+        training: bool = False,
+        return_weights: bool = False,  # also [batch, heads, length, memory length or length]
+    ) -> Any:  # [batch, length, width]; zeros at padding
+        if self.cross != (memory is not None):
+            raise UserError("A layer made with cross=True takes a memory, and no other does.")
+        hidden, tokens = from_vectors(query, query_mask)
+        source = Memory(*from_vectors(memory, memory_mask)) if self.cross else None
+        maps: list[tf.Tensor] | None = [] if return_weights else None
+        update = self.attend(
+            hidden, Scene(tokens, source, maps=maps), fresh_noise(tokens, training)
+        )
+        output = to_padded(update.sum(), tokens)
+        return (output, maps[0]) if maps else output
+
+    def attend(
+        self,
+        hidden: tf.Tensor,
+        scene: Scene,
+        noise: tf.Tensor | None,
+        slots: tf.Tensor | None = None,
     ) -> Affine:  # [T, width] -> [T, width], or only the given slots
-        product, bias = self.qkv(hidden)
-        qkv = Affine(to_rows(product, tokens), bias).split(3)
-        rows = Rows(*(to_rows(each, tokens) for each in (tokens.sequence, tokens.positions, noise)))
-        turns = _turns(rows.positions, hidden.shape[-1] // self.pattern.heads, self.pattern)
-        attend = _attend_in_parts if (tokens.grid.shape[1] or 0) > LONG_ROW else _attend_at_once
-        context = from_rows(attend(qkv, rows, turns, pattern=self.pattern), tokens)
+        tokens = scene.tokens
+        if scene.cache is not None:
+            return self.output_(self._step(hidden, tokens, scene.cache))
+        queries = keys = _rows(tokens, noise)
+        if self.cross:
+            assert scene.memory is not None
+            source = scene.memory.tokens
+            qkv = _project(self.query, hidden, tokens) + _project(self.key_value, *scene.memory)
+            places = None if noise is None else tf.cast(source.positions, tf.uint32)
+            keys = _rows(source, derive(places, 0))
+        else:
+            qkv = _project(self.qkv, hidden, tokens)
+        if scene.maps is not None:
+            scene.maps.append(attention_map(qkv, queries, keys, self.pattern))
+        context = from_rows(attend(qkv, queries, keys, self.pattern), tokens)
         return self.output_(select(context, slots))
 
+    def remember(self, memory: Memory) -> Cached:
+        """A cache to start decoding with: the memory's keys and values, or none yet."""
+        sequence = to_rows(memory.tokens.sequence, memory.tokens)
+        if self.cross:
+            return Cached(*self._split_heads(_project(self.key_value, *memory)), sequence)
+        nothing = Affine(to_rows(memory.hidden, memory.tokens)[:, :0], None)
+        return Cached(*self._split_heads([nothing, nothing]), sequence[:, :0])
 
-@fused
-def _attend_at_once(qkv: list[Affine], rows: Rows, turns: Any, *, pattern: Pattern) -> tf.Tensor:
-    return _attend(*_heads(qkv, turns, pattern), rows, rows, pattern=pattern)
+    def _step(self, hidden: tf.Tensor, tokens: Tokens, cache: dict[str, Cached]) -> tf.Tensor:
+        seen = cache[self.name]
+        # A sentence's hypotheses share one row of the memory, and have a row each of their own.
+        tokens = tokens._replace(grid=tf.reshape(tokens.grid, [tf.shape(seen.key)[0], -1]))
+        queries = _rows(tokens, None)
+        query, *new = _project(self.query if self.cross else self.qkv, hidden, tokens)
+        if new:
+            key, value = self._split_heads(new)
+            seen = cache[self.name] = Cached(
+                tf.concat([seen.key, key], axis=2),
+                tf.concat([seen.value, value], axis=2),
+                tf.concat([seen.sequence, queries.sequence], axis=1),
+            )
+        query = to_heads(query, None, heads=self.pattern.heads, scaled=True)
+        keys = Rows(seen.sequence, tf.zeros_like(seen.sequence), None)  # none of them is later
+        return from_rows(
+            mix(query, seen.key, seen.value, queries, keys, pattern=self.pattern), tokens
+        )
 
-
-def _attend_in_parts(qkv: list[Affine], rows: Rows, turns: Any, *, pattern: Pattern) -> tf.Tensor:
-    """A part of the queries at a time: no L-by-L matrix exists, and a window costs O(L)."""
-    query, key, value = _heads(qkv, turns, pattern)
-    length = rows.sequence.shape[1]
-    reach = pattern.window or length
-    parts = []
-    for start in range(0, length, LONG_ROW):
-        own = slice(start, start + LONG_ROW)
-        seen = slice(max(start - reach, 0), start + LONG_ROW + reach)
-        heads = query[:, :, own], key[:, :, seen], value[:, :, seen]
-        parts.append(_attend(*heads, rows.part(own), rows.part(seen), pattern=pattern))
-    return tf.concat(parts, axis=1)
-
-
-def _heads(qkv: list[Affine], turns: Any, pattern: Pattern) -> tuple[tf.Tensor, ...]:
-    query, key, value = qkv
-    scale = (query.product.shape[-1] // pattern.heads) ** -0.5
-    return (
-        _to_heads(query, turns, heads=pattern.heads, scale=scale),
-        _to_heads(key, turns, heads=pattern.heads),
-        _to_heads(value, None, heads=pattern.heads),
-    )
-
-
-@fused
-def _to_heads(inputs: Affine, turns: Any, *, heads: int, scale: float = 1.0) -> tf.Tensor:
-    """[R, L, width] -> [R, N, L, D]"""
-    grid, depth = _grid_shape(inputs.product), inputs.product.shape[-1] // heads
-    values = inputs.sum() * scale
-    if turns is not None:  # value i of a head's first half turns with value i of its second
-        halves, (cos, sin) = tf.reshape(values, [*grid, heads, 2, depth // 2]), turns
-        values = halves * cos + tf.reverse(halves, [3]) * sin
-    values = tf.reshape(tf.cast(values, inputs.product.dtype), [*grid, heads, depth])
-    return tf.transpose(values, [0, 2, 1, 3])
+    def _split_heads(self, parts: list[Affine]) -> tuple[tf.Tensor, tf.Tensor]:
+        key, value = (to_heads(part, None, heads=self.pattern.heads) for part in parts)
+        return key, value
 
 
-def _turns(positions: tf.Tensor, depth: int, pattern: Pattern) -> tuple[tf.Tensor, ...] | None:
-    """Rotary cosines and signed sines. Inside a fused function, every head would compute them."""
-    if not pattern.rotary_base:
-        return None
-    angles = tf.cast(positions, tf.float32)[:, :, None, None, None] * pattern.frequencies(depth)
-    return tf.cos(angles), tf.sin(angles) * [[-1.0], [1.0]]
+def _project(dense: Dense, hidden: tf.Tensor, tokens: Tokens) -> list[Affine]:
+    """[T, width] -> a [R, L, width] for each of the queries, keys and values that `dense` makes."""
+    product, bias = dense(hidden)
+    return Affine(to_rows(product, tokens), bias).split(product.shape[-1] // hidden.shape[-1])
 
 
-@fused
-def _attend(
-    query: tf.Tensor,  # [R, N, Q, D]
-    key: tf.Tensor,  # [R, N, K, D]
-    value: tf.Tensor,  # [R, N, K, D]
-    queries: Rows,
-    keys: Rows,
-    *,
-    pattern: Pattern,
-) -> tf.Tensor:  # [R, Q, width]
-    visible = queries.sequence[:, :, None] == keys.sequence[:, None, :]
-    if pattern.window:
-        distance = tf.abs(queries.positions[:, :, None] - keys.positions[:, None, :])
-        visible &= distance <= pattern.window
-    scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)  # [R, N, Q, K]
-    weights = tf.nn.softmax(scores + tf.where(visible, 0.0, -1e30)[:, None])
-    if queries.noise is not None and keys.noise is not None and pattern.dropout:
-        of_query = scramble(queries.noise[:, None, :] + counters(pattern.heads)[:, None])
-        weights = drop(weights, of_query[..., None] + keys.noise[:, None, None], pattern.dropout)
-    context = tf.transpose(tf.matmul(tf.cast(weights, value.dtype), value), [0, 2, 1, 3])
-    return tf.reshape(context, [*_grid_shape(queries.sequence), pattern.heads * value.shape[-1]])
-
-
-def _grid_shape(cells: tf.Tensor) -> list[tf.Tensor]:
-    return tf.unstack(tf.shape(cells))[:2]
+def _rows(tokens: Tokens, noise: tf.Tensor | None) -> Rows:
+    return Rows(*(to_rows(each, tokens) for each in (tokens.sequence, tokens.positions, noise)))

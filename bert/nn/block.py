@@ -1,9 +1,10 @@
 """The one Transformer block. Every architecture is a configuration of it."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
-from bert.batch import Tokens
-from bert.nn.attention import Attention
+from bert.nn.attention import MultiHeadAttention, Scene
 from bert.nn.dropout import derive, dropout
 from bert.nn.fusion import fused
 from bert.nn.grid import select
@@ -11,29 +12,41 @@ from bert.nn.layers import Affine, FeedForward, Layer, Norm, normalize, read
 
 
 class Block(Layer):
-    """Attention, then feed-forward. Each adds to the hidden states, with a norm before or after."""
+    """Attention, a decoder's attention to its source, and feed-forward.
+
+    Each adds to the hidden states, with a norm before or after.
+    """
 
     def __init__(
         self,
-        attention: Attention,
+        attention: MultiHeadAttention,
         attention_norm: Norm | None,
         feed_forward: FeedForward,
         feed_forward_norm: Norm,
         dropout: float,
         pre_norm: bool,
+        source_attention: MultiHeadAttention | None = None,
+        source_norm: Norm | None = None,
     ) -> None:
         super().__init__()
         self.attention, self.attention_norm = attention, attention_norm
+        self.source_attention, self.source_norm = source_attention, source_norm
         self.feed_forward, self.feed_forward_norm = feed_forward, feed_forward_norm
         self.rate, self.pre_norm = dropout, pre_norm
 
-    def call(
-        self, hidden: tf.Tensor, tokens: Tokens, noise: tf.Tensor | None, slots: tf.Tensor | None
+    def run(
+        self, hidden: tf.Tensor, scene: Scene, noise: tf.Tensor | None, slots: tf.Tensor | None
     ) -> tf.Tensor:  # [T, width] -> [T, width], or only the given slots
-        norm = self.attention_norm
-        update = self.attention(self._before(hidden, norm), tokens, derive(noise, 0), slots)
-        hidden, noise = select(hidden, slots), select(noise, slots)
-        hidden = self._add(hidden, update, derive(noise, 1), norm)
+        attentions = [(self.attention, self.attention_norm, 0)]
+        if self.source_attention:
+            attentions.append((self.source_attention, self.source_norm, 3))
+        for attention, norm, purpose in attentions:
+            kept = slots if attention is attentions[-1][0] else None
+            update = attention.attend(
+                self._before(hidden, norm), scene, derive(noise, purpose), kept
+            )
+            hidden, noise = select(hidden, kept), select(noise, kept)
+            hidden = self._add(hidden, update, derive(noise, purpose + 1), norm)
 
         norm = self.feed_forward_norm
         update = self.feed_forward(self._before(hidden, norm))
@@ -49,6 +62,23 @@ class Block(Layer):
             return _add(hidden, update, noise, None, None, rate=self.rate)
         weights = read(norm.gamma), read(norm.beta)
         return _add(hidden, update, noise, *weights, rate=self.rate, epsilon=norm.epsilon)
+
+
+def run_blocks(
+    blocks: Sequence[Block],
+    final_norm: Norm | None,
+    hidden: tf.Tensor,
+    scene: Scene,
+    noise: tf.Tensor | None = None,
+    slots: tf.Tensor | None = None,
+) -> list[tf.Tensor]:
+    """Each layer's states, as [T, width]. The last is computed at `slots` only."""
+    states = []
+    for number, block in enumerate(blocks, start=1):
+        wanted = slots if number == len(blocks) else None
+        hidden = block.run(hidden, scene, derive(noise, number), wanted)
+        states.append(hidden)
+    return [*states[:-1], final_norm(hidden) if final_norm else hidden]
 
 
 @fused

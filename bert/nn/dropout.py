@@ -5,7 +5,16 @@ A token's mask depends on nothing else in its batch: accumulation and more devic
 
 import tensorflow as tf
 
+from bert.batch import Tokens
+
 _GOLDEN = 0x9E3779B9
+
+
+def fresh_noise(tokens: Tokens, training: bool) -> tf.Tensor | None:
+    """For a user's own training loop. Ours draws the noise from the seed and the step."""
+    if not training:
+        return None
+    return tf.cast(tf.random.uniform(tf.shape(tokens.ids), 0, 2**32, tf.int64), tf.uint32)
 
 
 def derive(noise: tf.Tensor | None, purpose: int) -> tf.Tensor | None:

@@ -1,5 +1,6 @@
 """From token ids to the first hidden states."""
 
+import numpy as np
 import tensorflow as tf
 
 from bert.batch import Tokens
@@ -9,19 +10,34 @@ from bert.nn.fusion import fused
 from bert.nn.layers import Layer, Norm, Style, normalize, read
 
 
-class Embeddings(Layer):
-    """The norm of the sum of each token's word, and its position and segment where those exist."""
+def positional_encoding(length: int, width: int) -> tf.Tensor:  # [length, width]
+    """Sines in the even columns and cosines in the odd, with wavelengths up to 10000 * 2π."""
+    columns = np.arange(width)
+    angles = np.arange(length)[:, None] / 10000 ** (columns // 2 * 2 / width)
+    return tf.constant(np.where(columns % 2, np.cos(angles), np.sin(angles)), tf.float32)
 
-    def __init__(self, config: BertConfig, learned_positions: bool, style: Style) -> None:
+
+class Embeddings(Layer):
+    """The sum of each token's word, position and segment.
+
+    An encoder norms it. An encoder-decoder scales the word, and has fixed positions.
+    """
+
+    def __init__(self, config: BertConfig, style: Style) -> None:
         super().__init__()
+        width, length = config.hidden_size, config.max_position_embeddings
 
         def table(name: str, rows: int) -> tf.Tensor | None:
-            return self.matrix(name, (rows, config.hidden_size), style) if rows else None
+            return self.matrix(name, (rows, width), style) if rows else None
 
         self.words = table("words", config.vocab_size)
-        self.positions = table("positions", config.max_position_embeddings * learned_positions)
+        if config.is_encoder_decoder:
+            with tf.init_scope():
+                self.positions = positional_encoding(length, width)
+        else:
+            self.positions = table("positions", length * (config.model_type != "modernbert"))
         self.segments = table("segments", config.type_vocab_size)
-        self.norm = Norm(config.hidden_size, style)
+        self.norm = None if config.is_encoder_decoder else Norm(width, style)
         self.position_offset, self.rate = config.position_offset, config.hidden_dropout_prob
 
     def call(self, tokens: Tokens, noise: tf.Tensor | None, *, precision: str) -> tf.Tensor:
@@ -32,20 +48,27 @@ class Embeddings(Layer):
         )
         # Gathered in float32: the gradient of a gather in bfloat16 saturates.
         vectors = [tf.gather(read(table), rows) for table, rows in lookups if table is not None]
-        settings = {"epsilon": self.norm.epsilon, "rate": self.rate, "precision": precision}
-        return _combine(vectors, read(self.norm.gamma), read(self.norm.beta), noise, **settings)
+        settings = {"rate": self.rate, "precision": precision}
+        if self.norm is None:
+            return _combine(vectors, None, None, noise, **settings)
+        weights = read(self.norm.gamma), read(self.norm.beta)
+        return _combine(vectors, *weights, noise, epsilon=self.norm.epsilon, **settings)
 
 
 @fused
 def _combine(
     vectors: list[tf.Tensor],
-    gamma: tf.Tensor,
+    gamma: tf.Tensor | None,
     beta: tf.Tensor | None,
     noise: tf.Tensor | None,
     *,
-    epsilon: float,
     rate: float,
     precision: str,
+    epsilon: float = 0.0,
 ) -> tf.Tensor:
-    hidden = normalize(tf.add_n(vectors), gamma, beta, epsilon=epsilon)
+    words, *others = vectors
+    if gamma is None:
+        hidden = tf.add_n([words * words.shape[-1] ** 0.5, *others])
+    else:
+        hidden = normalize(tf.add_n(vectors), gamma, beta, epsilon=epsilon)
     return tf.cast(dropout(hidden, noise, rate), precision)

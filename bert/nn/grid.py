@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from bert.batch import FILLER, Tokens
+from bert.errors import UserError
 
 
 def from_padded(ids: tf.Tensor, mask: tf.Tensor, segments: tf.Tensor) -> Tokens:  # each [R, L]
@@ -23,9 +24,35 @@ def from_padded(ids: tf.Tensor, mask: tf.Tensor, segments: tf.Tensor) -> Tokens:
         return Tokens._make([*fields, tf.reshape(cells, shape), None])
     kept = tf.concat([tf.boolean_mask(cells, real), tf.boolean_mask(cells, ~real)[:1]], axis=0)
     grid = tf.where(real, tf.cumsum(tf.cast(real, tf.int32), exclusive=True), tf.size(kept) - 1)
-    return Tokens._make(
-        [*(tf.gather(each, kept) for each in fields), tf.reshape(grid, shape), kept]
-    )
+    grid = tf.ensure_shape(tf.reshape(grid, shape), ids.shape)
+    return Tokens._make([*(tf.gather(each, kept) for each in fields), grid, kept])
+
+
+def from_vectors(vectors: Any, mask: Any) -> tuple[tf.Tensor, Tokens]:
+    """Padded [R, L, width] and [R, L] -> [T, width] and its tokens."""
+    vectors = tf.convert_to_tensor(vectors)
+    if vectors.shape.rank != 3:
+        raise UserError(f"Inputs must be [batch, length, width], but have shape {vectors.shape}.")
+    zeros = tf.zeros_like(vectors[..., 0], tf.int32)
+    mask = padding_mask(mask, zeros)
+    tokens = from_padded(zeros, mask, zeros)
+    return from_rows(tf.where(mask[..., None], vectors, 0), tokens), tokens
+
+
+def padding_mask(mask: Any, ids: tf.Tensor) -> tf.Tensor:
+    mask = tf.cast(tf.ones_like(ids) if mask is None else mask, tf.bool)
+    if not ids.shape.is_compatible_with(mask.shape):
+        raise UserError(
+            f"A mask has shape {mask.shape}, but must have the shape {ids.shape}, with 1 for a "
+            "token and 0 for padding. A decoder hides later tokens by itself."
+        )
+    return mask
+
+
+def to_padded(values: tf.Tensor, tokens: Tokens) -> tf.Tensor:
+    """[T, width] -> float32 [R, L, width], with zeros at padding."""
+    is_real = to_rows(tokens.sequence, tokens) != FILLER
+    return tf.where(is_real[..., None], to_rows(tf.cast(values, tf.float32), tokens), 0.0)
 
 
 def to_rows(values: Any, tokens: Tokens) -> Any:  # [T, ...] -> [R, L, ...]

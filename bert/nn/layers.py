@@ -23,20 +23,25 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 }
 
 
+def _glorot(shape: tuple[int, ...]) -> tf.Tensor:
+    return keras.initializers.GlorotUniform()(shape)  # a new one, since one repeats its draw
+
+
 @dataclass(frozen=True)
 class Style:
     """What all the layers of one model have in common."""
 
-    initializer: Callable[[tuple[int, ...]], Any]
+    initializer: Callable[[tuple[int, ...]], Any] = _glorot
     use_bias: bool = True
-    epsilon: float = 1e-12
+    epsilon: float = 1e-6
 
 
 class Layer(keras.layers.Layer):
     """A Keras layer that makes its weights at once, and leaves its inputs' precision alone."""
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(name=name, dtype="float32", autocast=False)
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32", "autocast": False})
+        self._allow_non_tensor_positional_args = True  # a mask may be None, or a Python list
         self.built = True
 
     def matrix(self, name: str, shape: tuple[int, int], style: Style) -> keras.Variable:
@@ -69,6 +74,8 @@ class Affine(NamedTuple):
 
     def split(self, count: int) -> list["Affine"]:
         """Call it outside fused functions: on a CPU, XLA's gradient for a split is slow."""
+        if count == 1:
+            return [self]
         biases = [None] * count if self.bias is None else tf.split(self.bias, count)
         return list(map(Affine, tf.split(self.product, count, axis=-1), biases))
 

@@ -1,6 +1,7 @@
 """The one policy for speed: precision, where XLA compiles, and how coarsely shapes round up."""
 
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,23 +31,23 @@ class Engine:
         layer = 16 * config.hidden_size * tf.as_dtype(self.precision).size  # bytes for each token
         scores = 12 * config.num_attention_heads * length
         if self.whole_step:  # which keeps every layer's attention weights
-            return _GPU_BYTES / (
-                config.num_hidden_layers * (layer + scores) + 12 * logits_per_token
-            )
+            return _GPU_BYTES / (config.layer_count * (layer + scores) + 12 * logits_per_token)
         scores = min(scores, 12 * config.num_attention_heads * LONG_ROW)
-        return _CPU_BYTES / (config.num_hidden_layers * layer + scores + 12 * logits_per_token)
+        return _CPU_BYTES / (config.layer_count * layer + scores + 12 * logits_per_token)
 
     def trace(self, function: Callable[..., Any], compile: bool = True) -> Callable[..., Any]:
         """`function` as a graph that serves batches of any size, so it is traced only once."""
         body, jit = fusing(self.fuses)(function), self.whole_step and compile
         traces: dict[tuple[int | None, ...], Any] = {}
+        lock = threading.Lock()
 
         def call(batches: list[Batch], *others: np.ndarray) -> Any:
             key = tuple(map(_long_row, batches))
-            if key not in traces:
-                graph = tf.function(body, jit_compile=jit, autograph=False)
-                specs = list(map(_any_size, batches))
-                traces[key] = graph.get_concrete_function(specs, *map(tf.constant, others))
+            with lock:
+                if key not in traces:
+                    graph = tf.function(body, jit_compile=jit, autograph=False)
+                    specs = list(map(_any_size, batches))
+                    traces[key] = graph.get_concrete_function(specs, *map(tf.constant, others))
             return traces[key](batches, *others)
 
         return call
@@ -69,7 +70,7 @@ def choose_engine(
 
 def rough_seconds(config: BertConfig, steps: int, tokens_per_step: float) -> float:
     """Training time on a small CPU: the blocks' products, and the update of every weight."""
-    block_weights = 12 * config.num_hidden_layers * config.hidden_size**2
+    block_weights = 12 * config.layer_count * config.hidden_size**2
     weights = block_weights + config.vocab_size * config.hidden_size
     return steps * (tokens_per_step * block_weights * 1.2e-11 + weights * 2e-9)
 
@@ -107,4 +108,5 @@ def _any_size(batch: Batch) -> Batch:
 
     specs = tf.nest.map_structure(spec, batch)
     grid = tf.TensorSpec((None, _long_row(batch)), tf.int32)
-    return specs._replace(tokens=specs.tokens._replace(grid=grid))
+    source = batch.source and _any_size(batch.source)
+    return specs._replace(tokens=specs.tokens._replace(grid=grid), source=source)

@@ -5,7 +5,13 @@ import math
 
 from bert.config import BertConfig
 from bert.errors import UserError
-from bert.optimization import NOT_DECAYED, AdamWeightDecayOptimizer, WarmupLinearDecay
+from bert.optimization import (
+    NOT_DECAYED,
+    AdamWeightDecayOptimizer,
+    WarmupInverseRoot,
+    WarmupLinearDecay,
+)
+from bert.training.muon import Muon
 from bert.training.options import FineTuningOptions, TrainingOptions
 
 ORIGINAL_BATCH_SIZE, ORIGINAL_RATE, ORIGINAL_EPOCHS = 32, 5e-5, 3.0
@@ -18,21 +24,25 @@ class Recipe:
     num_warmup_steps: int
     train_batch_size: int
     learning_rate: float
-    decay_start: int = 0
+    decay_start: int | None = 0  # of a line down to zero; None falls with the step's inverse root
+    muon: bool = False
+    weight_decay: float = 0.01
     beta_2: float = 0.999
     bias_correction: bool = False
     averaged_checkpoints: int = 1  # the model is the mean of this many from the end of the run
     eval_steps: int | None = None  # if set, the model with the best score is the one kept
     early_stopping_patience: int | None = None
 
-    def schedule(self) -> WarmupLinearDecay:
+    def schedule(self) -> WarmupLinearDecay | WarmupInverseRoot:
+        if self.decay_start is None:
+            return WarmupInverseRoot(self.learning_rate, self.num_warmup_steps)
         steps = self.num_train_steps, self.num_warmup_steps, self.decay_start
         return WarmupLinearDecay(self.learning_rate, *steps)
 
     def optimizer(self) -> AdamWeightDecayOptimizer:
-        return AdamWeightDecayOptimizer(
+        return (Muon if self.muon else AdamWeightDecayOptimizer)(
             self.schedule(),
-            weight_decay_rate=0.01,
+            weight_decay_rate=self.weight_decay,
             beta_2=self.beta_2,
             exclude_from_weight_decay=NOT_DECAYED,
             bias_correction=self.bias_correction,

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from bert.batch import Batch
 from bert.checkpoints.head import Head
-from bert.modeling import BertModel
+from bert.modeling import BertModel, Model
 from bert.nn.layers import Dense, Layer, Style, named_weights
 
 
@@ -18,10 +18,12 @@ class Task(Layer):
     All the dicts here have an entry for each of the batch's targets, with a row for each slot.
     """
 
+    architecture: type[Model] = BertModel
+    compiles = True  # XLA can take it whole: no shape depends on values
     uses_pooler = True
     logits_per_token = 0.0  # where they are many enough to count in memory
 
-    def __init__(self, encoder: BertModel, head: Head) -> None:
+    def __init__(self, encoder: Any, head: Head) -> None:
         super().__init__()
         self.encoder, self.head = encoder, head
 

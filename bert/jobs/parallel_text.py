@@ -1,0 +1,93 @@
+"""Two files that translate each other line for line."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+
+from bert.errors import UserError
+from bert.files import storage
+from bert.files.lines import read_lines
+from bert.jobs.translation_options import TranslationOptions
+from bert.report.inputs import Facts, describe
+from bert.tasks.translation import Pairs
+from bert.text.tokenizer import Tokenizer, warn_if_many_unknown
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class ParallelText:
+    name: str  # as in the flags: "train" or "eval"
+    paths: tuple[str, str]
+    encoding: str
+    count: int
+
+    @classmethod
+    def open(
+        cls, name: str, source: str | None, target: str | None, options: TranslationOptions
+    ) -> Self:
+        if not source or not target:
+            raise UserError(f"Give both --{name}_source and --{name}_target.")
+        for path in filter(storage.is_stream, (source, target)):
+            raise UserError(f"{path} is a pipe, but it is read more than once. Give a file.")
+        counts = [_count(path, options.encoding) for path in (source, target)]
+        (lines, used), (other_lines, other_used) = counts
+        if lines != other_lines and used != other_used:  # blank lines at the end are harmless
+            raise UserError(
+                f"{source} has {used:,} lines but {target} has {other_used:,}. They must translate "
+                "each other line for line."
+            )
+        return cls(name, (source, target), options.encoding, max(used, other_used))
+
+    @property
+    def fingerprint(self) -> str:
+        return " ".join([*map(storage.digest, self.paths), self.encoding])
+
+    def sides(self) -> list[Iterator[str]]:
+        return [
+            (
+                line
+                for _, line in zip(range(self.count), read_lines(path, self.encoding), strict=False)
+            )
+            for path in self.paths
+        ]
+
+
+def _count(path: str, encoding: str) -> tuple[int, int]:
+    """All the lines, and those up to the last that isn't blank."""
+    lines = used = 0
+    for lines, line in enumerate(read_lines(path, encoding), start=1):
+        used = lines if line.strip() else used
+    return lines, used
+
+
+def encode_pairs(
+    text: ParallelText, tokenizer: Tokenizer, length: int
+) -> tuple[Pairs, list[Facts]]:
+    """Leaves out a pair that is too long, since cutting it would teach the model to omit words."""
+    sides = [tokenizer.encode(lines) for lines in text.sides()]
+    lengths = np.stack([side.lengths for side in sides])
+    is_empty, is_long = lengths.min(0) == 0, lengths.max(0) >= length
+    reasons = {
+        "have text on one side only": is_empty & (lengths.max(0) > 0),
+        f"are over --max_seq_length={length} tokens": is_long & ~is_empty,
+    }
+    names = " and ".join(text.paths)
+    for reason, rows in reasons.items():
+        if rows.any():
+            logger.warning(
+                f"{names}: {rows.sum():,} of {len(rows):,} pairs {reason}, the first on line "
+                f"{rows.argmax() + 1}. They are left out of the loss."
+            )
+    kept = np.flatnonzero(~is_empty & ~is_long)
+    if not len(kept):
+        raise UserError(f"{names} hold no pair of sentences that can be used.")
+    facts = []
+    for role, path, side in zip(("source", "target"), text.paths, sides, strict=True):
+        warn_if_many_unknown(tokenizer, side, path)
+        own = describe(f"{text.name} {role}", path, tokenizer, [side], side.lengths + 1, length)
+        facts.append(own | {"Cut": f"nothing; the loss leaves out {is_long.sum():,} long pairs"})
+    return Pairs(tokenizer, *(side.take(kept) for side in sides)), facts

@@ -1,0 +1,180 @@
+"""`run_translation`: reads and checks every file first, then trains, scores and translates."""
+
+import dataclasses
+import functools
+import itertools
+import logging
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import sacrebleu
+
+from bert.checkpoints.head import Head
+from bert.errors import UserError
+from bert.files import storage
+from bert.files.lines import read_lines
+from bert.jobs.new_vocabulary import own_or_new_tokenizer
+from bert.jobs.own_data import write_json
+from bert.jobs.parallel_text import ParallelText, encode_pairs
+from bert.jobs.run_length import asked_steps, check_lengths, suited_batch_tokens
+from bert.jobs.translation_options import TranslationOptions
+from bert.report.blocks import Cards
+from bert.report.run import Report
+from bert.tasks.translating import Translate
+from bert.tasks.translation import Pairs, Search, Translation
+from bert.text.tokenizer import Tokenizer
+from bert.training.forward import Forward
+from bert.training.job import Job
+from bert.training.recipe import Recipe, learning_rate
+from bert.training.trainer import Evaluation
+
+logger = logging.getLogger(__name__)
+
+LENGTH, EPOCHS, MOST_WARMUP_STEPS = 256, 30, 4000
+_LINES_AT_ONCE = 10_000
+
+
+def run_translation(options: TranslationOptions) -> None:
+    check_lengths(options)
+    files = options.train_source, options.train_target, options.eval_source, options.eval_target
+    job = Job(options, "translation", [*files, options.predict_file])
+    Translation.architecture.check_kind(job.start.config)
+    train = ParallelText.open("train", *files[:2], options) if options.do_train else None
+    evaluates = options.do_eval or (options.do_train and any(files[2:]))
+    dev = ParallelText.open("eval", *files[2:], options) if evaluates else None
+    lines = _lines_to_translate(options) if options.do_predict else None
+    tokenizer, length = _tokenizer(options, job, train), job.max_length(LENGTH)
+
+    settings = {**(job.trained_head.settings if job.trained_head else {}), "max_seq_length": length}
+    data, facts = {}, []
+    for text in filter(None, (train, dev)):
+        data[text.name], own_facts = encode_pairs(text, tokenizer, length)
+        facts += own_facts
+    if train:
+        ratio = len(data["train"].target.values) / len(data["train"].source.values)
+        settings |= {"label_smoothing": options.label_smoothing, "length_ratio": round(ratio, 2)}
+    task = job.build(Translation, Head("translation", settings=settings))
+    scorer = dev and _Scorer(options, job, task, dev, data["eval"])
+
+    with Report(job, "Translation", facts) as report:
+        if train:
+            evaluation = scorer and Evaluation(scorer.metrics, "bleu", scorer.pairs.fingerprint)
+            job.train(task, data["train"], _recipe(options, job, data["train"]), evaluation)
+        if scorer and options.do_eval:
+            job.write_results(metrics := scorer.metrics())
+            report.add(metrics, [scorer.write_details()])
+        if lines:
+            _write_translations(
+                job, _translate(options, job, task, options.predict_batch_size), lines
+            )
+
+
+def _lines_to_translate(options: TranslationOptions) -> Iterator[str]:
+    if not (path := options.predict_file):
+        raise UserError("--do_predict needs --predict_file.")
+    if not storage.is_stream(path):  # so that a bad line shows before the long work
+        sum(1 for _ in read_lines(path, options.encoding))
+    return read_lines(path, options.encoding)
+
+
+def _tokenizer(options: TranslationOptions, job: Job, train: ParallelText | None) -> Tokenizer:
+    if train is None:
+        return job.start.tokenizer
+    lines = itertools.chain(*train.sides())
+    cache = job.run.path("cache")
+    return own_or_new_tokenizer(
+        job, lines, train.fingerprint, cache, options.vocab_size, "sentencepiece"
+    )
+
+
+def _recipe(options: TranslationOptions, job: Job, data: Pairs) -> Recipe:
+    """`docs/translation.md` has the runs behind these defaults."""
+    seen = len(data) * data.mean_length * (options.num_train_epochs or EPOCHS)
+    by_tokens = max(round(suited_batch_tokens(options, seen) / data.mean_length), 1)
+    size = min(options.train_batch_size or by_tokens, len(data))
+    steps = asked_steps(options, len(data), size) or math.ceil(EPOCHS * len(data) / size)
+    warmup = options.num_warmup_steps
+    rate = 0.5 / job.start.config.hidden_size
+    return Recipe(
+        num_train_steps=steps,
+        num_warmup_steps=min(steps // 10, MOST_WARMUP_STEPS) if warmup is None else warmup,
+        train_batch_size=size,
+        learning_rate=learning_rate(options, rate / 4 if options.init_checkpoint else rate),
+        decay_start=None,
+        muon=bool(int(__import__("os").environ.get("MUON", 1))),
+        weight_decay=float(__import__("os").environ.get("WD", 0.01)),
+        beta_2=0.98,
+        bias_correction=True,
+        averaged_checkpoints=options.average_checkpoints,
+        eval_steps=options.eval_steps or (options.early_stopping_patience and max(steps // 20, 1)),
+        early_stopping_patience=options.early_stopping_patience,
+    )
+
+
+def _translate(
+    options: TranslationOptions, job: Job, task: Translation, batch_size: int | None
+) -> Translate:
+    forward = functools.partial(job.forward, batch_size=batch_size)
+    search = options.beam_size, options.length_penalty
+    return Translate(Search(task.encoder, task.head), forward, job.start.tokenizer, *search)
+
+
+@dataclasses.dataclass
+class _Scorer:
+    options: TranslationOptions
+    job: Job
+    task: Translation
+    text: ParallelText
+    pairs: Pairs  # those that the loss is on
+
+    def __post_init__(self) -> None:
+        size = self.options.eval_batch_size
+        self.forward: Forward = self.job.forward(self.task, size)
+        self.translate = _translate(self.options, self.job, self.task, size)
+        self.sources, self.references = map(list, self.text.sides())
+        self.measures = {
+            "bleu": sacrebleu.BLEU(
+                tokenize=_bleu_tokenizer(self.references), force=True, references=[self.references]
+            ),
+            "chrf": sacrebleu.CHRF(references=[self.references]),
+        }
+
+    def metrics(self) -> dict[str, float]:
+        losses = self.forward(self.pairs.draw(np.arange(len(self.pairs))))["words"].values
+        self.answers = [each.text for each in self.translate(self.sources, "Evaluating")]
+        scores = {
+            n: each.corpus_score(self.answers, None).score for n, each in self.measures.items()
+        }
+        return {**scores, "loss": float(losses.mean())}
+
+    def write_details(self) -> Cards:
+        """Of the last evaluation: the measures' signatures, and the worst translations."""
+        signatures = {name: str(each.get_signature()) for name, each in self.measures.items()}
+        write_json(self.job.run.path("signatures.json"), signatures)
+        logger.info("".join(f"  {name}: {text}\n" for name, text in signatures.items()).rstrip())
+        chrf = sacrebleu.CHRF()
+        rows = [
+            {"Source": s, "Reference": r, "Model": a, "chrF": chrf.sentence_score(a, [r]).score}
+            for s, r, a in zip(self.sources, self.references, self.answers, strict=True)
+            if r.strip()
+        ]
+        note = f"Lowest chrF first. BLEU: {signatures['bleu']}. chrF: {signatures['chrf']}."
+        return Cards("Translations", sorted(rows, key=lambda row: row["chrF"]), note=note)
+
+
+def _bleu_tokenizer(references: list[str]) -> str:
+    """The usual one splits at spaces, so it scores about 0 in a language written without them."""
+    text = "".join(references)
+    is_spaced = text.count(" ") > len(text) / 20 or text.isascii()
+    ideographs = sum("\u4e00" <= letter <= "\u9fff" for letter in text)
+    return "zh" if ideographs > len(text) / 2 else "13a" if is_spaced else "char"
+
+
+def _write_translations(job: Job, translate: Translate, lines: Iterator[str]) -> None:
+    path, count = job.run.path("translations.txt"), 0
+    with storage.atomic_writer(path) as file:
+        while chunk := list(itertools.islice(lines, _LINES_AT_ONCE)):
+            file.writelines(f"{each.text}\n".encode() for each in translate(chunk, "Translating"))
+            count += len(chunk)
+    logger.info(f"Wrote {count:,} lines to {path}.")

@@ -1,0 +1,108 @@
+"""Translation. The encoder reads `source [SEP]`; the decoder turns `[CLS] target` into
+`target [SEP]`.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert.batch import FILLER, Batch, Examples, Labels
+from bert.encoder_decoder import EncoderDecoder
+from bert.nn.attention import Scene
+from bert.nn.losses import cross_entropy
+from bert.ragged import Ragged, ranges
+from bert.text.sequences import join
+from bert.text.tokenizer import Tokenizer
+from bert.training.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairs:
+    """Sentence pairs as training data. Only their ids are stored, since they can be millions."""
+
+    tokenizer: Tokenizer
+    source: Ragged
+    target: Ragged
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @property
+    def mean_length(self) -> float:
+        """Of the target, which is what a batch's tokens count."""
+        return len(self.target.values) / len(self) + 1
+
+    @property
+    def fingerprint(self) -> str:
+        return Examples(self.source, self.target, {}).fingerprint
+
+    def draw(self, indices: np.ndarray, keys: np.ndarray | None = None) -> Examples:
+        marked = join(self.tokenizer, self.target.take(indices)).ids
+        inputs, labels = _without_end(marked, last=True), _without_end(marked, last=False)
+        target = Labels.at(inputs.with_values(ranges(0, inputs.lengths)), labels.values)
+        source = source_examples(self.tokenizer, self.source.take(indices))
+        return Examples(inputs, _zeros_like(inputs), {"words": target}, source=source)
+
+
+def source_examples(tokenizer: Tokenizer, sentences: Ragged) -> Examples:
+    ids = _without_end(join(tokenizer, sentences).ids, last=False)
+    return Examples(ids, _zeros_like(ids), {})
+
+
+def _without_end(rows: Ragged, last: bool) -> Ragged:
+    return rows.slices(np.arange(len(rows)), 0 if last else 1, rows.lengths - 1)
+
+
+def _zeros_like(rows: Ragged) -> Ragged:
+    return rows.with_values(np.zeros(len(rows.values), np.int8))
+
+
+class Translation(Task):
+    architecture = EncoderDecoder
+
+    @property
+    def logits_per_token(self) -> float:  # type: ignore[override]
+        return self.encoder.config.vocab_size
+
+    def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
+        assert batch.source is not None
+        model, slots = self.encoder, batch.targets["words"].slots
+        memory = model.read(batch.source.tokens, precision, batch.source.noise)
+        states = model.write(Scene(batch.tokens, memory), precision, batch.noise, slots)
+        return {"words": model.generator.logits(states)}
+
+    def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        labels, smoothing = batch.targets["words"].labels, self.head.settings["label_smoothing"]
+        return {"words": cross_entropy(logits["words"], labels, smoothing=smoothing)}
+
+    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        """Each word's loss, without smoothing."""
+        return {"words": cross_entropy(logits["words"], batch.targets["words"].labels)}
+
+
+class Search(Task):
+    """Decodes the sources in a batch. Each has an entry for every token that it may come to."""
+
+    architecture = EncoderDecoder
+    compiles = False
+    search: dict[str, Any]  # the keywords of `EncoderDecoder.search`
+
+    def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
+        tokens, target = batch.tokens, batch.targets["words"]
+        is_real = tokens.sequence != FILLER
+        cells = tf.boolean_mask(tf.stack([tokens.sequence, tokens.positions], 1), is_real)
+        grid = tf.reduce_max(cells, 0) + 1  # a row for each sentence, which its hypotheses share
+        hidden = tf.boolean_mask(self.encoder.read(tokens, precision).hidden, is_real)
+        memory = tf.scatter_nd(cells, hidden, [grid[0], grid[1], hidden.shape[-1]])
+        mask = tf.scatter_nd(cells, tf.ones_like(cells[:, 0]), grid)
+
+        sentence = tf.gather(tokens.sequence, target.slots)
+        limits = tf.math.unsorted_segment_sum(target.weights, sentence, grid[0])
+        found = self.encoder.search(
+            memory, mask, max_length=limits, precision=precision, **self.search
+        )
+        places = tf.stack([sentence, tf.range(tf.size(sentence)) - target.leaders], 1)
+        ids = tf.cast(tf.gather_nd(found.ids, places), tf.float32)  # exact up to 16 million
+        return {"words": tf.stack([ids, tf.gather(found.scores, sentence)], 1)}
