@@ -4,16 +4,35 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bert.config import BertConfig
-    from bert.errors import UserError
-    from bert.modeling import BertModel
+    from bert.config import BertConfig as BertConfig
+    from bert.errors import UserError as UserError
+    from bert.inference.classifier import Classifier as Classifier
+    from bert.inference.embedder import Embedder as Embedder
+    from bert.inference.mask_filler import MaskFiller as MaskFiller
+    from bert.inference.question_answerer import QuestionAnswerer as QuestionAnswerer
+    from bert.inference.tagger import Tagger as Tagger
+    from bert.modeling import BertModel as BertModel
+    from bert.report.attention import plot_attention as plot_attention
 
-__all__ = ["BertConfig", "BertModel", "UserError"]
-
-_HOMES = {"BertConfig": "config", "BertModel": "modeling", "UserError": "errors"}
+_HOMES = {
+    "BertConfig": "config",
+    "BertModel": "modeling",
+    "Classifier": "inference.classifier",
+    "Embedder": "inference.embedder",
+    "MaskFiller": "inference.mask_filler",
+    "QuestionAnswerer": "inference.question_answerer",
+    "Tagger": "inference.tagger",
+    "UserError": "errors",
+    "plot_attention": "report.attention",
+}
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bert' has no attribute {name!r}")
     return getattr(importlib.import_module(f"bert.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

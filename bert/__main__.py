@@ -4,6 +4,8 @@ import difflib
 import importlib
 import sys
 
+from bert.errors import ending_with_its_reader
+
 COMMANDS = {
     "train_vocab": "Learn a vocabulary from text, or extend a model's",
     "create_pretraining_data": "Turn raw text into masked pretraining records",
@@ -11,16 +13,20 @@ COMMANDS = {
     "run_classifier": "Fine-tune on a GLUE task or a table of your own",
     "run_squad": "Fine-tune for question answering",
     "run_tagger": "Fine-tune for named entities",
-    "extract_features": "Write the hidden states of each line of a file",
+    "predict": "Run a trained model on a file or a pipe",
+    "run_translation": "Train and run a translation model",
+    "extract_features": "Write vectors for the lines, words or tokens of a file",
+    "export_model": "Write a SavedModel, a Hugging Face folder or a Google checkpoint",
 }
 
 
 def main() -> None:
     command = sys.argv.pop(1) if len(sys.argv) > 1 else "--help"
     if command in ("-h", "--help", "help"):
-        print("Usage: bert COMMAND [--flag=value ...]\n")
-        print(*(f"  {name:25}{summary}" for name, summary in COMMANDS.items()), sep="\n")
-        print("\n`bert COMMAND --help` shows a command's flags.")
+        with ending_with_its_reader():
+            print("Usage: bert COMMAND [--flag=value ...]\n")
+            print(*(f"  {name:25}{summary}" for name, summary in COMMANDS.items()), sep="\n")
+            print("\n`bert COMMAND --help` shows a command's flags.")
     elif command in COMMANDS:
         importlib.import_module(f"bert.{command}").main()
     else:

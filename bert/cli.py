@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from bert.errors import UserError
+from bert.errors import UserError, ending_with_its_reader
 from bert.files.lines import read_lines
 from bert.options import Options
 
@@ -50,14 +50,16 @@ def run(
 ) -> None:
     """Calls `function` with the options that the command line gives."""
     if {"-h", "--help", "--helpfull"} & set(sys.argv[1:]):
-        print(doc, _describe(options_class), sep="\n")
+        with ending_with_its_reader():
+            print(doc, _describe(options_class), sep="\n")
         return
     logger, handler = logging.getLogger("bert"), logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:
-        function(parse(options_class, sys.argv[1:]))
+        with ending_with_its_reader():
+            function(parse(options_class, sys.argv[1:]))
     except UserError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -15,6 +15,11 @@ def ranges(starts: ArrayLike, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - firsts, lengths) + np.arange(lengths.sum())
 
 
+def decimals(values: ArrayLike) -> Any:
+    """Python floats that print as the float32 values do: 0.9, and not 0.8999999761581421."""
+    return np.asarray(values, np.float32).astype(str).astype(float).tolist()
+
+
 @dataclass(frozen=True)
 class Ragged:
     values: np.ndarray  # [total, ...]; may be memory-mapped

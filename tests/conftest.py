@@ -72,3 +72,38 @@ def small_model(tmp_path_factory):
     (folder / "bert_config.json").write_text(json.dumps(CONFIG))
     (folder / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n")
     return folder
+
+
+@pytest.fixture(scope="session")
+def models(small_model, tmp_path_factory):
+    """A folder of Hugging Face folders: `small_model` with a random head of each kind."""
+    import numpy as np
+
+    from bert.checkpoints.head import Head
+    from bert.checkpoints.hugging_face import write_model
+    from bert.checkpoints.loading import open_checkpoint
+    from bert.text.loading import load_tokenizer
+
+    folder, source = tmp_path_factory.mktemp("models"), open_checkpoint(small_model)
+    encoder = {name: source.read(name) for name in source.shapes}
+    random, width, short = np.random.default_rng(0), CONFIG["hidden_size"], {"max_seq_length": 24}
+    columns = {"text": ["review"], "text_pair": [], "label": ["label"], "label_separator": ","}
+    own = short | {"columns": columns | {"problem_type": "single_label"}}
+    words = {"dense/kernel": (width, width), "bias": (len(VOCABULARY),)}
+    words |= dict.fromkeys(["dense/bias", "norm/gamma", "norm/beta"], (width,))
+    heads = {
+        "reviews": (Head("classifier", ("bad", "fine", "good"), "single_label", own), 3),
+        "topics": (Head("classifier", ("film", "meal", "trip"), "multi_label", short), 3),
+        "ranker": (Head("classifier", (), "regression"), 1),
+        "entities": (Head("tagger", ("O", "B-PER", "I-PER", "B-LOC"), settings=short), 4),
+        "squad": (Head("span", settings=short | {"doc_stride": 6, "max_query_length": 8}), 2),
+        "pretrained": (Head("pretraining", settings=short), 0),
+    }
+    files = load_tokenizer(small_model).files()
+    for name, (head, size) in heads.items():
+        shapes = {"kernel": (width, size), "bias": (size,)} if size else words
+        prefix = head.kind if size else "masked_lm"
+        new = {f"{prefix}/{key}": random.normal(0, 0.4, shape) for key, shape in shapes.items()}
+        write_model(str(folder / name), source.config, encoder | new, head, files)
+    write_model(str(folder / "encoder"), source.config, encoder, None, files)
+    return folder

@@ -7,7 +7,7 @@ import pytest
 from conftest import VOCABULARY, read_json_lines, run_bert
 
 from bert import BertModel
-from bert.jobs import features
+from bert.inference import predictor
 
 LINES = {
     "Ann lives in Paris\u00a0|||\twho?": "ann lives in paris [SEP] who ?",
@@ -26,7 +26,7 @@ def extract(model, folder, **flags):
 def test_every_line_gets_the_models_states_in_the_originals_format(
     small_model, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(features, "_VALUES_AT_ONCE", 3 * 12 * 2 * 32)  # three lines at a time
+    monkeypatch.setattr(predictor, "CHUNK_INPUTS", 3)
     (tmp_path / "in.txt").write_bytes("\r\n".join(LINES).encode("utf-8-sig"))
     log = extract(small_model, tmp_path, max_seq_length=12)
     assert "1 rows (20.0%) are longer than 12 tokens" in log

@@ -27,6 +27,7 @@ Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 SAMPLE_LINES = 1000
 MAX_TITLE_ROWS = 10
 MAX_JSON_KEYS = 1000
+BINARY_TABLES = ("xlsx", "xls", "ods", "parquet", "arrow", "zip")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Table:
 def read_table(path: str, encoding: str = "utf-8") -> Table:
     """Blank rows are skipped. A .txt file with no tab in its first line has the column `text`."""
     extension = path.lower().removesuffix(".gz").rpartition(".")[2]
-    if extension in ("xlsx", "xls", "ods", "parquet", "arrow", "zip"):
+    if extension in BINARY_TABLES:
         raise UserError(f"{path}: .{extension} files can't be read. Save the table as CSV.")
     piped = list(read_lines(path, encoding)) if storage.is_stream(path) else None
 
@@ -60,6 +61,12 @@ def read_table(path: str, encoding: str = "utf-8") -> Table:
         return Table(path, ("text",), rows, is_plain_text=True)
     ends_at_cr = "\r" in first  # Excel for Mac ends rows with CR, and keeps LF for inside cells
     return _separated_table(path, lines, "\t,;" if extension == "tsv" else ",;\t")
+
+
+def stream_table(path: str, lines: Iterator[str]) -> Table:
+    """CSV or TSV that is read once and not kept, so its first lines alone decide the quoting."""
+    head = list(itertools.islice(lines, SAMPLE_LINES))
+    return _separated_table(path, lambda: head, ",;\t", lines)
 
 
 def _json_table(path: str, lines: Iterable[str]) -> Table:
@@ -89,14 +96,16 @@ def _json_text(value: Any) -> str:
     return "" if value is None else orjson.dumps(value).decode()
 
 
-def _separated_table(path: str, lines: Callable[[], Iterable[str]], separators: str) -> Table:
+def _separated_table(
+    path: str, lines: Callable[[], Iterable[str]], separators: str, rest: Iterable[str] = ()
+) -> Table:
     sample = list(itertools.islice(lines(), SAMPLE_LINES))
     layout = max((_layout(path, sample, each) for each in separators), key=lambda it: it.merit)
     if layout.title_rows:
         logger.info("%s: line %d is the header; the rest above is a title.", path, layout.line)
 
-    def rows(quoted: bool) -> Iterator[Record]:
-        below = itertools.islice(lines(), layout.line - 1, None)
+    def rows(quoted: bool, rest: Iterable[str] = ()) -> Iterator[Record]:
+        below = itertools.islice(itertools.chain(lines(), rest), layout.line - 1, None)
         records = _records(path, below, layout.separator, quoted=quoted, start=layout.line)
         return _fitted(path, itertools.islice(records, 1, None), layout)
 
@@ -107,7 +116,7 @@ def _separated_table(path: str, lines: Callable[[], Iterable[str]], separators: 
         quoted = with_quotes >= without
         if not quoted and with_quotes[0] == math.inf:
             logger.warning("%s: quotes that span lines are read as text, a row a line.", path)
-    return Table(path, tuple(_trimmed(layout.header)), rows(quoted), layout.line)
+    return Table(path, tuple(_trimmed(layout.header)), rows(quoted, rest), layout.line)
 
 
 def _records(

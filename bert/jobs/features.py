@@ -1,91 +1,112 @@
-"""`extract_features`: streams lines through the forward loop, into the original's JSON format."""
+"""`extract_features`: streams lines through the forward loop. Row N always belongs to line N."""
 
 import itertools
 import json
 import logging
-import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import orjson
 from tqdm import tqdm
 
+from bert.checkpoints.declarations import declares
 from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.files import storage
 from bert.files.lines import read_lines
+from bert.inference.embedder import Embedder
+from bert.inference.predictor import Input, Predictor
 from bert.jobs.options import FeatureOptions
-from bert.tasks.features import Features
-from bert.text.fitting import Texts, report_cut
-from bert.text.tokenizer import warn_if_many_unknown
-from bert.training.devices import find_device
-from bert.training.engine import choose_engine
-from bert.training.forward import Forward
-from bert.training.start import find_start
+from bert.jobs.prediction_input import input_path, split_pair
+from bert.jobs.prediction_output import check_output, is_array, writer
+from bert.tasks.features import Features, parse_layers, unit_length, word_vectors
+from bert.text.words import Words, split_words
+from bert.training.start import Start, find_start
 
 logger = logging.getLogger(__name__)
 
 ORIGINAL_LENGTH, ORIGINAL_LAYER_COUNT = 128, 4
-_PAIR = re.compile(r"(.*)\s\|\|\|\s(.*)", re.DOTALL)
-_VALUES_AT_ONCE = 1 << 27  # if every line had the greatest length
+_VALUES_AT_ONCE = 1 << 27  # if every character were a token
 
 
 def extract_features(options: FeatureOptions) -> None:
-    device = find_device(options, training=False)
-    inputs = options.input_file, options.vocab_file, options.bert_config_file
-    storage.check_output(options.output_file, filter(None, inputs))
-    total = None
-    if not storage.is_stream(options.input_file):  # so that a bad line shows before the long work
-        total = sum(1 for _ in read_lines(options.input_file, options.encoding))
+    pools = _pools(options)
+    source, total = input_path(options.input_file), None
+    check_output(options.output_file, [source, options.vocab_file, options.bert_config_file])
+    if not storage.is_stream(source):  # so that a bad line shows before the long work
+        total = sum(1 for _ in read_lines(source, options.encoding))
     start = find_start(options)
-    tokenizer, config = start.tokenizer, start.config
-    length = start.max_length(options.max_seq_length, ORIGINAL_LENGTH)
-    layers = _layers(options.layers, config.num_hidden_layers)
-    task = start.build(Features, Head("features", settings={"layers": layers}))
-    engine = choose_engine(device, options.precision, length, training=False)
-    forward = Forward(task, engine, options.batch_size)
-
-    lines = read_lines(options.input_file, options.encoding)
-    at_once = max(_VALUES_AT_ONCE // (length * len(layers) * config.hidden_size), 1)
-    lengths, numbers = [np.zeros(0, np.int32)], itertools.count()
+    model = Embedder(start, options) if pools else _States(start, options)
+    width = model.width if isinstance(model, Embedder) else None
+    count = 0
     with (
-        storage.atomic_writer(options.output_file) as file,
+        writer(options.output_file, width) as write,
         tqdm(total=total, unit="line", disable=None, leave=False) as bar,
     ):
-        while chunk := list(itertools.islice(lines, at_once)):
-            texts = Texts.encode(tokenizer, *zip(*map(_split_pair, chunk), strict=True))
-            if len(lengths) == 1:
-                warn_if_many_unknown(tokenizer, texts.first, options.input_file)
-            lengths.append(texts.lengths.astype(np.int32))
-            examples = task.encode(texts.cut(length))
-            for ids, states in zip(examples.ids, forward(examples)["states"], strict=True):
-                features = list(_features(tokenizer.tokens(ids), layers, states))
-                record = {"linex_index": next(numbers), "features": features}
-                file.write(orjson.dumps(record, option=orjson.OPT_SERIALIZE_NUMPY) + b"\n")
+        lines = read_lines(source, options.encoding)
+        # Words' offsets count from the line's start. The original strips its lines.
+        inputs = map(split_pair, lines if options.word_pooling else map(str.strip, lines))
+        for chunk in model.chunks(inputs):
+            if not count:
+                model.warn_if_many_unknown(chunk, options.input_file)
+            results: Any = model.run(chunk)
+            fields = map(vars, results) if pools else ({"features": list(f)} for f in results)
+            write({"linex_index": number, **each} for number, each in enumerate(fields, count))
+            count += len(chunk)
             bar.update(len(chunk))
-    report_cut(options.input_file, np.concatenate(lengths), length, "Raise --max_seq_length.")
-    logger.info(f"Wrote {next(numbers):,} lines to {options.output_file}.")
+    model.cuts.report(options.input_file)
+    logger.info(f"Wrote {count:,} lines to {options.output_file}.")
 
 
-def _layers(flag: str | None, count: int) -> list[int]:
-    if flag is None:
-        return [-index for index in range(1, min(count, ORIGINAL_LAYER_COUNT) + 1)]
-    known = {str(index): index for index in range(-count, count)}
-    for name in (names := [name.strip() for name in flag.split(",")]):
-        if name not in known:
-            raise UserError(
-                f'--layers: there is no layer "{name}". This model has {count}: from 0 to '
-                f"{count - 1}, or from -1 to -{count} counting from the last."
-            )
-    return [known[name] for name in names]
+def _pools(options: FeatureOptions) -> bool:
+    pools = bool(options.pooling) or is_array(options.output_file)
+    if pools and options.word_pooling:
+        raise UserError(
+            "--word_pooling gives a line several vectors, but --pooling and a .npy file have one."
+        )
+    if not pools and (options.prompt or options.prompt_name):
+        raise UserError("A prompt is for pooled vectors. Add --pooling.")
+    return pools
 
 
-def _split_pair(line: str) -> tuple[str, str]:
-    pair = _PAIR.fullmatch(line.strip())
-    return (pair[1], pair[2]) if pair else (line.strip(), "")
+class _States(Predictor[Iterator[object]]):
+    """The original's `features`: of tokens, or of words with their offsets."""
 
+    takes_pairs = None
 
-def _features(tokens: list[str], layers: list[int], states: np.ndarray) -> Iterator[object]:
-    for token, vectors in zip(tokens, states.round(6), strict=True):
-        values = [{"index": i, "values": vector} for i, vector in zip(layers, vectors, strict=True)]
-        yield {"token": orjson.Fragment(json.dumps(token)), "layers": values}  # escaped to ASCII
+    def __init__(self, start: Start, options: FeatureOptions) -> None:
+        super().__init__(start, options)
+        count = start.config.num_hidden_layers
+        last = [-index for index in range(1, min(count, ORIGINAL_LAYER_COUNT) + 1)]
+        self.layers = parse_layers(options.layers, count) if options.layers else last
+        self.word_pooling, self.normalize = options.word_pooling, options.normalize
+        self.chunk_characters = _VALUES_AT_ONCE // (len(self.layers) * start.config.hidden_size)
+        head = Head("features", settings={"layers": self.layers})
+        self.task = self.build(Features, head, ORIGINAL_LENGTH)
+        if start.checkpoint and declares(start.checkpoint.folder):
+            logger.info("For this model's sentence vectors, add --pooling=auto or write to .npy.")
+
+    def problem(self, item: Input) -> str | None:
+        is_refused = self.word_pooling and not isinstance(item, str)
+        return "is a pair, but --word_pooling takes single texts." if is_refused else None
+
+    def run(self, chunk: list[Input]) -> list[Iterator[object]]:
+        if self.word_pooling:
+            sentences, offsets = zip(*map(split_words, chunk), strict=True)
+            words = Words.encode(self.tokenizer, sentences)
+            states = word_vectors(self.task, self.forward, words, self.word_pooling)
+            return list(map(self._features, sentences, states, offsets))
+        texts = self.texts(chunk)
+        self.cuts.add(texts.lengths, "Raise --max_seq_length.")
+        examples = self.task.encode(texts.cut(self.max_length))
+        tokens = map(self.tokenizer.tokens, examples.ids)
+        return list(map(self._features, tokens, self.forward(examples)["states"]))
+
+    def _features(self, tokens: list[str], states: np.ndarray, offsets: Any = ()) -> Iterator[Any]:
+        states = states.reshape(len(tokens), len(self.layers), self.start.config.hidden_size)
+        states = (unit_length(states) if self.normalize else states).round(6)
+        for token, vectors, span in itertools.zip_longest(tokens, states, offsets):
+            layers = [{"index": i, "values": v} for i, v in zip(self.layers, vectors, strict=True)]
+            place = {"start": span[0], "end": span[1]} if span else {}
+            yield {"token": orjson.Fragment(json.dumps(token)), **place, "layers": layers}  # ASCII

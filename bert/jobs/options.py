@@ -1,6 +1,7 @@
 """Each command's own flags. TensorFlow is not imported, so --help and typing errors are quick."""
 
 from bert.corpus.documents import CorpusOptions
+from bert.inference.options import POOLINGS, AnswerOptions, EmbedderOptions, LongTextOptions
 from bert.options import Options, option
 from bert.tasks.columns import ColumnOptions
 from bert.training.options import FineTuningOptions, ModelOptions, TrainingOptions
@@ -117,16 +118,59 @@ class PretrainingOptions(TrainingOptions, CorpusOptions):
     )
 
 
-class FeatureOptions(ModelOptions):
-    init_checkpoint: str = option(help="A Google checkpoint, a Hugging Face folder or a hub id.")
-    input_file: str = option(help="A text on each line, or a pair joined by ' ||| '.")
-    output_file: str = option(help="JSON Lines, with a line for each input line.")
-    layers: str | None = option(
-        default=None,
-        help="Layers by index, as in -1,-2; 0 is the first. By default, the last four.",
+class FeatureOptions(EmbedderOptions):
+    input_file: str = option(help="A text on each line, or a pair joined by ' ||| '. - is a pipe.")
+    output_file: str = option(
+        help="JSON Lines, or a .npy array of pooled vectors, with a row for each input line."
     )
-    batch_size: int | None = option(
-        default=None, minimum=1, help="The most lines at once. By default, by tokens."
+    word_pooling: str | None = option(
+        default=None,
+        choices=("mean", "first"),
+        help="Gives a vector for each word, from its tokens, in place of one for each token.",
     )
     encoding: str = option(default="utf-8", help="The encoding of the input, such as cp1252.")
     use_one_hot_embeddings: bool = option(default=False, help="Has no effect.")
+
+
+class PredictOptions(LongTextOptions, AnswerOptions, EmbedderOptions):
+    input_file: str = option(
+        default="-", help="Lines of text, a table or JSON Lines. - is standard input."
+    )
+    output_file: str = option(
+        default="-",
+        help="JSON Lines, unless it ends in .csv, .tsv or .npy. - is standard output.",
+    )
+    input_format: str | None = option(
+        default=None,
+        choices=("text", "table", "jsonl", "conll", "squad"),
+        help="By default, from the file's extension or its first line.",
+    )
+    text_column: str | None = option(
+        default=None, help="The column of texts, or of questions. By default, as in training."
+    )
+    text_pair_column: str | None = option(
+        default=None, help="The column of second texts, or of contexts."
+    )
+    encoding: str = option(default="utf-8", help="The encoding of the input, such as cp1252.")
+
+
+class ExportOptions(ModelOptions):
+    init_checkpoint: str = option(
+        help="An output_dir, a Hugging Face folder, a Google checkpoint or a hub id."
+    )
+    output_dir: str = option(help="A new folder for the export.")
+    format: str = option(
+        default="saved_model",
+        choices=("saved_model", "hugging_face", "google"),
+        help="For TensorFlow Serving, for transformers and ONNX, or for google-research/bert.",
+    )
+    overwrite_output_dir: bool = option(default=False, help="Replace an earlier export.")
+    pooling: str | None = option(
+        default=None,
+        choices=POOLINGS,
+        help="Exports the encoder without its head. A SavedModel also pools in this way.",
+    )
+    normalize: bool | None = option(
+        default=None,
+        help="Whether a SavedModel scales vectors to length 1. By default, as declared.",
+    )

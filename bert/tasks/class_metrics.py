@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bert.checkpoints.head import Head
+from bert.ragged import decimals
 
 # The first of each picks the best model.
 DEFAULT_METRICS = {
@@ -14,6 +16,17 @@ DEFAULT_METRICS = {
     "multi_label": ("micro_f1", "macro_f1", "accuracy"),
     "regression": ("rmse", "pearson", "spearman"),
 }
+
+
+@dataclass(frozen=True)
+class Classification:
+    label: Any  # a name; a list of names for multi-label rows; a regression's number
+    scores: dict[str, float]  # each label's probability; a regression's number as "score"
+
+    @property
+    def score(self) -> float:
+        """The highest probability, or a regression's number."""
+        return max(self.scores.values())
 
 
 def label_array(head: Head, labels: Sequence[Any] | None, rows: int) -> np.ndarray:
@@ -43,6 +56,16 @@ def named_predictions(head: Head, scores: np.ndarray) -> list[Any]:
     if head.problem_type == "single_label":
         return [head.labels[index] for index in decided]
     return [[head.labels[index] for index in np.flatnonzero(flags)] for flags in decided]
+
+
+def classifications(head: Head, scores: np.ndarray) -> list[Classification]:
+    labels = named_predictions(head, scores)
+    if head.problem_type == "regression":
+        labels = decimals(labels)
+    return [
+        Classification(label, dict(zip(head.labels, row, strict=True)))
+        for label, row in zip(labels, decimals(scores), strict=True)
+    ]
 
 
 def measure(name: str, head: Head, truth: np.ndarray, predicted: np.ndarray) -> float:

@@ -17,6 +17,8 @@ from bert.tasks.class_metrics import label_array
 from bert.text.fitting import Texts
 from bert.training.task import Task
 
+MOST_WINDOWED_TOKENS = 65_536  # a row's windows share one batch
+
 
 class Classifier(Task):
     """A text that is read in windows gets each label's highest logit, or the mean of its scores."""
@@ -83,9 +85,12 @@ class Classifier(Task):
         return {"label": tf.reduce_mean(each, axis=1)}
 
     def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        losses = self.losses(logits, batch)["label"]
+        return {"label": tf.concat([self.scores(logits["label"]), losses[:, None]], axis=1)}
+
+    def scores(self, logits: tf.Tensor) -> tf.Tensor:
         to_scores = {"single_label": tf.nn.softmax, "multi_label": tf.sigmoid}
-        scores = to_scores.get(str(self.head.problem_type), tf.identity)(logits["label"])
-        return {"label": tf.concat([scores, self.losses(logits, batch)["label"][:, None]], axis=1)}
+        return to_scores.get(str(self.head.problem_type), tf.identity)(logits)
 
     def decode(self, outputs: dict[str, Ragged]) -> tuple[np.ndarray, np.ndarray]:
         """Each row's probabilities or its one score, and its loss if it had a label."""

@@ -49,8 +49,11 @@ def choose_columns(path: str, options: ColumnOptions, *, labelled: bool = True) 
     table = read_table(path, options.encoding)
     lines, cells = _load(table, range(len(table.columns)))
     by_name = dict(zip(table.columns, cells, strict=True))
-    text, pair = _named(table, options.text_column), _named(table, options.text_pair_column)
-    label = _named(table, options.label_column) if labelled else []
+    text, pair = (
+        headers.named(table, options.text_column),
+        headers.named(table, options.text_pair_column),
+    )
+    label = headers.named(table, options.label_column) if labelled else []
 
     def free() -> dict[str, Sequence[Cell]]:
         return {name: column for name, column in by_name.items() if name not in text + pair + label}
@@ -79,11 +82,6 @@ def choose_columns(path: str, options: ColumnOptions, *, labelled: bool = True) 
     unused = listed([name for name in free() if name])
     logger.info("%s: reading with %s%s", path, flags, f" (not used: {unused})" if unused else "")
     return columns
-
-
-def _named(table: Table, flag: str | None) -> list[str]:
-    names = [] if not flag else [flag] if flag in table.columns else flag.split(",")
-    return [table.columns[headers.find(table, name.strip())] for name in names]
 
 
 def _check_header(

@@ -8,7 +8,12 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
+
+from bert.ragged import decimals
 
 OUTSIDE = "O"
 _SCHEMES = ("BI", "BIES", "BILU", "BMES")
@@ -20,6 +25,17 @@ class Entity(NamedTuple):
     type: str
     start: int  # in words
     end: int  # one past the last word
+
+
+@dataclass(frozen=True)
+class Mention:
+    """An entity as users get it."""
+
+    type: str
+    start: int  # in characters of a text, or in words of a list
+    end: int
+    text: str
+    score: float  # the mean probability of its words' tags
 
 
 @functools.lru_cache(4096)
@@ -60,6 +76,24 @@ def find_entities(tags: Iterable[str]) -> list[Entity]:
         entities.append(Entity(name, start, index + 1))
         open_type = None if prefix in _CLOSES else name
     return entities
+
+
+def mentions(
+    sentence: str | Sequence[str],
+    tags: Sequence[str],
+    scores: np.ndarray,
+    offsets: Sequence[tuple[int, int]] = (),
+) -> list[Mention]:
+    """`tags` and `scores` have an entry for each word. A text needs its words' `offsets` too."""
+    found = []
+    for name, start, end in find_entities(tags):
+        score = decimals(scores[start:end].mean())
+        if isinstance(sentence, str):
+            start, end = offsets[start][0], offsets[end - 1][1]
+            found.append(Mention(name, start, end, sentence[start:end], score))
+        else:
+            found.append(Mention(name, start, end, " ".join(sentence[start:end]), score))
+    return found
 
 
 def entity_scores(

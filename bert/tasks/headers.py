@@ -76,6 +76,12 @@ def find(table: Table, name: str) -> int:
     return found[0]
 
 
+def named(table: Table, flag: str | None) -> list[str]:
+    """The columns that a flag names: one, or several with commas between them."""
+    names = [] if not flag else [flag] if flag in table.columns else flag.split(",")
+    return [table.columns[find(table, name.strip())] for name in names]
+
+
 def column_error(table: Table, problem: str) -> UserError:
     if table.is_plain_text:
         return UserError(

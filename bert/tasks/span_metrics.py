@@ -25,7 +25,7 @@ _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 def measure(questions: Sequence[Question], answers: Sequence[str]) -> dict[str, float]:
     """If some questions have no answer, the two kinds are also scored apart."""
-    scores = _scores(questions, answers)
+    scores = question_scores(questions, answers)
     has_answer = np.array([bool(question.answers) for question in questions])
     groups = {"": scores}
     if not has_answer.all():
@@ -42,10 +42,10 @@ def best_thresholds(
     questions: Sequence[Question], best_spans: Sequence[str], null_odds: Sequence[float]
 ) -> dict[str, float]:
     """Each metric at its best null threshold, which lies clear of any odds so that it can round."""
-    silent = _scores(questions, [""] * len(questions))
+    silent = question_scores(questions, [""] * len(questions))
     odds, group = np.unique(null_odds, return_inverse=True)
     gains = np.zeros((len(odds) + 1, len(METRICS)))
-    np.add.at(gains, group + 1, _scores(questions, best_spans) - silent)
+    np.add.at(gains, group + 1, question_scores(questions, best_spans) - silent)
     totals = silent.sum(0) + gains.cumsum(0)  # row n answers the questions of the n lowest odds
     thresholds = np.r_[odds[0] - 1, odds + np.minimum(np.diff(odds, append=np.inf) / 2, 1)]
     metrics = {}
@@ -55,7 +55,7 @@ def best_thresholds(
     return metrics
 
 
-def _scores(questions: Sequence[Question], answers: Sequence[str]) -> np.ndarray:
+def question_scores(questions: Sequence[Question], answers: Sequence[str]) -> np.ndarray:
     """[questions, 2]: each metric against the gold answer that suits it best."""
     is_version_2 = not all(question.answers for question in questions)
     is_unspaced = functools.cache(_is_unspaced)

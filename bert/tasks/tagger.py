@@ -4,7 +4,6 @@ A long sentence becomes several examples, its windows. Each word is a target in 
 so the targets of all examples, end to end, are the words in their order.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,38 +18,9 @@ from bert.nn.dropout import derive, dropout
 from bert.nn.grid import select
 from bert.nn.layers import Affine
 from bert.nn.losses import cross_entropy
-from bert.ragged import Ragged, ranges
-from bert.text.sequences import FIRST_START, has_most_context, join, special_count, windows
-from bert.text.tokenizer import Tokenizer
+from bert.ragged import Ragged
+from bert.text.words import Words
 from bert.training.task import Task
-
-
-@dataclasses.dataclass(frozen=True)
-class Words:
-    """Tokenized sentences. Both fields have a row for each."""
-
-    tokenizer: Tokenizer
-    ids: Ragged
-    firsts: Ragged  # where in `ids.values` each word starts
-
-    @classmethod
-    def encode(cls, tokenizer: Tokenizer, sentences: Sequence[Sequence[str]]) -> "Words":
-        """Each distinct word is tokenized once, as it would be after a space."""
-        distinct = dict(zip(dict.fromkeys(itertools.chain(*sentences)), itertools.count()))
-        words = Ragged.from_rows([list(map(distinct.get, sentence)) for sentence in sentences])
-        pieces = tokenizer.encode(tokenizer.word_prefix + word for word in distinct)
-
-        # A word of invisible characters has no tokens, but needs one to carry its tag.
-        stand_in = tokenizer.roles.get("unk", tokenizer.sep_id)
-        values = np.insert(pieces.values, pieces.bounds[:-1][pieces.lengths == 0], stand_in)
-        ids = Ragged.from_lengths(values, np.maximum(pieces.lengths, 1)).take(words.values)
-        by_sentence = Ragged(ids.values, ids.bounds[words.bounds])
-        return cls(tokenizer, by_sentence, words.with_values(ids.bounds[:-1]))
-
-    @property
-    def lengths(self) -> np.ndarray:
-        """With the special tokens."""
-        return self.ids.lengths + special_count(self.tokenizer)
 
 
 class Tagged(NamedTuple):
@@ -68,17 +38,8 @@ class Tagger(Task):
         self.tagger = self.output_layer(len(head.labels))
 
     def encode(self, words: Words, tags: Sequence[Sequence[str]] | None = None) -> Examples:
-        """Windows overlap by half. A tag that the head lacks adds no loss."""
-        ids, firsts = words.ids, words.firsts.values
-        size = self.head.settings["max_seq_length"] - special_count(words.tokenizer)
-        rows, starts, lengths = windows(ids.lengths, size, size - size // 2)
-        offsets = ids.bounds[rows] + starts
-        trusted = has_most_context(rows, starts, lengths)
-        is_first = np.isin(ranges(offsets, lengths), firsts)
-        window = trusted.row_of_value[trusted.values & is_first]  # of each word
-        used, counts = np.unique(window, return_counts=True)
-        sequences = join(words.tokenizer, ids.slices(rows[used], starts[used], lengths[used]))
-        positions = Ragged.from_lengths(FIRST_START + firsts - offsets[window], counts)
+        """A tag that the head lacks adds no loss."""
+        sequences, positions = words.in_windows(self.head.settings["max_seq_length"])
         if tags is None:
             return Examples(sequences.ids, sequences.segments, {"tag": Labels.at(positions)})
         labels = self.indices(tags)

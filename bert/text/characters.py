@@ -36,10 +36,17 @@ def normalizer(lower_case: bool, strip_accents: bool) -> normalizers.Normalizer:
     return normalizers.Sequence(steps)
 
 
-def word_splitter(split_han: bool = True) -> pre_tokenizers.PreTokenizer:
-    """Splits at whitespace, and around each punctuation mark and Chinese character."""
+def word_splitter(
+    split_han: bool = True, visible_only: bool = False
+) -> pre_tokenizers.PreTokenizer:
+    """Splits at whitespace, and around each punctuation mark and Chinese character.
+
+    `visible_only` is for text that no normalizer has cleaned: nothing invisible starts a word.
+    """
     alone = _PUNCTUATION + (HAN if split_han else "")
-    return pre_tokenizers.Split(Regex(rf"[^\s{alone}]+|\S"), "removed", invert=True)
+    word = rf"[^\s{alone}]+|\S"
+    pattern = rf"(?!{_INVISIBLE})(?:{word})" if visible_only else word
+    return pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
 
 
 def continues_unless_marked(pieces: list[str], marks: str, special: Iterable[int]) -> np.ndarray:

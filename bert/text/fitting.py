@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import threading
 from collections.abc import Sequence
 
 import numpy as np
@@ -68,11 +69,35 @@ def covering_length(lengths: np.ndarray, share: float = 0.99) -> int:
     return max(-(-int(length) // 8) * 8, _LEAST_LENGTH)
 
 
+class CutCount:
+    """How much text a length cuts, counted a chunk of rows at a time."""
+
+    def __init__(self, max_length: int) -> None:
+        self.max_length, self.remedy = max_length, ""
+        self._totals, self._lock = np.zeros(4, np.int64), threading.Lock()
+
+    def add(self, lengths: np.ndarray, remedy: str, warn: bool = True) -> None:
+        """Warns of the first cut only, since a server would fill its log."""
+        lost = np.maximum(lengths - self.max_length, 0)
+        with self._lock:
+            if warn and lost.any() and not self._totals[0]:
+                logger.warning(
+                    f"A text of {lengths.max():,} tokens is cut to {self.max_length}, as any other "
+                    f"long one will be. {remedy}"
+                )
+            self._totals += np.array([np.count_nonzero(lost), len(lost), lost.sum(), lengths.sum()])
+            self.remedy = remedy
+
+    def report(self, name: str) -> None:
+        cut, rows, lost, tokens = self._totals
+        if cut:
+            logger.warning(
+                f"{name}: {cut:,} rows ({cut / rows:.1%}) are longer than {self.max_length} "
+                f"tokens, so {lost / tokens:.1%} of all tokens are cut. {self.remedy}"
+            )
+
+
 def report_cut(name: str, lengths: np.ndarray, max_length: int, remedy: str) -> None:
-    lost = np.maximum(lengths - max_length, 0)
-    if lost.any():
-        logger.warning(
-            f"{name}: {np.count_nonzero(lost):,} rows ({np.mean(lost > 0):.1%}) are longer than "
-            f"{max_length} tokens, so {lost.sum() / lengths.sum():.1%} of all tokens are cut. "
-            + remedy
-        )
+    count = CutCount(max_length)
+    count.add(lengths, remedy, warn=False)
+    count.report(name)

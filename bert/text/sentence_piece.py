@@ -48,6 +48,7 @@ def sentencepiece_tokenizer(model: Any, lower_case: bool, source: str) -> Tokeni
         lower_case=lower_case,
         split=partial(_split, processor, lower_case),
         vocabulary_files=partial(_files, data, roles, lower_case),
+        join_pieces=partial(sentencepiece.SentencePieceProcessor.decode, processor),
         config={
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],

@@ -43,6 +43,7 @@ class Tokenizer:
     split: Split = field(repr=False)
     vocabulary_files: Callable[[], dict[str, bytes]] = field(repr=False)
     config: Mapping[str, Any] = field(repr=False)  # in transformers' terms
+    join_pieces: Callable[[list[str]], str] = field(repr=False, default=" ".join)
     separators: int = 1  # between the two texts of a pair
     second_segment: int = 1
     chunk_characters: int = 1 << 18  # the libraries work in hundreds of bytes for each one
@@ -101,6 +102,10 @@ class Tokenizer:
     def tokens(self, ids: Iterable[int]) -> list[str]:
         return [self.pieces[index] for index in ids]
 
+    def decode(self, ids: Iterable[int]) -> str:
+        """Text that these ids could have come from. Lost case and spacing don't come back."""
+        return self.join_pieces(self.tokens(ids))
+
     def files(self) -> dict[str, bytes]:
         """What a model folder stores, for `load_tokenizer` and for transformers."""
         names = {f"{role}_token": self.pieces[index] for role, index in self.roles.items()}
@@ -127,7 +132,7 @@ class Tokenizer:
             if characters >= self.chunk_characters:
                 yield chunk
                 chunk, characters = [], 0
-            chunk.append(text if text.isascii() else _SURROGATE.sub("\ufffd", text))
+            chunk.append(without_surrogates(text))
             characters += len(text) + 1
         yield chunk
 
@@ -139,6 +144,10 @@ class Tokenizer:
         first_visible = visible[np.searchsorted(visible, offsets[:, 0] + shift)] - shift
         offsets[:, 0] = np.minimum(first_visible, offsets[:, 1])
         return ids, offsets
+
+
+def without_surrogates(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def warn_if_many_unknown(tokenizer: Tokenizer, ids: Ragged, name: str = "the text") -> float:

@@ -42,6 +42,7 @@ def json_tokenizer(spec: dict[str, Any], config: Mapping[str, Any], source: str)
         split=partial(split_with, backend),
         vocabulary_files=partial(dict, {JSON_FILE: orjson.dumps(spec)}),
         config={"tokenizer_class": "PreTrainedTokenizerFast", **config},
+        join_pieces=backend.decoder.decode if backend.decoder else " ".join,
         separators=separators,
         second_segment=second_segment,
     )

@@ -74,6 +74,7 @@ def wordpiece_tokenizer(
         split=partial(_split_over_accents if strip_accents else split_with, backend),
         vocabulary_files=partial(_files, pieces, roles, lower_case, config),
         config=config,
+        join_pieces=tokenizers.decoders.WordPiece(cleanup=False).decode,
     )
 
 

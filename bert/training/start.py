@@ -4,22 +4,24 @@ import contextlib
 import dataclasses
 import operator
 import posixpath
-from collections.abc import Callable
 from typing import TypeVar
 
 from bert.checkpoints.configs import load_config
+from bert.checkpoints.declarations import declares
 from bert.checkpoints.head import Head
 from bert.checkpoints.loading import Checkpoint, open_checkpoint
 from bert.config import BertConfig
 from bert.errors import UserError
 from bert.files import storage
-from bert.modeling import BertModel, fill_weights
+from bert.files.json_files import read_json
+from bert.modeling import fill_weights
 from bert.text.loading import has_vocabulary, load_tokenizer
 from bert.text.tokenizer import Tokenizer
 from bert.training.options import ModelOptions
 from bert.training.run_folder import stored_head, stored_step
 from bert.training.task import Task
 
+EXPORT_FILE = "export.json"
 SomeTask = TypeVar("SomeTask", bound=Task)
 
 
@@ -35,10 +37,25 @@ class Start:
             raise UserError("No vocabulary comes with this model. Name one with --vocab_file.")
         return self.optional_tokenizer
 
+    @property
+    def has_pooler(self) -> bool:
+        return bool(self.checkpoint and "pooler/dense/kernel" in self.checkpoint.shapes)
+
     def head(self, kind: str) -> Head | None:
         """The checkpoint's head, if it is of this kind."""
         head = self.checkpoint and self.checkpoint.head
         return head if head and head.kind == kind else None
+
+    def named_head(self, kind: str) -> Head | None:
+        """The same, with numbers for labels where its files name none."""
+        head = self.head(kind)
+        if not head or head.labels or kind not in ("classifier", "tagger"):
+            return head
+        size = self.head_size(kind)
+        is_score = head.problem_type == "regression" and size == 1
+        return dataclasses.replace(
+            head, labels=("score",) if is_score else tuple(map(str, range(size)))
+        )
 
     def head_size(self, kind: str) -> int:
         return self.checkpoint.shapes.get(f"{kind}/bias", (0,))[0] if self.checkpoint else 0
@@ -51,13 +68,13 @@ class Start:
 
     def build(
         self,
-        task_class: Callable[[BertModel, Head], SomeTask],
+        task_class: type[SomeTask],
         head: Head,
         seed: int = 0,
         new_head: bool = False,
     ) -> SomeTask:
         """The task, with the checkpoint's weights where it has them."""
-        task = task_class(BertModel(self.config, blank=True), head)
+        task = task_class(task_class.architecture(self.config, blank=True), head)
         fresh = [f"{head.kind}/"] if new_head else []
         deviation = self.config.initializer_range
         weights = task.stored_weights()
@@ -88,6 +105,7 @@ def find_start(options: ModelOptions) -> Start:
     if not (path := options.vocab_file or own):
         return Start(config, checkpoint, None)
     is_tuned = bool(checkpoint and checkpoint.head and checkpoint.head.kind != "pretraining")
+    is_tuned |= bool(checkpoint and declares(checkpoint.folder))
     tokenizer = load_tokenizer(path, options.do_lower_case, is_tuned)
     if own and own not in (path, posixpath.dirname(path)):
         tokenizer = _agreed(tokenizer, load_tokenizer(own, options.do_lower_case, is_tuned))
@@ -107,8 +125,18 @@ def _with_run(checkpoint: Checkpoint) -> Checkpoint:
     """A `model.ckpt` has no place for labels, nor `model/` for a step, but their run has."""
     is_numbered = posixpath.basename(checkpoint.source).startswith("model.ckpt-")
     head = stored_head(checkpoint.folder) if is_numbered and checkpoint.head else None
+    if checkpoint.head and posixpath.basename(checkpoint.source) == "bert_model.ckpt":
+        head = _exported_head(posixpath.join(checkpoint.folder, EXPORT_FILE))
     step = checkpoint.step or stored_step(checkpoint.folder)
     return dataclasses.replace(checkpoint, head=head or checkpoint.head, step=step)
+
+
+def _exported_head(path: str) -> Head | None:
+    try:
+        head = read_json(path)["head"] if storage.exists(path) else None
+        return head and Head(**{**head, "labels": tuple(head["labels"])})
+    except (LookupError, TypeError):
+        raise UserError(f"{path} is damaged. Export the model again.") from None
 
 
 def _agreed(given: Tokenizer, own: Tokenizer) -> Tokenizer:

@@ -1,0 +1,22 @@
+"""Writes a model for use elsewhere, and checks that the copy gives the same outputs.
+
+bert export_model --init_checkpoint=reviews --format=saved_model --output_dir=serving/1
+"""
+
+from bert import cli, process
+from bert.jobs.options import ExportOptions
+
+
+def _run(options: ExportOptions) -> None:
+    with process.tensorflow():
+        from bert.jobs.export import export_model
+
+        export_model(options)
+
+
+def main() -> None:
+    cli.run(ExportOptions, _run, __doc__)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""`bert.Classifier`: a label, several labels or a score for a text or a pair."""
+
+import dataclasses
+
+from bert.errors import UserError
+from bert.inference.options import LongTextOptions
+from bert.inference.predictor import Input, Predictor
+from bert.tasks import classifier
+from bert.tasks.class_metrics import Classification, classifications
+from bert.training.start import Start
+
+
+class Classifier(Predictor[Classification]):
+    kind, options_class = "classifier", LongTextOptions
+
+    def __init__(self, start: Start, options: LongTextOptions) -> None:
+        super().__init__(start, options)
+        head = self.trained_head()
+        if options.long_text != "auto":
+            head = dataclasses.replace(
+                head, settings=head.settings | {"long_text": options.long_text}
+            )
+        self.labels, self.takes_pairs = head.labels, None
+        if columns := head.settings.get("columns"):
+            self.columns = columns["text"], columns["text_pair"]
+            self.takes_pairs = bool(columns["text_pair"])
+        self.task = self.build(classifier.Classifier, head)
+
+    def run(self, chunk: list[Input]) -> list[Classification]:
+        texts = self.texts(chunk)
+        if self.task.head.settings.get("long_text") != "windows":
+            self.cuts.add(texts.lengths, "--long_text=windows reads it all.")
+        elif (longest := texts.lengths.max()) > classifier.MOST_WINDOWED_TOKENS:
+            raise UserError(
+                f"A text has {longest:,} tokens, but --long_text=windows reads at most "
+                f"{classifier.MOST_WINDOWED_TOKENS:,} in a row. Shorten it, or divide it."
+            )
+        scores, _ = self.task.decode(self.forward(self.task.encode(texts)))
+        return classifications(self.task.head, scores)

@@ -1,0 +1,152 @@
+"""`export_model`: writes to a scratch folder, loads that, compares, and only then publishes it."""
+
+import dataclasses
+import logging
+import posixpath
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import tensorflow as tf
+
+from bert.checkpoints import google, hugging_face
+from bert.checkpoints.declarations import read_declared
+from bert.errors import UserError
+from bert.files import storage
+from bert.inference import serving
+from bert.inference.choice import choose_predictor
+from bert.jobs.options import ExportOptions
+from bert.training.start import EXPORT_FILE, find_start
+
+logger = logging.getLogger(__name__)
+
+TOLERANCE = 1e-4  # as a share of an output's largest value, or of 1
+GELU_TOLERANCE = 0.05
+# Case, accents and other scripts show a tokenizer that has changed, and lengths show the padding.
+_SAMPLES = [
+    ("Does the Café in Zürich open at 9:30?", "It opens at ten, unhurriedly. 北京!"),
+    ("A good film.", ""),
+    ("", ""),
+    ("the meal was not very good , and the trip was awful", "who is Ann ?"),
+]
+
+
+def export_model(options: ExportOptions) -> None:
+    _check_folder(options)
+    if options.precision not in ("auto", "float32"):
+        raise UserError(f"--precision={options.precision}: exports are in float32.")
+    pools = options.pooling not in (None, "auto") or options.normalize is not None
+    if pools and options.format != "saved_model":
+        raise UserError(
+            "Only a SavedModel stores how to pool. For the encoder alone, give just --pooling=auto."
+        )
+    start = find_start(options)
+    assert start.checkpoint
+    if storage.is_inside(start.checkpoint.folder, options.output_dir):
+        raise UserError("--output_dir holds the model that is exported. Choose another folder.")
+    chosen, settings = choose_predictor(start, options)
+    if chosen.kind not in serving.HEADS:
+        raise UserError(f"A {chosen.kind} model can't be exported. Use its model/ folder as it is.")
+    if options.format == "google" and start.config.model_type != "bert":
+        raise UserError(
+            f"Google's layout has no place for a {start.config.model_type} model. Choose "
+            "--format=hugging_face or --format=saved_model."
+        )
+    model: Any = chosen(start, settings)
+    loses_gelu = options.format == "google" and start.config.hidden_act == "gelu_erf"
+    expected = serving.serve(model, **_samples(model))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "export")
+        _write(model, options.format, folder)
+        difference = _difference(expected, _outputs(model, options, str(folder)))
+        if not difference <= (GELU_TOLERANCE if loses_gelu else TOLERANCE):
+            raise UserError(
+                f"The export's outputs differ from the model's by {difference:.1e}, so nothing was "
+                "written. Check the model for weights that are not finite, or try another --format."
+            )
+        paths = sorted(filter(Path.is_file, folder.rglob("*")), key=_is_entry)
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    storage.write_folder(options.output_dir, files)
+    if loses_gelu:
+        logger.warning("The model's exact GELU became the tanh form, the original's only one.")
+    logger.info(
+        f"Wrote {options.output_dir}. On {len(_SAMPLES)} samples, its {', '.join(expected)} are "
+        f"within {difference:.1e} of the model's."
+    )
+
+
+def _check_folder(options: ExportOptions) -> None:
+    """Only an earlier export is ever replaced."""
+    folder = options.output_dir
+    if storage.exists(folder) and (names := storage.list_dir(folder)):
+        if EXPORT_FILE not in names:
+            raise UserError(f"{folder} is not empty. Choose a new --output_dir.")
+        if not options.overwrite_output_dir:
+            raise UserError(f"{folder} holds an export. Replace it with --overwrite_output_dir.")
+    storage.check_output(folder.rstrip("/") + storage.PARTIAL)
+
+
+def _write(model: Any, format: str, folder: Path) -> None:
+    task, checkpoint, files = model.task, model.start.checkpoint, model.tokenizer.files()
+    head, config, length = None, task.encoder.config, {"max_seq_length": model.max_length}
+    if model.kind == "features":
+        weights = task.stored_weights()
+        for name in read_declared(checkpoint.folder).files:
+            files[name] = storage.read_bytes(posixpath.join(checkpoint.folder, name))
+    else:
+        weights, head = task.exported_weights(), checkpoint.head
+        head = dataclasses.replace(head, settings=head.settings | length)
+    trained = {name: weight for name, weight in weights.items() if name in checkpoint.shapes}
+    about = {"format": format, **length, "head": head}
+    files[EXPORT_FILE] = orjson.dumps(about, option=orjson.OPT_INDENT_2)
+    if format == "hugging_face":
+        hugging_face.write_model(str(folder), config, trained, head, files)
+    elif format == "google":
+        activation = config.hidden_act.removesuffix("_erf")
+        config = dataclasses.replace(config, hidden_act=activation)
+        files[google.CONFIG] = config.to_json_string().encode()
+        storage.write_folder(str(folder), files)
+        google.write_checkpoint(str(folder / "bert_model.ckpt"), config, trained, 0)
+    else:
+        storage.write_folder(str(folder), files)
+        serving.write_saved_model(model, str(folder))
+
+
+def _outputs(model: Any, options: ExportOptions, folder: str) -> serving.Outputs:
+    """Of the export, with its own config and tokenizer where it is loaded with them."""
+    if options.format == "saved_model":
+        loaded = tf.saved_model.load(folder)
+        return loaded.signatures["serving_default"](**_samples(model))
+    alone = {"vocab_file": None, "bert_config_file": None, "do_lower_case": None}
+    settings = dataclasses.replace(model.options, init_checkpoint=folder, **alone)
+    copy = type(model)(find_start(settings), settings)
+    return serving.serve(copy, **_samples(copy))
+
+
+def _samples(model: Any) -> dict[str, tf.Tensor]:
+    sequences = model.texts(_SAMPLES).cut(max(min(model.max_length, 64), 6))
+    lengths = sequences.ids.lengths
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    ids, types = np.zeros((2, *mask.shape), np.int32)
+    ids[mask], types[mask] = sequences.ids.values, sequences.segments.values
+    if model.kind == "pretraining":
+        ids[lengths > 2, 1] = model.mask_id
+    arrays = ids, mask.astype(np.int32), types
+    return dict(zip(serving.INPUTS, map(tf.constant, arrays), strict=True))
+
+
+def _difference(expected: serving.Outputs, actual: serving.Outputs) -> float:
+    """The largest. Ids are left out, since two words of nearly equal score may change places."""
+    differences = []
+    for name in (name for name, values in expected.items() if values.dtype.is_floating):
+        ours, theirs = expected[name].numpy(), actual[name].numpy()
+        scale = np.abs(ours[ours != serving.PADDING_LOGIT]).max(initial=1)
+        differences.append(np.abs(ours - theirs).max() / scale if ours.shape == theirs.shape else 1)
+    return float(np.max(differences))
+
+
+def _is_entry(path: Path) -> bool:
+    """Whether readers look for this file first, so that it should be written last."""
+    return path.name in ("saved_model.pb", hugging_face.CONFIG, google.CONFIG)

@@ -1,0 +1,86 @@
+"""`predict`: streams a file or a pipe through the predictor that the model calls for."""
+
+import logging
+import queue
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tqdm import tqdm
+
+from bert.files import storage
+from bert.inference.choice import choose_predictor
+from bert.inference.embedder import Embedder
+from bert.inference.predictor import CHUNK_INPUTS, chunked, size_of
+from bert.jobs.options import PredictOptions
+from bert.jobs.prediction_input import Reader, Row, input_path
+from bert.jobs.prediction_output import STANDARD_OUTPUT, Record, check_output, writer
+from bert.training.start import find_start
+
+logger = logging.getLogger(__name__)
+
+
+def predict(options: PredictOptions) -> None:
+    source, output = input_path(options.input_file), options.output_file
+    check_output(output, [source, options.vocab_file, options.bert_config_file])
+    if not storage.is_stream(source):
+        storage.open_binary(source).close()
+    start = find_start(options)
+    chosen, settings = choose_predictor(start, options)
+    model = chosen(start, settings)
+    logger.info(f"Predicting as a bert.{type(model).__name__}, on up to {model.max_length} tokens.")
+    rows = Reader(options, model)
+    total = None if rows.is_stream else sum(1 for _ in rows)  # a bad row shows before the work
+    chunks = (
+        chunk
+        for part in (_as_they_come(rows) if rows.is_stream else [rows])
+        for chunk in chunked(part, lambda row: size_of(row.input), model.chunk_characters)
+    )
+    count = 0
+    with (
+        writer(output, model.width if isinstance(model, Embedder) else None) as write,
+        tqdm(total=total, unit="row", disable=None, leave=False) as bar,
+    ):
+        for chunk in chunks:
+            inputs = [row.input for row in chunk]
+            if not count:
+                model.warn_if_many_unknown(inputs, source)
+            write(map(_record, chunk, model.run(inputs)))
+            count += len(chunk)
+            bar.update(len(chunk))
+    model.cuts.report(source)
+    target = "standard output" if output in STANDARD_OUTPUT else output
+    logger.info(f"Wrote {count:,} rows to {target}.")
+
+
+def _record(row: Row, result: Any) -> Record:
+    """A column that has the name of a result, as `label` often does, becomes `input_label`."""
+    results, record = vars(result), {}
+    for name, value in row.fields.items():
+        if name in results:
+            while name in results or name in row.fields:
+                name = f"input_{name}"
+        record[name] = value
+    return record | results
+
+
+def _as_they_come(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """The rows that have arrived: many from a quick writer, and one from a writer who waits."""
+    arrived: queue.Queue[Row | BaseException | None] = queue.Queue(CHUNK_INPUTS)
+
+    def read() -> None:
+        try:
+            for row in rows:
+                arrived.put(row)
+            arrived.put(None)
+        except BaseException as error:
+            arrived.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        items = [arrived.get(), *(arrived.get() for _ in range(arrived.qsize()))]
+        yield [item for item in items if isinstance(item, Row)]
+        if isinstance(items[-1], BaseException):
+            raise items[-1]
+        if items[-1] is None:
+            return

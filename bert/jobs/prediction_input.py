@@ -1,0 +1,201 @@
+"""The rows that `bert predict` reads: each with its place, its own columns and the model's input.
+
+Rows are read one at a time, so a file of any size, or a pipe that never ends, will do.
+"""
+
+import itertools
+import logging
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from bert.errors import UserError
+from bert.files import storage
+from bert.files.conll import read_sentences
+from bert.files.json_files import is_json_lines, parse_objects
+from bert.files.lines import read_lines
+from bert.files.squad import read_squad
+from bert.files.tables import BINARY_TABLES, SAMPLE_LINES, Table, read_table, stream_table
+from bert.inference.predictor import Input, Predictor
+from bert.jobs.options import PredictOptions
+from bert.tasks import headers
+from bert.tasks.rows import listed, quoted
+
+logger = logging.getLogger(__name__)
+
+_PAIR = re.compile(r"(.*)\s\|\|\|\s(.*)", re.DOTALL)
+_WORD_COLUMNS = ("words", "tokens")
+_FORMATS = {"conll": "conll", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
+_FORMATS |= dict.fromkeys(("csv", "tsv", *BINARY_TABLES), "table")
+
+Records = Iterator[tuple[int, dict[str, Any]]]  # each with its line
+
+
+class Row(NamedTuple):
+    line: int | None  # a SQuAD file's questions have none
+    fields: dict[str, Any]
+    input: Input
+
+
+def input_path(flag: str) -> str:
+    return "/dev/stdin" if flag == "-" else flag
+
+
+def split_pair(line: str) -> Input:
+    """The original's way to write a pair: `first ||| second`."""
+    pair = "|||" in line and _PAIR.fullmatch(line.strip())
+    return (pair[1], pair[2]) if pair else line
+
+
+class Reader:
+    """Settles the format and the columns from the first rows. Each pass reads the file again."""
+
+    def __init__(self, options: PredictOptions, model: Predictor[Any]) -> None:
+        self.path, self.options, self.model = input_path(options.input_file), options, model
+        self.extension = posixpath.splitext(self.path.lower().removesuffix(".gz"))[1][1:]
+        self.is_stream = storage.is_stream(self.path)
+        self.columns: tuple[list[str], list[str]] | None = None
+
+    def __iter__(self) -> Iterator[Row]:
+        for row in self._rows():
+            if problem := self.model.problem(row.input):
+                place = f"{self.path}, line {row.line}" if row.line else self.path
+                raise UserError(f"{place}: the input {problem}")
+            yield row
+
+    def _rows(self) -> Iterator[Row]:
+        path, encoding = self.path, self.options.encoding
+        kind = self.options.input_format or _FORMATS.get(self.extension)
+        lines: Iterator[str] = iter(()) if self._is_named_table else read_lines(path, encoding)
+        first, lines = _peek(lines) if kind != "conll" else ("", lines)
+        if not self.options.input_format:
+            is_json = self.extension == "json" or first.lstrip().startswith("{")
+            is_whole = '"paragraphs"' in first or not first.rstrip().endswith("}")
+            is_squad = self.model.kind == "span" and is_json and is_whole and not self.is_stream
+            kind = "squad" if is_squad else kind or self._guess_format(first)
+        if kind == "text":
+            yield from map(self._text_row, itertools.count(1), lines)
+        elif kind == "conll":
+            for sentence in read_sentences(path, encoding, labelled=False):
+                tags = {"tags": sentence.tags} if sentence.tags else {}
+                yield Row(sentence.lines[0], tags, tuple(sentence.words))
+        elif kind == "squad":
+            for name, question, context, _ in read_squad(path, encoding).questions:
+                yield Row(None, {"id": name, "question": question}, (question, context))
+        elif kind == "jsonl":
+            yield from self._with_inputs(parse_objects(lines, path), None)
+        elif first or self._is_named_table:
+            is_whole_file = self._is_named_table
+            table = read_table(path, encoding) if is_whole_file else stream_table(path, lines)
+            names = _distinct(table.columns)
+            records = ((line, dict(zip(names, cells, strict=True))) for line, cells in table.rows)
+            yield from self._with_inputs(records, table)
+
+    @property
+    def _is_named_table(self) -> bool:
+        is_table = _FORMATS.get(self.extension) == "table" and not self.is_stream
+        return is_table and self.options.input_format in (None, "table")
+
+    def _guess_format(self, first: str) -> str:
+        """A table is known by the name of its text column, and anything else is plain text."""
+        if is_json_lines(self.path, first):
+            return "jsonl"
+        cells = [cell.strip(' "') for cell in re.split(r"[,;\t]", first)]
+        known = {name.casefold() for names in self.model.columns for name in names}
+        is_named = any(cell.casefold() in known or headers.is_text_name(cell) for cell in cells)
+        is_header = is_named and all(map(headers.looks_like_a_name, cells))
+        is_flagged = self.options.text_column or self.options.text_pair_column
+        is_lone = len(cells) == 1 and first.strip().casefold() not in known | headers.SURE_TEXTS
+        return "table" if is_flagged or (is_header and not is_lone) else "text"
+
+    def _text_row(self, number: int, line: str) -> Row:
+        if self.columns is None:
+            self.columns = ["text"], []
+            logger.info(f"{self.path}: reading a text from each line (--input_format=text).")
+        if self.model.takes_pairs is False:
+            return Row(number, {"text": line}, line)
+        item = ("", "") if self.model.takes_pairs and not line.strip() else split_pair(line)
+        if isinstance(item, tuple):
+            return Row(number, {"text": item[0], "text_pair": item[1]}, item)
+        if self.model.takes_pairs:
+            raise UserError(
+                f"{self.path}, line {number}: this model takes pairs. Join the two texts with "
+                "' ||| ', or give a table with a header."
+            )
+        return Row(number, {"text": line}, line)
+
+    def _with_inputs(self, records: Records, table: Table | None) -> Iterator[Row]:
+        sample = list(itertools.islice(records, 1 if self.is_stream else SAMPLE_LINES))
+        if self.columns is None:
+            if not sample and not table:
+                return
+            names = table.columns if table else tuple({k: 0 for _, row in sample for k in row})
+            table = table or Table(self.path, names, iter(()))
+            self.columns = self._choose_columns(table, [row for _, row in sample])
+        text, pair = self.columns
+        for line, fields in itertools.chain(sample, records):
+            first = self._joined(line, fields, text)
+            yield Row(line, fields, (first, self._joined(line, fields, pair)) if pair else first)
+
+    def _choose_columns(self, table: Table, sample: list[dict[str, Any]]) -> tuple[Any, Any]:
+        """From the flags, else as the model was trained, else by their names."""
+        options, model = self.options, self.model
+        text = headers.named(table, options.text_column)
+        pair = headers.named(table, options.text_pair_column)
+        present = {name.casefold() for name in table.columns}
+        known, known_pair = model.columns
+        if model.kind == "tagger":
+            known = [name for name in _WORD_COLUMNS if name in present and "text" not in present]
+            known = known[:1]
+        has_known = present.issuperset(name.casefold() for name in (*known, *known_pair))
+        if not text and known and (has_known or len(known) > 1 or model.kind == "span"):
+            text = [table.columns[headers.find(table, name)] for name in known]
+        if not text:
+            cells = {n: [str(row.get(n) or "") for row in sample] for n in table.columns}
+            first, second = headers.guess_texts(
+                table, {n: cells[n] for n in cells if n not in pair}
+            )
+            if table.header_line and not headers.is_text_name(first):
+                raise headers.column_error(table, "name the column of texts with --text_column.")
+            if second and model.kind != "classifier":
+                raise headers.column_error(table, "choose one of the texts with --text_column.")
+            text, pair = [first], pair or ([second] if second else [])
+        pair = pair or [table.columns[headers.find(table, name)] for name in known_pair]
+        flags = {"text_column": text, "text_pair_column": pair}
+        shown = " ".join(f"--{flag}={listed(names)}" for flag, names in flags.items() if names)
+        logger.info(f"{self.path}: reading with {shown}")
+        return text, pair
+
+    def _joined(self, line: int, fields: dict[str, Any], names: list[str]) -> Any:
+        """Several columns make one text, as in training. A tagger takes a list as its words."""
+        texts = []
+        for name in names:
+            if name not in fields or isinstance(value := fields[name], dict):
+                raise UserError(f"{self.path}, line {line}: there is no text under {quoted(name)}.")
+            if isinstance(value, list):
+                if self.model.kind == "tagger" and len(names) == 1:
+                    return tuple(map(str, value))
+                value = " ".join(map(str, value))
+            texts.append("" if value is None else str(value))
+        return " ".join(filter(None, texts))
+
+
+def _peek(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
+    """The first line that isn't blank, and all the lines."""
+    seen = []
+    for line in lines:
+        seen.append(line)
+        if line.strip():
+            return line, itertools.chain(seen, lines)
+    return "", iter(seen)
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """A name that repeats gains an underscore, so that no column is lost."""
+    distinct: dict[str, None] = {}
+    for name in names:
+        while name in distinct:
+            name += "_"
+        distinct[name] = None
+    return list(distinct)

@@ -1,0 +1,107 @@
+"""Writes records as they come: as JSON Lines, as a table, or their vectors as one array."""
+
+import contextlib
+import csv
+import io
+import posixpath
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+import orjson
+
+from bert.errors import UserError
+from bert.files import storage
+
+Record = dict[str, Any]
+Write = Callable[[Iterable[Record]], None]
+STANDARD_OUTPUT = ("-", "/dev/stdout")
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_NOT_WRITTEN = (".gz", ".zip", ".npz", ".xlsx", ".xls", ".ods", ".parquet", ".arrow")
+
+
+def extension(path: str) -> str:
+    return posixpath.splitext(path.lower())[1]
+
+
+def is_array(path: str) -> bool:
+    return extension(path) == ".npy"
+
+
+def check_output(path: str, inputs: Iterable[str | None]) -> None:
+    if extension(path) in _NOT_WRITTEN:
+        raise UserError(f"{path}: {extension(path)} files can't be written. Choose .jsonl.")
+    if path not in STANDARD_OUTPUT:
+        storage.check_output(path, filter(None, inputs))
+
+
+@contextlib.contextmanager
+def writer(path: str, width: int | None) -> Iterator[Write]:
+    """A file appears once it is complete. `width` is that of each record's `embedding`, if any."""
+    with contextlib.ExitStack() as stack:
+        is_standard = path in STANDARD_OUTPUT  # to open it again would empty a file under `>>`
+        file = (
+            sys.stdout.buffer if is_standard else stack.enter_context(storage.atomic_writer(path))
+        )
+        if is_array(path):
+            if width is None:
+                raise UserError(f"{path}: a .npy file holds vectors. Add --pooling, or use .jsonl.")
+            yield stack.enter_context(_array(file, width))
+        elif separator := SEPARATORS.get(extension(path)):
+            yield _Table(file, separator).write
+        else:
+            yield lambda records: _json_lines(file, records)
+
+
+def _json_lines(file: BinaryIO, records: Iterable[Record]) -> None:
+    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+    with storage.explained("write", "the results"):
+        file.writelines(orjson.dumps(record, option=options) for record in records)
+        file.flush()  # a program at the other end of a pipe may be waiting for them
+
+
+@contextlib.contextmanager
+def _array(file: BinaryIO, width: int) -> Iterator[Write]:
+    """The count is known only at the end. The format leaves room in its header for any."""
+
+    def header(rows: int) -> int:
+        file.seek(0)
+        fields = {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
+        np.lib.format.write_array_header_1_0(file, fields)
+        return file.tell()
+
+    start = header(0)
+    yield lambda records: file.writelines(record["embedding"].data for record in records)
+    header((file.tell() - start) // (4 * width))
+
+
+class _Table:
+    """The first record's keys are the columns. `scores` has one for each label; lists are JSON."""
+
+    def __init__(self, file: BinaryIO, separator: str) -> None:
+        self.file, self.text = file, io.StringIO()
+        self.rows: csv.DictWriter[str] = csv.DictWriter(self.text, [], delimiter=separator)
+
+    def write(self, records: Iterable[Record]) -> None:
+        for record in records:
+            scores = record.pop("scores") if isinstance(record.get("scores"), dict) else {}
+            record |= {f"scores.{label}": score for label, score in scores.items()}
+            if not self.rows.fieldnames:
+                self.rows.fieldnames = list(record)
+                self.rows.writeheader()
+            if extra := record.keys() - self.rows.fieldnames:
+                raise UserError(
+                    f'The key "{min(extra)}" is not in the first row, so a table has no column for '
+                    "it. Write to a .jsonl file."
+                )
+            self.rows.writerow({name: _cell(value) for name, value in record.items()})
+        self.file.write(self.text.getvalue().encode())
+        self.text.seek(0)
+        self.text.truncate()
+
+
+def _cell(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode()

@@ -1,0 +1,176 @@
+"""`bert predict`: its readers and writers, and its manners in a pipe."""
+
+import csv
+import functools
+import gzip
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+from conftest import read_json_lines, run_bert
+
+import bert
+from bert.inference.choice import choose_predictor
+from bert.jobs.options import PredictOptions
+from bert.jobs.prediction_input import Reader
+from bert.training.start import find_start
+
+
+@pytest.fixture(scope="module")
+def read(models):
+    """A file's rows, as the model of that name would get them."""
+
+    @functools.cache
+    def load(name):
+        options = PredictOptions(init_checkpoint=str(models / name))
+        chosen, settings = choose_predictor(start := find_start(options), options)
+        return chosen(start, settings)
+
+    def read(name, path, **flags):
+        options = PredictOptions(init_checkpoint=name, input_file=str(path), **flags)
+        return list(Reader(options, load(name)))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "text", "inputs"),
+    [
+        ("reviews", "a.txt", "good, bad\n\na ||| b\tc\n", ["good, bad", "", "a ||| b\tc"]),
+        ("reviews", "a", "review\ngood\n", ["good"]),
+        ("reviews", "a", "comment\ngood\n", ["comment", "good"]),
+        ("reviews", "a.csv", '\ufeffText;Review\r\nx;"a;\r\nb"\r\n\r\ny;\r\n', ["a;\nb", ""]),
+        ("reviews", "a.tsv.gz", 'id\ttext\n1\t"good\n', ['"good']),
+        ("reviews", "a", 'id,review\n1,"good, bad"\n', ["good, bad"]),
+        ("reviews", "a", '{"review": " a"}\n\n{"review": null}\n{"review": 7}', [" a", "", "7"]),
+        ("reviews", "a.jsonl", "", []),
+        ("reviews", "a.csv", "review\n", []),
+        ("ranker", "a.txt", "who ||| ann\nbob\n", [("who", "ann"), "bob"]),
+        ("ranker", "a.csv", "passage,query\nann,who\n", [("who", "ann")]),
+        ("squad", "a.json", '{"context": "ann", "question": "who"}', [("who", "ann")]),
+        ("squad", "a.txt", "who ||| ann\n\n", [("who", "ann"), ("", "")]),
+        ("entities", "a.jsonl", '{"tokens": ["U.N.", "met"]}', [("U.N.", "met")]),
+        ("entities", "a.conll", "Ann B-PER\nmet O\n\nBob B-PER\n", [("Ann", "met"), ("Bob",)]),
+    ],
+)
+def test_inputs_are_found(read, tmp_path, model, name, text, inputs):
+    (tmp_path / name).write_bytes((gzip.compress if "gz" in name else bytes)(text.encode()))
+    assert [row.input for row in read(model, tmp_path / name)] == inputs
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "text", "message"),
+    [
+        ("reviews", "a.csv", "a good film,1\na bad meal,0\n", "--text_column"),
+        ("reviews", "a.csv", "id,review\n1,good\n2,bad,meal\n", "line 3: 3 cells"),
+        ("reviews", "a.csv", "sentence1,sentence2\na,b\n", "line 2: .* takes single texts"),
+        ("reviews", "a.jsonl", '{"review": "a"}\n{"text": "b"}\n', 'line 2: .* under "review"'),
+        ("reviews", "a.xlsx", "PK", "Save the table as CSV"),
+        ("squad", "a.txt", "who\n", "line 1: this model takes pairs"),
+        ("squad", "a.csv", "question,text\nwho,ann\n", 'no column is named "context"'),
+        ("pretrained", "a.txt", "a [MASK]\na film\n", r"line 2: the input has no \[MASK\]"),
+        ("encoder", "a.csv", "sentence1,sentence2\na,b\n", "choose one of the texts"),
+    ],
+)
+def test_rows_that_cannot_be_read(read, tmp_path, model, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(bert.UserError, match=message):
+        read(model, tmp_path / name)
+
+
+def test_flags_name_the_columns_and_the_format(read, tmp_path):
+    (tmp_path / "a").write_text("q,title,body\nwho,Ann,lives\n")
+    (row,) = read("squad", tmp_path / "a", text_column="q", text_pair_column="title,body")
+    assert row.input == ("who", "Ann lives")
+    assert len(read("reviews", tmp_path / "a", input_format="text")) == 2
+
+
+def test_a_table_in_a_pipe_is_read_once_and_whole(read, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    text = "id,review\n" + "".join(f'{number},"good,\n{number}"\n' for number in range(1500))
+    threading.Thread(target=pipe.write_text, args=[text], daemon=True).start()
+    assert [row.input for row in read("reviews", pipe)] == [f"good,\n{n}" for n in range(1500)]
+
+
+def test_the_other_columns_are_kept(models, tmp_path):
+    flags = {"init_checkpoint": models / "reviews", "input_file": tmp_path / "in.jsonl"}
+    rows = [{"id": 7, "review": 'a "good",\n北京', "label": "gold", "more": {"a": [None]}}]
+    rows += [{"id": "007", "review": "bad " * 30, "label": None, "more": 1.5}]
+    flags["input_file"].write_text("".join(json.dumps(row) + "\n" for row in rows))
+    log = run_bert("predict", output_file=tmp_path / "out.jsonl", **flags)
+    assert "1 rows (50.0%) are longer than 24 tokens" in log
+    run_bert("predict", output_file=tmp_path / "out.csv", **flags)
+    with open(tmp_path / "out.csv", newline="") as file:
+        table = list(csv.DictReader(file))
+    for row, record, cells in zip(
+        rows, read_json_lines(tmp_path / "out.jsonl"), table, strict=True
+    ):
+        label, scores = record.pop("label"), record.pop("scores")
+        row["input_label"] = row.pop("label")
+        assert record == row
+        assert (cells["review"], cells["label"]) == (row["review"], label)
+        assert (cells["id"], json.loads(cells["more"])) == (str(row["id"]), row["more"])
+        assert {name: float(cells[f"scores.{name}"]) for name in scores} == scores
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "key"),
+    [
+        ("entities", {}, "entities"),
+        ("pretrained", {"top_k": 1}, "masks"),
+        ("pretrained", {"pooling": "cls"}, "embedding"),
+    ],
+)
+def test_the_model_decides_the_task(models, tmp_path, capsys, model, flags, key):
+    (path := tmp_path / "in.txt").write_text("Ann [MASK]\n\n")
+    run_bert("predict", init_checkpoint=models / model, input_file=path, **flags)
+    rows = list(map(json.loads, capsys.readouterr().out.splitlines()))
+    assert [(row["text"], key in row) for row in rows] == [("Ann [MASK]", True), ("", True)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"output_file": "in.txt"}, "both an input and an output"),
+        ({"output_file": "out.npy"}, "holds vectors"),
+        ({"input_file": "none.txt"}, "none.txt: No such file"),
+        ({"top_k": 2}, "--top_k has no effect on a bert.Classifier"),
+        ({"encoding": "ascii"}, "line 2: this is not ascii"),
+    ],
+)
+def test_a_mistake_leaves_no_output(models, tmp_path, monkeypatch, flags, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.txt").write_text("good\ncafé\n")
+    files = {"input_file": "in.txt", "output_file": "out.jsonl"}
+    with pytest.raises(SystemExit, match=message):
+        run_bert("predict", init_checkpoint=models / "reviews", **files | flags)
+    assert os.listdir() == ["in.txt"]
+
+
+def start(*words):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen([sys.executable, "-m", "bert", *words], bufsize=0, **pipes)
+
+
+def test_a_pipe_gets_each_answer_before_the_next_line_and_may_close_early(models):
+    with start("predict", f"--init_checkpoint={models / 'reviews'}") as process:
+        (watchdog := threading.Timer(120, process.kill)).start()
+        for text in "good", "", "bad":
+            process.stdin.write(f"{text}\n".encode())
+            assert json.loads(process.stdout.readline())["text"] == text
+        process.stdout.close()
+        process.stdin.write(b"fine\n")
+        log = process.stderr.read().decode()
+        watchdog.cancel()
+    assert process.returncode == 141
+    assert [line.split()[0] for line in log.splitlines()][-2:] == ["Predicting", "/dev/stdin:"]
+
+
+@pytest.mark.parametrize("words", [["--help"], ["predict", "--help"]])
+def test_help_ends_quietly_when_nobody_reads_it(words):
+    with start(*words) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
