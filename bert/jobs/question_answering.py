@@ -14,11 +14,15 @@ from bert.errors import UserError
 from bert.files import storage
 from bert.files.squad import Squad, read_squad
 from bert.jobs.options import SquadOptions
+from bert.report.inputs import Facts, describe
+from bert.report.run import Report
+from bert.report.spans import answer_findings
 from bert.tasks import span_metrics
 from bert.tasks.span import SpanFinder, answer
 from bert.tasks.span_decoding import Prediction, Rules
 from bert.tasks.span_labels import label_windows
 from bert.tasks.span_windows import DEFAULT_SETTINGS, Windows, make_windows
+from bert.text.sequences import special_count
 from bert.text.tokenizer import warn_if_many_unknown
 from bert.training.job import Job
 from bert.training.recipe import original_recipe
@@ -35,12 +39,15 @@ def run_squad(options: SquadOptions) -> None:
     for name in (PREDICTIONS, N_BEST, NULL_ODDS) if options.do_predict else ():
         storage.check_output(job.run.path(name))
     settings = _settings(options, job, train)
+    facts: list[Facts] = []
     if train:
         windows = _windows(job, train, settings)
+        facts += _describe("train", train, windows, settings)
         windows = label_windows(windows, train, settings["abstains"], options.verbose_logging)
         recipe = original_recipe(options, len(windows))
     if test:
         test_windows, rules = _windows(job, test, settings), _rules(options, settings, test)
+        facts += _describe("predict", test, test_windows, settings)
 
     task = job.build(SpanFinder, Head("span", settings=settings))
     batch_size = options.predict_batch_size or options.eval_batch_size
@@ -50,18 +57,22 @@ def run_squad(options: SquadOptions) -> None:
         answers, total = answer(forward(), test_windows, rules), len(test.questions)
         return list(tqdm(answers, "Answering", total, leave=False, unit="question", disable=None))
 
-    if train:
-        evaluation = None
-        if test:
-            fingerprint = test_windows.fingerprint
-            evaluation = Evaluation(lambda: _metrics(test, predict(test), rules), "f1", fingerprint)
-        job.train(task, windows, recipe, evaluation)
-    if test and (options.do_predict or test.is_labelled):
-        predictions = predict(test)
-        if options.do_predict:
-            _write_predictions(job, test, predictions, rules)
-        if test.is_labelled:
-            job.write_results(_metrics(test, predictions, rules))
+    with Report(job, "Question answering", facts) as report:
+        if train:
+            evaluation = None
+            if test:
+                fingerprint = test_windows.fingerprint
+                evaluation = Evaluation(
+                    lambda: _metrics(test, predict(test), rules), "f1", fingerprint
+                )
+            job.train(task, windows, recipe, evaluation)
+        if test and (options.do_predict or test.is_labelled):
+            predictions = predict(test)
+            if options.do_predict:
+                _write_predictions(job, test, predictions, rules)
+            if test.is_labelled:
+                report.add(_metrics(test, predictions, rules), answer_findings(test, predictions))
+                job.write_results(report.metrics)
 
 
 def _read_files(options: SquadOptions) -> tuple[Squad | None, Squad | None]:
@@ -116,6 +127,20 @@ def _windows(job: Job, squad: Squad, settings: dict[str, Any]) -> Windows:
             f"--max_query_length={settings['max_query_length']} tokens."
         )
     return windows
+
+
+def _describe(name: str, squad: Squad, windows: Windows, settings: dict[str, Any]) -> list[Facts]:
+    """A context's length counts its longest question, with which it shares each window."""
+    tokenizer, questions = windows.tokenizer, windows.question_ids
+    contexts, limit = windows.context_ids, settings["max_seq_length"]
+    asked = np.zeros(len(contexts), int)
+    np.maximum.at(asked, windows.context_of, windows.question_lengths)
+    lengths = contexts.lengths + asked + special_count(tokenizer, pair=True)
+    own = questions.lengths, settings["max_query_length"]
+    return [
+        describe(f"{name} questions", squad.path, tokenizer, [questions], *own),
+        describe(f"{name} contexts", squad.path, tokenizer, [contexts], lengths, limit, True),
+    ]
 
 
 def _metrics(test: Squad, predictions: list[Prediction], rules: Rules) -> dict[str, float]:

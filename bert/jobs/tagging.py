@@ -13,6 +13,9 @@ from bert.errors import UserError
 from bert.files.conll import Sentence, read_sentences
 from bert.jobs.options import TaggerOptions
 from bert.jobs.own_data import held_out_settings, require_files, write_json, write_json_lines
+from bert.report.inputs import describe
+from bert.report.run import Report
+from bert.report.spans import tagger_findings
 from bert.tasks.class_metrics import class_scores
 from bert.tasks.entities import complete_tags, entity_scores, find_entities, has_scheme
 from bert.tasks.rows import Rows, hold_out, listed, quoted
@@ -64,27 +67,35 @@ def run_tagger(options: TaggerOptions) -> None:
         default = covering_length(words["train"].lengths)
     else:  # so that no sentence's tags depend on the other sentences
         default = max(covering_length(each.lengths, share=1) for each in words.values())
-    settings = {**head.settings, "max_seq_length": job.max_length(default)}
+    length = job.max_length(default)
+    settings = {**head.settings, "max_seq_length": length}
+    facts = [
+        describe(name, splits[name].path, tokenizer, [own.ids], own.lengths, length, True)
+        for name, own in words.items()
+    ]
     task = job.build(Tagger, dataclasses.replace(head, settings=settings))
-    evaluator = _Evaluator(job, task, words["dev"], splits["dev"].tags) if "dev" in splits else None
+    evaluator = _Evaluator(job, task, words["dev"], splits["dev"]) if "dev" in splits else None
 
-    if options.do_train:
-        examples = task.encode(words["train"], splits["train"].tags)
-        recipe = suited_recipe(options, len(examples), job.start.config, bool(evaluator))
-        goal = "eval_f1" if has_scheme(head.labels) else "eval_accuracy"
-        evaluation = None
+    with Report(job, "Tagger", facts) as report:
+        if options.do_train:
+            examples = task.encode(words["train"], splits["train"].tags)
+            recipe = suited_recipe(options, len(examples), job.start.config, bool(evaluator))
+            goal = "eval_f1" if has_scheme(head.labels) else "eval_accuracy"
+            evaluation = None
+            if evaluator:
+                evaluation = Evaluation(evaluator.metrics, goal, evaluator.examples.fingerprint)
+            job.train(task, examples, recipe, evaluation)
         if evaluator:
-            evaluation = Evaluation(evaluator.metrics, goal, evaluator.examples.fingerprint)
-        job.train(task, examples, recipe, evaluation)
-    if options.do_eval and evaluator:
-        job.write_results(evaluator.metrics(final=True))
-    if options.do_predict:
-        forward = job.forward(task, options.predict_batch_size)
-        results = task.decode(words["test"], forward(task.encode(words["test"]), "Predicting"))
-        record = functools.partial(_record, with_entities=has_scheme(head.labels))
-        path = job.run.path("predictions.jsonl")
-        write_json_lines(path, map(record, splits["test"].sentences, results))
-        logger.info(f"Wrote the tags of {len(results):,} sentences to {path}.")
+            report.add(evaluator.metrics(report))
+        if options.do_eval:
+            job.write_results(report.metrics)
+        if options.do_predict:
+            forward = job.forward(task, options.predict_batch_size)
+            results = task.decode(words["test"], forward(task.encode(words["test"]), "Predicting"))
+            record = functools.partial(_record, with_entities=has_scheme(head.labels))
+            path = job.run.path("predictions.jsonl")
+            write_json_lines(path, map(record, splits["test"].sentences, results))
+            logger.info(f"Wrote the tags of {len(results):,} sentences to {path}.")
 
 
 def _read_splits(options: TaggerOptions, job: Job) -> tuple[Head, dict[str, _Split]]:
@@ -143,24 +154,28 @@ def _labels(train: _Split, old: Head | None) -> tuple[str, ...]:
 
 
 class _Evaluator:
-    def __init__(self, job: Job, task: Tagger, words: Words, tags: list[list[str]]) -> None:
-        self.job, self.task, self.words, self.tags = job, task, words, tags
-        self.examples = task.encode(words, tags)
+    def __init__(self, job: Job, task: Tagger, words: Words, split: _Split) -> None:
+        self.job, self.task, self.words, self.split = job, task, words, split
+        self.tags = split.tags
+        self.examples = task.encode(words, self.tags)
 
     @functools.cached_property
     def forward(self) -> Forward:
         return self.job.forward(self.task, self.job.options.eval_batch_size)
 
-    def metrics(self, final: bool = False) -> dict[str, float]:
+    def metrics(self, report: Report | None = None) -> dict[str, float]:
         task, target = self.task, self.examples.targets["tag"]
         results = task.decode(self.words, self.forward(self.examples, "Evaluating"))
         tags = [result.tags for result in results]
         truth, predicted = task.indices(self.tags), task.indices(tags)
-        if has_scheme(task.head.labels):
+        if has_entities := has_scheme(task.head.labels):
             metrics, by_class = entity_scores(self.tags, tags)
         else:
             metrics, by_class = {}, class_scores(task.head, truth, predicted)
-        if final:
+        if report:
+            path, sentences = self.split.path, self.split.sentences
+            report.add({}, tagger_findings(path, sentences, results, by_class, has_entities))
+        if report and self.job.options.do_eval:
             write_json(self.job.run.path("class_scores.json"), by_class)
         losses, weights = np.concatenate([each.losses for each in results]), target.weights.values
         loss = float(losses @ weights / max(weights.sum(), 1))

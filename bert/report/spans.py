@@ -34,7 +34,7 @@ def tagger_findings(
 
     def card(index: int, confidence: float, focus: int) -> dict[str, Cell]:
         sentence = sentences[index]
-        text, true, given = " ".join(sentence.words), *both[index]
+        text, (true, given) = " ".join(sentence.words), both[index]
         starts = np.cumsum([0, *(len(word) + 1 for word in sentence.words)]).tolist()
 
         def marked(own: Mapping, other: Mapping, is_right: bool) -> Cell:
@@ -65,9 +65,10 @@ def tagger_findings(
             worst.append((index, *max((float(scores[a:b].mean()), a) for a, b in wrong)))
     worst.sort(key=lambda mistake: -mistake[1])
     called, things = ("Type", "entities") if has_entities else ("Tag", "words")
+    remark = f"{_NONE} means no entity with the same ends." * has_entities
     note = f"{path}. Only what differs is marked."
     return [
-        *confusion([*by_type, *[_NONE] * has_entities], pairs, things),
+        *confusion([*by_type, *[_NONE] * has_entities], pairs, things, remark),
         score_table(by_type, called, things.capitalize()),
         Cards(MISTAKES, itertools.starmap(card, worst), note),
     ]
