@@ -4,13 +4,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bert import nn as nn
     from bert.config import BertConfig as BertConfig
+    from bert.encoder_decoder import EncoderDecoder as EncoderDecoder
     from bert.errors import UserError as UserError
     from bert.inference.classifier import Classifier as Classifier
     from bert.inference.embedder import Embedder as Embedder
     from bert.inference.mask_filler import MaskFiller as MaskFiller
     from bert.inference.question_answerer import QuestionAnswerer as QuestionAnswerer
     from bert.inference.tagger import Tagger as Tagger
+    from bert.inference.translator import Translator as Translator
     from bert.modeling import BertModel as BertModel
     from bert.report.attention import plot_attention as plot_attention
 
@@ -19,9 +22,11 @@ _HOMES = {
     "BertModel": "modeling",
     "Classifier": "inference.classifier",
     "Embedder": "inference.embedder",
+    "EncoderDecoder": "encoder_decoder",
     "MaskFiller": "inference.mask_filler",
     "QuestionAnswerer": "inference.question_answerer",
     "Tagger": "inference.tagger",
+    "Translator": "inference.translator",
     "UserError": "errors",
     "plot_attention": "report.attention",
 }
@@ -29,6 +34,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return importlib.import_module("bert.nn")
     if name not in _HOMES:
         raise AttributeError(f"module 'bert' has no attribute {name!r}")
     return getattr(importlib.import_module(f"bert.{_HOMES[name]}"), name)

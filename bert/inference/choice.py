@@ -11,11 +11,13 @@ from bert.inference.mask_filler import MaskFiller
 from bert.inference.predictor import Predictor
 from bert.inference.question_answerer import QuestionAnswerer
 from bert.inference.tagger import Tagger
+from bert.inference.translator import Translator
 from bert.training.options import ModelOptions
 from bert.training.start import Start
 
 PREDICTORS: dict[str, type[Predictor[Any]]] = {  # by the kind of head
-    each.kind: each for each in (Classifier, Tagger, QuestionAnswerer, MaskFiller, Embedder)
+    each.kind: each
+    for each in (Classifier, Tagger, QuestionAnswerer, MaskFiller, Embedder, Translator)
 }
 
 

@@ -41,6 +41,7 @@ class Embedder(Predictor[Embedding]):
     def __init__(self, start: Start, options: EmbedderOptions) -> None:
         super().__init__(start, options)
         assert start.checkpoint
+        require_encoder(start)
         self.declared = declared = read_declared(start.checkpoint.folder)
         self.prompt = self._prompt(options.prompt, options.prompt_name, declared.default_prompt)
         layers = parse_layers(options.layers or "-1", start.config.num_hidden_layers)
@@ -119,6 +120,11 @@ class Embedder(Predictor[Embedding]):
                 f"{listed(list(prompts)) or 'none'}). Give the prompt's text as --prompt."
             )
         return prompts[name]
+
+
+def require_encoder(start: Start) -> None:
+    if start.head("translation"):
+        raise UserError("This is a translation model. Vectors need a BERT-style encoder.")
 
 
 def _check_pooler(start: Start, layers: list[int]) -> None:

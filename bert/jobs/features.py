@@ -15,7 +15,7 @@ from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.files import storage
 from bert.files.lines import read_lines
-from bert.inference.embedder import Embedder
+from bert.inference.embedder import Embedder, require_encoder
 from bert.inference.predictor import Input, Predictor
 from bert.jobs.options import FeatureOptions
 from bert.jobs.prediction_input import input_path, split_pair
@@ -77,6 +77,7 @@ class _States(Predictor[Iterator[object]]):
 
     def __init__(self, start: Start, options: FeatureOptions) -> None:
         super().__init__(start, options)
+        require_encoder(start)
         count = start.config.num_hidden_layers
         last = [-index for index in range(1, min(count, ORIGINAL_LAYER_COUNT) + 1)]
         self.layers = parse_layers(options.layers, count) if options.layers else last

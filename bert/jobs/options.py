@@ -1,7 +1,13 @@
 """Each command's own flags. TensorFlow is not imported, so --help and typing errors are quick."""
 
 from bert.corpus.documents import CorpusOptions
-from bert.inference.options import POOLINGS, AnswerOptions, EmbedderOptions, LongTextOptions
+from bert.inference.options import (
+    POOLINGS,
+    AnswerOptions,
+    EmbedderOptions,
+    LongTextOptions,
+    SearchOptions,
+)
 from bert.options import Options, option
 from bert.tasks.columns import ColumnOptions
 from bert.training.options import FineTuningOptions, ModelOptions, TrainingOptions
@@ -132,7 +138,7 @@ class FeatureOptions(EmbedderOptions):
     use_one_hot_embeddings: bool = option(default=False, help="Has no effect.")
 
 
-class PredictOptions(LongTextOptions, AnswerOptions, EmbedderOptions):
+class PredictOptions(LongTextOptions, AnswerOptions, EmbedderOptions, SearchOptions):
     input_file: str = option(
         default="-", help="Lines of text, a table or JSON Lines. - is standard input."
     )
