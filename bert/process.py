@@ -14,13 +14,16 @@ from bert.errors import UserError
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 _UNUSED_BY_KERAS = ("matplotlib", "sklearn", "scipy", "pandas", "h5py", "jax", "IPython")
 
+until_exit = contextlib.ExitStack()  # what the command holds until it ends: a lock, its workers
+
 
 @contextlib.contextmanager
 def tensorflow() -> Iterator[None]:
     """Around a command that uses TensorFlow."""
     tf = load_tensorflow()
     try:
-        yield
+        with until_exit:
+            yield
     except (tf.errors.ResourceExhaustedError, MemoryError):
         raise UserError(
             "There is too little memory. Train with a smaller --micro_batch_size, and evaluate or "

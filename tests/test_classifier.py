@@ -190,7 +190,6 @@ def test_a_users_processor_from_scratch_at_a_named_size(small_model, tmp_path):
         ("--do_train --train_file=x.csv", "either --task_name"),
         ("--do_train --data_dir=", "--task_name needs --data_dir"),
         ("--do_train --init_checkpoint=", "Give --init_checkpoint"),
-        ("--do_train --use_tpu", "TPUs are not supported"),
         ("--do_train --do_eval", 'dev.tsv, line 1: label "7"'),
         ("--do_train --do_predict", "test.tsv: No such file"),
         ("--do_train --output_dir={data}/train.tsv/out", "Cannot create the folder"),
@@ -213,4 +212,4 @@ def test_a_mistake_stops_the_run_before_it_trains(small_model, tmp_path, words, 
     arguments = f"{usual} --output_dir={tmp_path}/out {words.format(data=tmp_path)}"
     with pytest.raises(SystemExit, match=message):
         run_bert("run_classifier", *arguments.split())
-    assert not list(tmp_path.glob("out/*"))
+    assert not list(tmp_path.glob("out/[!.]*"))

@@ -235,4 +235,4 @@ def test_a_mistake_stops_the_run_before_it_trains(small_model, tmp_path, words, 
     arguments = f"{usual} --output_dir={{0}}/out {words}".format(tmp_path)
     with pytest.raises(SystemExit, match=message):
         run_bert("run_classifier", *arguments.split())
-    assert not list(tmp_path.glob("out/*"))
+    assert not list(tmp_path.glob("out/[!.]*"))

@@ -41,7 +41,11 @@ def encode_records(features: Features) -> list[bytes]:
     examples = serialize_examples(features._asdict())
     data, bounds = examples.values.tobytes(), examples.bounds.tolist()
     messages = map(data.__getitem__, map(slice, bounds, bounds[1:]))
-    return [_header(len(message)) + message + _checksum(message) for message in messages]
+    return list(map(frame, messages))
+
+
+def frame(message: bytes) -> bytes:
+    return _header(len(message)) + message + _checksum(message)
 
 
 class Records:

@@ -13,12 +13,20 @@ import secrets
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from bert.errors import UserError
 from bert.files import remote
 
 PARTIAL = ".partial"
+
+_discards_writes = False
+
+
+def discard_writes() -> None:
+    """From now on this process changes no file. Of several workers, all but one call it."""
+    global _discards_writes
+    _discards_writes = True
 
 
 def is_remote(path: str) -> bool:
@@ -71,6 +79,8 @@ def list_dir(path: str) -> list[str]:
 
 
 def make_dirs(path: str) -> None:
+    if _discards_writes:
+        return
     with explained("create the folder", path):
         if is_remote(path):
             remote.call("makedirs", path)
@@ -80,6 +90,8 @@ def make_dirs(path: str) -> None:
 
 def remove(path: str) -> None:
     """Removes a file or a tree, if it is there."""
+    if _discards_writes:
+        return
     with explained("remove", path), contextlib.suppress(FileNotFoundError):
         if is_remote(path):
             remote.call("rmtree" if is_dir(path) else "remove", path)
@@ -91,8 +103,8 @@ def remove(path: str) -> None:
 
 def remove_partials(folder: str) -> None:
     """Removes what killed writers left in a folder. Call it only while nobody writes there."""
-    for name in list_dir(folder):
-        if name.startswith(".") and name.endswith(PARTIAL):
+    for name in list_dir(folder) if is_dir(folder) else ():
+        if _is_partial(name):
             remove(posixpath.join(folder, name))
 
 
@@ -130,8 +142,8 @@ def _files_under(path: str) -> list[str]:
 def atomic_writer(path: str) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete and durable. Makes its folder."""
     with explained("write", path):
-        if is_stream(path):
-            with open(path, "wb") as file:
+        if _discards_writes or is_stream(path):
+            with open(os.devnull if _discards_writes else path, "wb") as file:
                 yield file
             return
         target = _resolved(path)
@@ -146,19 +158,42 @@ def write_bytes(path: str, data: bytes) -> None:
         file.write(data)
 
 
+def append(path: str, data: bytes) -> None:
+    """Durable, but a kill may leave a part of `data`. An object store has to write it all again."""
+    if _discards_writes:
+        return
+    if is_remote(path) or not exists(path):
+        write_bytes(path, (read_bytes(path) if exists(path) else b"") + data)
+        return
+    with explained("write", path), _durable_writer(path, "ab") as file:
+        file.write(data)
+
+
 def write_folder(path: str, files: Mapping[str, bytes]) -> None:
     """Replaces a folder. The old one goes only after the new one is durable.
 
-    An object store can't rename a folder at once. There the files appear one by one, each whole
-    and in the order given, so put last the file that readers look for first.
+    If just one file differs, as when a model gets new weights, a kill leaves the old or the new.
+    Otherwise it may leave none. An object store can't rename a folder: there the last file goes
+    first and comes last, so make it the one without which readers refuse the folder.
     """
+    if _discards_writes:
+        return
     target = _resolved(path)
+    names = {name for name in list_dir(target) if not _is_partial(name)} if is_dir(target) else None
     with explained("write", path), _staged(target) as new, _staged(target) as old:
+        if names == files.keys():
+            changed = [name for name in files if not _holds(f"{target}/{name}", files[name])]
+            if len(changed) <= 1:
+                for name in changed:
+                    write_bytes(f"{target}/{name}", files[name])
+                return
         for name, data in files.items():
             make_dirs(posixpath.dirname(f"{new}/{name}"))
             with _durable_writer(f"{new}/{name}") as file:
                 file.write(data)
         if is_remote(target):
+            for name in list(files)[-1:]:
+                remove(f"{target}/{name}")
             remove(target)
             for name in files:
                 make_dirs(posixpath.dirname(f"{target}/{name}"))
@@ -177,7 +212,7 @@ def write_folder(path: str, files: Mapping[str, bytes]) -> None:
 
 def check_output(path: str, inputs: Iterable[str] = ()) -> None:
     """Fails now if the file `path` can't be written later, or if writing it would lose an input."""
-    if is_stream(path):
+    if _discards_writes or is_stream(path):
         return
     target = _resolved(path)
     if among(path, inputs):
@@ -203,6 +238,17 @@ def is_stream(path: str) -> bool:
     return is_special or path in ("/dev/stdout", "/dev/stderr")
 
 
+def _is_partial(name: str) -> bool:
+    return name.startswith(".") and name.endswith(PARTIAL)
+
+
+def _holds(path: str, data: bytes) -> bool:
+    """Reads no further than the first difference."""
+    size = remote.CHUNK_BYTES
+    with open_binary(path) as file:
+        return all(file.read(size) == data[at : at + size] for at in range(0, len(data) + 1, size))
+
+
 def _resolved(path: str) -> str:
     return path.rstrip("/") if is_remote(path) else os.path.realpath(path)
 
@@ -221,8 +267,8 @@ def _staged(path: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _durable_writer(path: str) -> Iterator[BinaryIO]:
-    with remote.writer(path) if is_remote(path) else open(path, "wb") as file:
+def _durable_writer(path: str, mode: Literal["wb", "ab"] = "wb") -> Iterator[BinaryIO]:
+    with remote.writer(path) if is_remote(path) else open(path, mode) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())

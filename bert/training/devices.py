@@ -6,9 +6,13 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from bert import process
 from bert.errors import UserError
+from bert.training.cluster import connect, find_cluster
 from bert.training.engine import resolve_precision
-from bert.training.options import ModelOptions
+from bert.training.options import ModelOptions, TrainingOptions
+from bert.training.replicas import Replicas
+from bert.training.workers import Workers
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +25,9 @@ def find_device(options: ModelOptions, training: bool) -> str:
 
 def _device(options: ModelOptions) -> str:
     if options.use_tpu:
-        raise UserError("--use_tpu: TPUs are not supported. Run on CPUs or GPUs.")
+        if not isinstance(options, TrainingOptions):
+            raise UserError("--use_tpu works only in the commands that train. Leave it out.")
+        return "TPU"
     if tf.config.list_physical_devices("GPU"):
         return "GPU"
     if shutil.which("nvidia-smi") and any(Path("/dev").glob("nvidia[0-9]*")):
@@ -32,8 +38,39 @@ def _device(options: ModelOptions) -> str:
     return "CPU"
 
 
-def make_strategy(device: str) -> tf.distribute.Strategy:
+def find_replicas(options: TrainingOptions, device: str) -> Replicas:
+    """Call it before anything else uses a device."""
+    if device == "TPU":
+        return Replicas(_tpu_strategy(options), one_program=True)
+    if cluster := find_cluster():
+        strategy, workers = connect(cluster), Workers(cluster.index, len(cluster.addresses))
+        process.until_exit.enter_context(workers.watched())
+        workers.check_same(
+            {
+                "number of devices": strategy.num_replicas_in_sync,
+                "precision": resolve_precision(device, options.precision, options.do_train),
+                **{f"--{name}": value for name, value in vars(options).items()},
+            }
+        )
+        if not workers.is_chief:
+            logger.info("Connected. Worker 0 logs the run.")
+            logging.getLogger("bert").setLevel(logging.ERROR)
+        return Replicas(strategy, workers)
     devices = tf.config.list_logical_devices(device)
     if len(devices) > 1:
-        return tf.distribute.MirroredStrategy([each.name for each in devices])
-    return tf.distribute.get_strategy()
+        return Replicas(tf.distribute.MirroredStrategy([each.name for each in devices]))
+    return Replicas()
+
+
+def _tpu_strategy(options: TrainingOptions) -> tf.distribute.Strategy:
+    name = options.tpu_name or options.master or "local"
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver.connect(
+            name, options.tpu_zone, options.gcp_project
+        )
+    except (tf.errors.OpError, ImportError, RuntimeError, ValueError) as error:
+        raise UserError(
+            f'--use_tpu: cannot use the TPU "{name}". Check --tpu_name, and that this build of '
+            f"TensorFlow supports TPUs. ({str(error).strip().splitlines()[0]})"
+        ) from None
+    return tf.distribute.TPUStrategy(resolver)

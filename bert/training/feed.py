@@ -10,6 +10,7 @@ import numpy as np
 
 from bert.batch import Batch, Examples, Shapes, make_batch
 from bert.corpus.permutation import permute
+from bert.training.replicas import Replicas
 
 _STEPS_AHEAD = 4
 
@@ -36,10 +37,10 @@ class Feed:
     seed: int
     batch_size: int
     micro_batches: int
-    replicas: int
+    replicas: Replicas
 
     def batches(self, step: int) -> list[list[Batch]]:
-        """A step's micro-batches, each with a batch for every replica."""
+        """A step's micro-batches, each with a batch for each of this worker's devices."""
         epochs, places = np.divmod(
             step * self.batch_size + np.arange(self.batch_size), len(self.data)
         )
@@ -53,7 +54,7 @@ class Feed:
         return [
             [
                 make_batch(self.data.draw(indices[part], keys[part]), self.shapes, keys[part])
-                for part in np.array_split(share, self.replicas)
+                for part in self.replicas.own(np.array_split(share, self.replicas.count))
             ]
             for share in np.array_split(np.arange(self.batch_size), self.micro_batches)
         ]

@@ -1,49 +1,69 @@
 """The one forward loop, for evaluation, prediction and features alike."""
 
 import numpy as np
+import tensorflow as tf
 from tqdm import tqdm
 
 from bert.batch import Batch, Examples, make_batch
+from bert.nn.fusion import compiled
 from bert.ragged import Ragged
 from bert.training.engine import Engine
+from bert.training.replicas import Replicas
 from bert.training.task import Task
 
 
 class Forward:
-    """Runs a task on examples, in batches of similar length. `batch_size` caps their examples."""
+    """Runs a task on examples, in batches of similar length. `batch_size` caps their examples.
 
-    def __init__(self, task: Task, engine: Engine, batch_size: int | None = None) -> None:
-        def outputs(batches: list[Batch]) -> dict[str, np.ndarray]:
-            (batch,) = batches
+    Each example goes to one of the `replicas`, and every worker gets all the results.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        engine: Engine,
+        batch_size: int | None = None,
+        replicas: Replicas | None = None,
+    ) -> None:
+        def outputs(batch: Batch) -> dict[str, tf.Tensor]:
             return task.outputs(task(batch, precision=engine.precision), batch)
 
-        self.engine, self.batch_size, self._outputs = engine, batch_size, engine.trace(outputs)
+        self.engine, self.batch_size, self.replicas = engine, batch_size, replicas or Replicas()
+        compiles = engine.whole_step and self.replicas.count > 1
+        self._outputs = self.replicas.trace(engine, compiled(outputs) if compiles else outputs)
 
     def __call__(self, examples: Examples, progress: str | None = None) -> dict[str, Ragged]:
         """Each target's outputs, with a row for each example, in the examples' order."""
         results: dict[str, Ragged] = {}
+        replicas, count = self.replicas, self.replicas.count
         hidden = None if progress else True  # None shows the bar on a terminal only
         with tqdm(desc=progress, total=len(examples), disable=hidden, leave=False) as bar:
-            for indices in self._batches(examples.ids.lengths):
-                batch = make_batch(examples.take(indices), self.engine.shapes)
-                for name, tensor in self._outputs([batch]).items():
-                    values, positions = tensor.numpy(), examples.targets[name].positions
-                    if name not in results:
-                        shape = (len(positions.values), *values.shape[1:])
-                        results[name] = positions.with_values(np.empty(shape, values.dtype))
-                    places = positions.places(indices)
-                    results[name].values[places] = values[: len(places)]
-                bar.update(len(indices))
-        return results
+            for group in self._groups(examples):
+                parts = replicas.own([group[first::count] for first in range(count)])
+                batches = [make_batch(examples.take(part), self.engine.shapes) for part in parts]
+                for part, outputs in zip(parts, self._outputs(batches), strict=True):
+                    for name, tensor in outputs.items():
+                        values, positions = tensor.numpy(), examples.targets[name].positions
+                        if name not in results:
+                            shape = (len(positions.values), *values.shape[1:])
+                            results[name] = positions.with_values(np.zeros(shape, values.dtype))
+                        places = positions.places(part)
+                        results[name].values[places] = values[: len(places)]
+                bar.update(len(group))
+        merge = replicas.workers.merge
+        return {name: rows.with_values(merge(rows.values)) for name, rows in results.items()}
 
-    def _batches(self, lengths: np.ndarray) -> list[np.ndarray]:
-        """The longest go first, so that too little memory shows at once."""
+    def _groups(self, examples: Examples) -> list[np.ndarray]:
+        """A batch for each replica. The longest go first, so too little memory shows at once."""
+        lengths, replicas = examples.ids.lengths, self.replicas.count
+        if examples.source is not None:
+            lengths = np.maximum(lengths, examples.source.ids.lengths)
         order = np.argsort(-lengths, kind="stable")
         ends = np.cumsum(lengths[order])
-        batches, start = [], 0
+        groups, start = [], 0
         while start < len(order):
-            room = ends[start] - lengths[order[start]] + self.engine.batch_tokens
-            count = max(int(np.searchsorted(ends, room)) - start, 1)
-            batches.append(order[start : start + min(count, self.batch_size or count)])
-            start += len(batches[-1])
-        return batches
+            room = ends[start] - lengths[order[start]] + replicas * self.engine.batch_tokens
+            count = max(int(np.searchsorted(ends, room)) - start, replicas)
+            groups.append(order[start : start + min(count, replicas * (self.batch_size or count))])
+            start += len(groups[-1])
+        return groups

@@ -1,7 +1,9 @@
 """A run's numbers as they come: `metrics.jsonl`, TensorBoard events and `eval_results.txt`."""
 
+import collections
 import logging
 import posixpath
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,10 +11,12 @@ import numpy as np
 import orjson
 import tensorflow as tf
 
+from bert.corpus.records import frame
 from bert.files import storage
-from bert.files.json_files import read_json_lines
 
 logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_UPLOADS = 60  # each is of the whole file
 
 
 class History:
@@ -20,17 +24,30 @@ class History:
 
     def __init__(self, folder: str, step: int) -> None:
         self.folder, self.path = folder, posixpath.join(folder, "metrics.jsonl")
-        earlier = read_json_lines(self.path) if step and storage.exists(self.path) else ()
-        self._lines = bytearray().join(_line(line) for _, line in earlier if line["step"] <= step)
-        self._writers: dict[str, Any] = {}
+        if storage.exists(self.path):
+            storage.write_bytes(self.path, _up_to(step, self.path))
+        self._events, self._first_step = _events_name(), step + 1
+        self._unwritten: dict[str, bytes] = collections.defaultdict(bytes)
+        self._written_at = time.monotonic()
 
     def add(self, step: int, values: Mapping[str, float], evaluation: bool = False) -> None:
-        self._lines += _line({"step": step, **values})
-        storage.write_bytes(self.path, bytes(self._lines))  # object stores can't append
-        folder = posixpath.join(self.folder, "eval") if evaluation else self.folder
-        if folder not in self._writers:
-            self._writers[folder] = tf.summary.create_file_writer(folder)
-        _write_events(self._writers[folder], step, values)
+        layout = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
+        self._unwritten[self.path] += orjson.dumps({"step": step, **values}, option=layout)
+        events = posixpath.join(self.folder, "eval" if evaluation else "", self._events)
+        if events not in self._unwritten:  # TensorBoard drops what it has from this step on
+            start = _event(step=self._first_step, session_log={"status": "START"})
+            self._unwritten[events] = _event(file_version="brain.Event:2") + start
+        self._unwritten[events] += _scalars(step, values)
+        is_due = time.monotonic() - self._written_at > _SECONDS_BETWEEN_UPLOADS
+        if is_due or not storage.is_remote(self.folder):
+            self.flush()
+
+    def flush(self) -> None:
+        for path, data in self._unwritten.items():
+            if data:
+                storage.append(path, data)
+                self._unwritten[path] = b""
+        self._written_at = time.monotonic()
 
 
 def write_results(folder: str, step: int, metrics: Mapping[str, float]) -> None:
@@ -41,18 +58,31 @@ def write_results(folder: str, step: int, metrics: Mapping[str, float]) -> None:
     ]
     text = "".join(f"{line}\n" for line in lines)
     storage.write_bytes(posixpath.join(folder, "eval_results.txt"), text.encode())
-    _write_events(tf.summary.create_file_writer(posixpath.join(folder, "eval")), step, metrics)
+    events = _event(file_version="brain.Event:2") + _scalars(step, metrics)
+    storage.write_bytes(posixpath.join(folder, "eval", _events_name()), events)
     logger.info("\n  ".join(["***** Eval results *****", *lines]))
 
 
-def _line(values: Mapping[str, Any]) -> bytes:
-    return orjson.dumps(values, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+def _up_to(step: int, path: str) -> bytes:
+    kept = []
+    for line in storage.read_bytes(path).splitlines(keepends=True):
+        try:
+            if orjson.loads(line)["step"] <= step:
+                kept.append(line)
+        except (ValueError, LookupError, TypeError):
+            logger.warning(f"{path}: dropping a line that was cut short or damaged.")
+    return b"".join(kept)
 
 
-def _write_events(writer: Any, step: int, values: Mapping[str, float]) -> None:
-    """As raw summaries, since `tf.summary.scalar` needs TensorBoard to be installed."""
+def _events_name() -> str:
+    return f"events.out.tfevents.{time.time():.6f}"
+
+
+def _scalars(step: int, values: Mapping[str, float]) -> bytes:
     scalars = [{"tag": name, "simple_value": value} for name, value in values.items()]
-    summary = tf.compat.v1.Summary(value=scalars).SerializeToString()
-    with writer.as_default():
-        tf.summary.experimental.write_raw_pb(summary, step)
-    writer.flush()
+    return _event(step=step, summary={"value": scalars})
+
+
+def _event(**fields: Any) -> bytes:
+    """`tf.summary` would write past `storage`, on every worker, and call a full disk no memory."""
+    return frame(tf.compat.v1.Event(wall_time=time.time(), **fields).SerializeToString())

@@ -1,19 +1,17 @@
 """What every training command does around its task: find the model, train it, and run it."""
 
 import dataclasses
-import functools
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
-import tensorflow as tf
-
+from bert import process
+from bert.batch import LONG_ROW
 from bert.checkpoints import google
 from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.files import storage
-from bert.modeling import BertModel
-from bert.training.devices import find_device, make_strategy
+from bert.training.devices import find_device, find_replicas
 from bert.training.engine import choose_engine, rough_seconds
 from bert.training.feed import Data, Feed
 from bert.training.forward import Forward
@@ -21,6 +19,7 @@ from bert.training.history import write_results
 from bert.training.options import TrainingOptions
 from bert.training.recipe import Recipe
 from bert.training.run_folder import RunFolder
+from bert.training.saver import Saver
 from bert.training.start import SomeTask, Start, find_start
 from bert.training.step import Step
 from bert.training.task import Task
@@ -30,7 +29,11 @@ logger = logging.getLogger(__name__)
 
 
 class Job:
-    """`kind` is that of the task's `Head`. Without --do_train, the model must have such a head."""
+    """`kind` is that of the task's `Head`. Without --do_train, the model must have such a head.
+
+    Every worker runs the whole job. The chief goes first, as far as `build`, and so is the one to
+    make any cache. After `build`, the others' writes are discarded.
+    """
 
     def __init__(
         self, options: TrainingOptions, kind: str, inputs: Iterable[str | None] = ()
@@ -40,16 +43,15 @@ class Job:
             raise UserError(f"Nothing to do. Give {' or '.join(f'--{mode}' for mode in modes)}.")
         self.options, self.kind = options, kind
         self.device = find_device(options, options.do_train)
+        self.replicas = find_replicas(options, self.device)
+        self.is_chief = self.replicas.workers.is_chief
+        self.replicas.workers.follow()
         self.run = RunFolder(options, filter(None, inputs))
-        if options.do_train:
-            self.run.check({})
+        if options.do_train and self.is_chief:
+            process.until_exit.enter_context(self.run.held())
         self.start = find_start(options) if options.do_train else self._trained_model()
         self.trained_head = None if options.do_train else self.start.head(kind)
         self.step = self.start.checkpoint.step if self.start.checkpoint else 0
-
-    @functools.cached_property
-    def strategy(self) -> tf.distribute.Strategy:
-        return make_strategy(self.device)
 
     def _trained_model(self) -> Start:
         """As in the original, --output_dir comes first, unless the flag names a part of it."""
@@ -82,20 +84,25 @@ class Job:
         is_same = old and (old.labels, old.problem_type) == (head.labels, head.problem_type)
         return self.options.do_train and not is_same
 
-    def build(self, task_class: Callable[[BertModel, Head], SomeTask], head: Head) -> SomeTask:
+    def build(self, task_class: type[SomeTask], head: Head) -> SomeTask:
         if self.has_new(head) and self.start.head(head.kind):
             logger.info(
                 "The checkpoint's head is not known to be for these labels: it starts anew."
             )
-        if not self.start.checkpoint and head.kind != "pretraining":
+        if not self.start.checkpoint and head.kind not in ("pretraining", "translation"):
             logger.warning("There is no --init_checkpoint: this trains from random weights.")
-        with self.strategy.scope():
+        if self.replicas.one_program and head.settings["max_seq_length"] > LONG_ROW:
+            raise UserError(f"--use_tpu takes a --max_seq_length of at most {LONG_ROW}.")
+        self.replicas.workers.prepared()
+        with self.replicas.strategy.scope():
             return self.start.build(task_class, head, self.options.random_seed, self.has_new(head))
 
     def forward(self, task: Task, batch_size: int | None) -> Forward:
         length = task.head.settings["max_seq_length"]
         engine = choose_engine(self.device, self.options.precision, length, training=False)
-        return Forward(task, engine, batch_size)
+        engine = dataclasses.replace(engine, whole_step=engine.whole_step and task.compiles)
+        needs_host = self.replicas.one_program and not task.compiles
+        return Forward(task, engine, batch_size, None if needs_host else self.replicas)
 
     def train(
         self, task: Task, data: Data, recipe: Recipe, evaluation: Evaluation | None, **more: str
@@ -113,27 +120,30 @@ class Job:
             "head": task.head,
             **more,
         }
-        with self.run.locked():
+        self.replicas.workers.check_same(settings)
+        if self.is_chief:
             self.run.begin(settings, {google.CONFIG: config.to_json_string().encode(), **files})
-            step, feed = self._step_and_feed(task, data, recipe)
-            self.step = Trainer(step, recipe, self.run, files, evaluation).train(feed)
+        step, feed = self._step_and_feed(task, data, recipe)
+        saver = Saver(self.run, task, files, self.replicas.workers)
+        self.step = Trainer(step, recipe, saver, evaluation).train(feed)
 
     def _step_and_feed(self, task: Task, data: Data, recipe: Recipe) -> tuple[Step, Feed]:
-        options, config = self.options, self.start.config
+        options, config, replicas = self.options, self.start.config, self.replicas
         size, steps = recipe.train_batch_size, recipe.num_train_steps
         length = task.head.settings["max_seq_length"]
         logger.info(
             f"Training on {len(data):,} examples of up to {length} tokens: {steps:,} steps of "
             f"{size} ({steps * size / len(data):.3g} epochs), at rate {recipe.learning_rate:g}."
         )
+        if replicas.count > 1:
+            logger.info(f"{replicas.count} devices share each step.")
         seconds = rough_seconds(config, steps, size * data.mean_length)
         engine = choose_engine(self.device, options.precision, length, True, seconds)
-        replicas = self.strategy.num_replicas_in_sync
         most_tokens = engine.most_tokens(config, length, task.logits_per_token)
         fitting = options.micro_batch_size or max(most_tokens / data.mean_length, 1)
-        micro_batches = max(math.ceil(size / replicas / fitting), 1)
-        with self.strategy.scope():
-            step = Step(task, recipe.optimizer(), engine, self.strategy, micro_batches > 1)
+        micro_batches = max(math.ceil(size / replicas.count / fitting), 1)
+        with replicas.strategy.scope():
+            step = Step(task, recipe.optimizer(), engine, replicas, micro_batches > 1)
         return step, Feed(data, engine.shapes, options.random_seed, size, micro_batches, replicas)
 
     def write_results(self, metrics: Mapping[str, float]) -> None:

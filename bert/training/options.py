@@ -30,9 +30,9 @@ class ModelOptions(Options):
         help="The type of matrix products. auto trains in mixed precision where the hardware has "
         "it, and predicts in float32.",
     )
-    use_tpu: bool = option(default=False, help="Refused: TPUs are not supported.")
-    master: str | None = option(default=None, help="Has no effect.")
-    num_tpu_cores: int = option(default=8, help="Has no effect.")
+    use_tpu: bool = option(default=False, help="Run a training command on the TPU of --tpu_name.")
+    master: str | None = option(default=None, help="A TPU's grpc:// address, for --tpu_name.")
+    num_tpu_cores: int = option(default=8, help="Has no effect: all of a TPU's cores are used.")
 
 
 class TrainingOptions(ModelOptions):
@@ -67,7 +67,7 @@ class TrainingOptions(ModelOptions):
         default=1800, minimum=0, help="The most seconds between checkpoints."
     )
     keep_checkpoint_max: int = option(
-        default=5, minimum=0, help="How many checkpoints to keep; 0 keeps all."
+        default=5, minimum=0, help="How many checkpoints to keep, beside the best; 0 keeps all."
     )
     eval_steps: int | None = option(
         default=None, minimum=1, help="Evaluate after every so many steps, and keep the best model."
@@ -76,9 +76,13 @@ class TrainingOptions(ModelOptions):
         default=None, minimum=1, help="Stop after this many evaluations with no better score."
     )
     iterations_per_loop: int = option(default=1000, help="Has no effect.")
-    tpu_name: str | None = option(default=None, help="Has no effect.")
-    tpu_zone: str | None = option(default=None, help="Has no effect.")
-    gcp_project: str | None = option(default=None, help="Has no effect.")
+    tpu_name: str | None = option(
+        default=None, help="For --use_tpu: a name or an address. By default, this machine's TPU."
+    )
+    tpu_zone: str | None = option(default=None, help="The TPU's zone. By default, this machine's.")
+    gcp_project: str | None = option(
+        default=None, help="The TPU's project. By default, this machine's."
+    )
 
 
 class FineTuningOptions(TrainingOptions):

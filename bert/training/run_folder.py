@@ -1,33 +1,23 @@
-"""What a run stores in its `output_dir`, so that the same command can resume it.
-
-`run.json` says which run this is. A checkpoint is `model.ckpt-<step>` in the original's layout, and
-counts once `model.ckpt-<step>.json`, which is written last, is there.
-"""
+"""A run's `output_dir`, which holds one run. `run.json` says which, so that it can be resumed."""
 
 import contextlib
-import dataclasses
-import logging
+import glob
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-import filelock
 import orjson
 
 from bert.checkpoints import google
 from bert.checkpoints.head import Head
-from bert.checkpoints.loading import Checkpoint, open_checkpoint
 from bert.checkpoints.tensors import DamagedCheckpointError
-from bert.config import BertConfig
 from bert.errors import UserError
 from bert.files import storage
-from bert.files.json_files import read_json
+from bert.training.lock import locked
 from bert.training.options import TrainingOptions
+from bert.training.progress import FORMAT_VERSION, complete_checkpoints, read_progress, read_record
 
-logger = logging.getLogger(__name__)
-
-FORMAT_VERSION = 1
 RUN_FILE, MODEL_FOLDER = "run.json", "model"
 _COPIES = "copied_files"  # in RUN_FILE: the config and tokenizer that were put beside checkpoints
 _RUN_PATTERNS = (
@@ -36,26 +26,15 @@ _RUN_PATTERNS = (
     *("predictions.json", "predictions.jsonl", "predictions_mismatched.jsonl"),
     *("test_results.tsv", "test_mismatched_results.tsv", "CoLA.tsv", "SST-2.tsv", "MRPC.tsv"),
     *("STS-B.tsv", "QQP.tsv", "MNLI-m.tsv", "MNLI-mm.tsv", "QNLI.tsv", "RTE.tsv", "WNLI.tsv"),
+    *("report.html", "report.json", "translations.txt", "signatures.json"),
 )
-
-
-@dataclasses.dataclass
-class Progress:
-    """What a checkpoint needs beside its tensors."""
-
-    step: int = 0
-    finished: bool = False
-    elapsed_seconds: float = 0.0
-    loss_scale: float | None = None
-    best_score: float | None = None
-    best_step: int | None = None
-    evaluations_since_best: int = 0
 
 
 class RunFolder:
     def __init__(self, options: TrainingOptions, inputs: Iterable[str]) -> None:
         self.folder, self.options = options.output_dir, options
         self.inputs = list(inputs)
+        self.confirm: Callable[[], None] = lambda: None  # that the folder is still this process's
         storage.check_output(self.path(RUN_FILE), self.inputs)
         for path in self._outputs():
             if not storage.is_dir(path) and storage.among(path, self.inputs):
@@ -72,37 +51,35 @@ class RunFolder:
         return _read(self.path(RUN_FILE))
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps a second process out. The system frees the lock when this one ends, in any way."""
-        with contextlib.ExitStack() as stack:
-            if not storage.is_remote(self.folder):
-                try:
-                    stack.enter_context(filelock.FileLock(self.path(".lock"), timeout=0))
-                except filelock.Timeout:
-                    raise UserError(f"Another process is training in {self.folder}.") from None
-                storage.remove_partials(self.folder)
-            yield
-
-    def check(self, settings: Mapping[str, Any], whole: bool = False) -> None:
-        """Refuses a folder with another run, by all the settings or by those known early."""
-        stored, options = self.settings(), self.options
+    def held(self) -> Iterator[None]:
+        """Keeps other processes out, and refuses at once what is known not to be this run."""
+        options = self.options
         if options.init_checkpoint and storage.among(options.init_checkpoint, [self.folder]):
             raise UserError(
                 "--init_checkpoint is also --output_dir. To resume a run, repeat its command; to "
                 "train its model further, use another --output_dir."
             )
-        if options.overwrite_output_dir:
+        with locked(self.folder) as self.confirm:
+            if self.settings() is None and not options.overwrite_output_dir:
+                self._check_unused({})
+            self.check({"init_checkpoint": options.init_checkpoint})
+            caches = glob.glob(f"{glob.escape(self.path('cache'))}/**/", recursive=True)
+            for folder in self.folder, self.path(MODEL_FOLDER), self.path("eval"), *caches:
+                storage.remove_partials(folder)
+            yield
+
+    def check(self, settings: Mapping[str, Any]) -> None:
+        """Refuses a folder whose run differs in these settings."""
+        if self.options.overwrite_output_dir or not (stored := self.settings()):
             return
-        if stored is None:
-            self._check_unused({})
-            return
-        settings = {**settings, "init_checkpoint": options.init_checkpoint}
-        names = stored.keys() - {_COPIES} if whole else settings.keys()
-        stored = {name: stored.get(name) for name in names}
-        before, now = stored["init_checkpoint"], options.init_checkpoint
+        before, now = stored.get("init_checkpoint"), settings.get("init_checkpoint")
         if before and now and storage.among(before, [now]):  # the same path, spelt another way
             stored["init_checkpoint"] = now
-        if self.has_model() and (differences := dict.fromkeys(_differences(stored, settings))):
+        known = {
+            name: value for name, value in settings.items() if name in stored
+        }  # to that version
+        differences = dict.fromkeys(_differences({name: stored[name] for name in known}, known))
+        if differences and self.has_model():
             raise UserError(
                 f"{self.folder} holds another run: {'; '.join(differences)}. Choose another "
                 "--output_dir, or replace that run with --overwrite_output_dir."
@@ -111,13 +88,8 @@ class RunFolder:
     def begin(self, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
         """Takes the folder for this run, unless that would mix it with another or lose a file."""
         stored, options = self.settings(), self.options
-        settings = {
-            "format_version": FORMAT_VERSION,
-            "init_checkpoint": options.init_checkpoint,
-            **settings,
-        }
-        settings = orjson.loads(orjson.dumps(settings))
-        self.check(settings, whole=True)
+        self.check(orjson.loads(orjson.dumps(settings)))
+        own = {"format_version": FORMAT_VERSION, "init_checkpoint": options.init_checkpoint}
         inputs = [*self.inputs, *filter(None, (options.vocab_file, options.bert_config_file))]
         if storage.among(self.folder, [options.vocab_file] if options.vocab_file else []):
             inputs += [self.path(name) for name in files if name != google.CONFIG]
@@ -130,7 +102,7 @@ class RunFolder:
         for path in copies:  # another kind of vocabulary would be read in place of this run's
             if posixpath.basename(path) not in files and not storage.among(path, inputs):
                 storage.remove(path)
-        record = orjson.dumps({**settings, _COPIES: list(files)}, option=orjson.OPT_INDENT_2)
+        record = orjson.dumps({**own, **settings, _COPIES: list(files)}, option=orjson.OPT_INDENT_2)
         storage.write_bytes(self.path(RUN_FILE), record)
         for name, data in files.items():
             storage.write_bytes(self.path(name), data)
@@ -165,38 +137,6 @@ class RunFolder:
         for path in doomed:
             storage.remove(path)
 
-    def save(self, config: BertConfig, tensors: Mapping[str, Any], progress: Progress) -> None:
-        """Old checkpoints go only once the new one is durable."""
-        prefix = self.path(f"model.ckpt-{progress.step}")
-        google.write_checkpoint(prefix, config, tensors, progress.step)
-        state = {"format_version": FORMAT_VERSION, "progress": progress}
-        storage.write_bytes(f"{prefix}.json", orjson.dumps(state))
-        kept = _complete(self.folder)[-self.options.keep_checkpoint_max :]
-        google.write_checkpoint_state(self.folder, kept)
-        for old in google.list_checkpoints(self.folder).values():
-            if old not in kept:
-                self._remove(old)
-
-    def restore(self, config: BertConfig, load: Callable[[Checkpoint], None]) -> Progress:
-        """Calls `load` on the newest checkpoint that is whole."""
-        prefixes = _complete(self.folder)
-        for index, prefix in reversed(list(enumerate(prefixes))):
-            try:
-                load(open_checkpoint(prefix, config))
-            except DamagedCheckpointError as error:
-                if index == 0:
-                    raise
-                logger.warning(f"{error} Trying the checkpoint before it.")
-                continue
-            for damaged in prefixes[index + 1 :]:
-                self._remove(damaged)
-            return _progress(prefix)
-        return Progress()
-
-    def _remove(self, prefix: str) -> None:
-        storage.remove(f"{prefix}.json")
-        google.remove_checkpoint(prefix)
-
 
 def stored_head(folder: str) -> Head | None:
     """The head of the run in `folder`, if there is one."""
@@ -207,29 +147,17 @@ def stored_head(folder: str) -> Head | None:
 def stored_step(model_folder: str) -> int:
     """The step whose weights a run's `model/` holds, or 0 for any other folder."""
     folder, name = posixpath.split(model_folder.rstrip("/"))
-    prefixes = _complete(folder) if name == MODEL_FOLDER else []
-    progress = _progress(prefixes[-1]) if prefixes else Progress()
-    return progress.best_step or progress.step
-
-
-def _complete(folder: str) -> list[str]:
-    prefixes = google.list_checkpoints(folder).values()
-    return [prefix for prefix in prefixes if storage.exists(f"{prefix}.json")]
-
-
-def _progress(prefix: str) -> Progress:
-    return Progress(**(_read(f"{prefix}.json") or {})["progress"])
+    prefixes = complete_checkpoints(folder or ".") if name == MODEL_FOLDER else {}
+    for prefix in reversed(prefixes.values()):
+        with contextlib.suppress(DamagedCheckpointError):
+            return read_progress(prefix).model_step
+    return 0
 
 
 def _read(path: str) -> dict[str, Any] | None:
-    if not storage.exists(path):
-        return None
-    stored = read_json(path)
-    if not isinstance(stored, dict) or not isinstance(stored.get("format_version"), int):
+    if (record := read_record(path)) is None and storage.exists(path):
         raise UserError(f"{path} is not the record of a run. Move it out of that folder.")
-    if stored["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{path} was written by a newer bert-toolkit. Upgrade to read it.")
-    return stored
+    return record
 
 
 def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:

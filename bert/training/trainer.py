@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+import signal
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -11,13 +12,11 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from bert.checkpoints.hugging_face import write_model
-from bert.checkpoints.loading import Checkpoint, open_checkpoint
 from bert.errors import UserError
 from bert.training.feed import Feed
 from bert.training.history import History
 from bert.training.recipe import Recipe
-from bert.training.run_folder import MODEL_FOLDER, RunFolder
+from bert.training.saver import Saver
 from bert.training.signals import deferred_stop
 from bert.training.step import Step
 
@@ -25,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _LEAST_REPORTS, _MOST_STEPS_BETWEEN_REPORTS = 20, 100
 _STEPS_TO_FORECAST = 5
+_AVERAGING_PARTS = 40  # averaged checkpoints lie this part of the run apart
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,25 +36,22 @@ class Evaluation:
 
 class Trainer:
     def __init__(
-        self,
-        step: Step,
-        recipe: Recipe,
-        run: RunFolder,
-        tokenizer_files: Mapping[str, bytes],
-        evaluation: Evaluation | None,
+        self, step: Step, recipe: Recipe, saver: Saver, evaluation: Evaluation | None
     ) -> None:
-        self.step, self.task, self.recipe, self.run = step, step.task, recipe, run
-        self.tokenizer_files, self.evaluation = tokenizer_files, evaluation
-        self.config = self.task.encoder.config
-        self.progress = run.restore(self.config, lambda found: _load(found, step.state()))
+        self.step, self.recipe, self.saver, self.evaluation = step, recipe, saver, evaluation
+        self.workers = saver.workers
+        total = recipe.num_train_steps
+        self.averaged = range(total, 0, -max(total // _AVERAGING_PARTS, 1))
+        self.averaged = self.averaged[: recipe.averaged_checkpoints]
+        self.progress = saver.restore(step.state())
         step.continue_from(self.progress.step, self.progress.loss_scale)
-        self.history = History(run.folder, self.progress.step)
+        self.history = History(saver.run.folder, self.progress.step)
         self._unreported: list[tuple[Any, Any]] = []  # each step's loss and gradient norm
         self._first_ends: list[float] = []
-        self._clock = time.perf_counter()
+        self._reported_at = self._stepping_since = time.perf_counter()
 
     def train(self, feed: Feed) -> int:
-        """Leaves the final or best weights in the task and in `model/`, and returns their step."""
+        """Leaves the last, best or mean weights in the task and `model/`, and gives their step."""
         progress, total = self.progress, self.recipe.num_train_steps
         if progress.step:
             verb = "This run finished" if progress.finished else "Resuming"
@@ -63,18 +60,28 @@ class Trainer:
             bar = tqdm(total=total, initial=progress.step, unit="step", disable=None)
             with bar, deferred_stop() as signals:
                 self._loop(feed, bar, signals)
-        if progress.best_step is None:
-            self._write_model()
-            return progress.step
-        logger.info(f"Keeping the model of step {progress.best_step}, which scored best.")
-        _load(open_checkpoint(self.run.path(MODEL_FOLDER)), self.task.trained_weights())
-        return progress.best_step
+        self._choose_weights()
+        self.saver.write_model()
+        return progress.model_step
+
+    def _choose_weights(self) -> None:
+        progress, best = self.progress, self.progress.best_score
+        can_average = len(self.averaged) > 1 and progress.step == self.recipe.num_train_steps
+        if can_average and progress.is_averaged is not False:
+            self.saver.load_mean(self.averaged)
+            if progress.is_averaged is None:
+                progress.is_averaged = best is None or self._score("Averaged")[0] >= best
+                self.saver.amend(progress)
+        if progress.is_averaged:
+            logger.info(f"Keeping the mean of the last {len(self.averaged)} checkpoints.")
+        elif progress.best_step is not None:
+            logger.info(f"Keeping the model of step {progress.best_step}, which scored best.")
+            self.saver.load_mean([progress.best_step])
 
     def _loop(self, feed: Feed, bar: tqdm, signals: list[int]) -> None:
         progress, recipe, total = self.progress, self.recipe, self.recipe.num_train_steps
         report_steps = min(max(total // _LEAST_REPORTS, 1), _MOST_STEPS_BETWEEN_REPORTS)
-
-        options, saved_at = self.run.options, time.monotonic()
+        options, saved_at = self.saver.run.options, time.monotonic()
 
         def due(interval: int) -> bool:
             return progress.step % interval == 0 or progress.finished
@@ -85,23 +92,34 @@ class Trainer:
             progress.finished = progress.step == total
             bar.update()
             self._forecast()
-            stops = signals[:]
-            evaluates = recipe.eval_steps and due(recipe.eval_steps)
             is_overdue = time.monotonic() - saved_at > options.save_checkpoints_secs
+            wishes = np.array([is_overdue, signal.SIGINT in signals, signal.SIGTERM in signals])
+            is_overdue, interrupted, terminated = self.workers.sum(wishes.astype(np.int32))
+            stops = interrupted or terminated
+            evaluates = recipe.eval_steps and due(recipe.eval_steps)
             saves = stops or is_overdue or due(options.save_checkpoints_steps)
+            saves = saves or progress.step in self.averaged
             if evaluates or saves or due(report_steps):
                 self._report(bar)
             if evaluates:
                 self._evaluate()
-            if saves or progress.finished:
-                progress.loss_scale = self.step.current_loss_scale()
-                self.run.save(self.config, self.step.state(), progress)
+            if saves or progress.finished or progress.best_step == progress.step:
+                self._save()
                 saved_at = time.monotonic()
+            if evaluates:  # whose line is the one before the next speed
+                self._stepping_since = time.perf_counter()
             if progress.finished:
                 return
             if stops:
                 logger.info(f"Stopped and saved at step {progress.step}. The same command resumes.")
-                sys.exit(128 + stops[0])
+                sys.exit(128 + (signal.SIGTERM if terminated else signal.SIGINT))
+
+    def _save(self) -> None:
+        self.history.flush()
+        self.progress.loss_scale = self.step.current_loss_scale()
+        self.saver.save(self.step.state(), self.progress, self.averaged)
+        if self.progress.best_step == self.progress.step:
+            self.saver.write_model()
 
     def _forecast(self) -> None:
         """Says early how long the run will take, by the quickest of its first steps."""
@@ -125,9 +143,10 @@ class Trainer:
                 "kept. Try a lower --learning_rate, or --precision=float32."
             )
         self._unreported.clear()
-        seconds = time.perf_counter() - self._clock
-        self._clock += seconds
-        progress.elapsed_seconds += seconds
+        now = time.perf_counter()
+        progress.elapsed_seconds += now - self._reported_at
+        seconds = now - self._stepping_since
+        self._reported_at = self._stepping_since = now
         speed = len(losses) * self.recipe.train_batch_size / seconds
         line = {
             "loss": losses.mean(),
@@ -145,30 +164,26 @@ class Trainer:
                 f"{speed:.1f} examples/s, {left} left"
             )
 
+    def _score(self, subject: str) -> tuple[float, Mapping[str, float]]:
+        """Higher is better. It is the chief's, since other CPUs might round a metric otherwise."""
+        assert self.evaluation is not None
+        metrics, goal = self.evaluation.metrics(), self.evaluation.goal
+        logger.info(f"{subject}: {goal} = {metrics[goal]:.4f}")
+        score = -metrics[goal] if goal.endswith(("loss", "rmse")) else metrics[goal]
+        return self.workers.chiefs_array(np.array([score], np.float64)).item(), metrics
+
     def _evaluate(self) -> None:
         assert self.evaluation is not None
-        progress, goal = self.progress, self.evaluation.goal
-        metrics = self.evaluation.metrics()
+        progress = self.progress
+        score, metrics = self._score(f"Step {progress.step}")
         named = {f"eval_{name.removeprefix('eval_')}": value for name, value in metrics.items()}
         self.history.add(progress.step, named, evaluation=True)
-        logger.info(f"Step {progress.step}: {goal} = {metrics[goal]:.4f}")
-        score = -metrics[goal] if goal.endswith(("loss", "rmse")) else metrics[goal]
         progress.evaluations_since_best += 1
         # A tie goes to the later model: a score can stand still while the model is still learning.
         if math.isfinite(score) and (progress.best_score is None or score >= progress.best_score):
             if progress.best_score is None or score > progress.best_score:
                 progress.evaluations_since_best = 0
-            progress.best_score, progress.best_step = float(score), progress.step
-            self._write_model()
+            progress.best_score, progress.best_step = score, progress.step
         if progress.evaluations_since_best == self.recipe.early_stopping_patience:
-            logger.info(f"Stopping early: {goal} has stopped improving.")
+            logger.info(f"Stopping early: {self.evaluation.goal} has stopped improving.")
             progress.finished = True
-
-    def _write_model(self) -> None:
-        weights, folder = self.task.exported_weights(), self.run.path(MODEL_FOLDER)
-        write_model(folder, self.config, weights, self.task.head, self.tokenizer_files)
-
-
-def _load(checkpoint: Checkpoint, variables: Mapping[str, Any]) -> None:
-    for name, variable in variables.items():
-        variable.assign(checkpoint.read(name))

@@ -20,6 +20,7 @@ from bert.ragged import Ragged
 from bert.tasks.classifier import Classifier
 from bert.tasks.masked_lm import MaskedLM
 from bert.training.engine import choose_engine
+from bert.training.replicas import Replicas
 from bert.training.step import Step
 
 # Examples in a batch, --max_seq_length, and the mean length. Fine-tuning's lengths vary.
@@ -52,8 +53,8 @@ def export(folder: Path, size: str, name: str) -> None:
 
     engine = choose_engine("GPU", "bfloat16", limit, training=True)
     batch = make_batch(examples, engine.shapes, random.integers(2**32, size=count, dtype=np.uint32))
-    step = Step(task, create_optimizer(1e-5, 1000, 0), engine, tf.distribute.get_strategy(), False)
-    inputs = [batch], step.total_weights([batch])
+    step = Step(task, create_optimizer(1e-5, 1000, 0), engine, Replicas(), False)
+    inputs = batch, step.total_weights([batch])
     arrays = [array for array in tf.nest.flatten(inputs) if array is not None]
     program = compiled(step.learn).experimental_get_compiler_ir(*inputs)(stage="stablehlo")
     # TensorFlow leaves an identity that is not StableHLO on each result, and JAX refuses it.

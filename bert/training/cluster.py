@@ -1,0 +1,104 @@
+"""Finds the other workers in `TF_CONFIG` or Slurm's variables, and connects to them."""
+
+import json
+import logging
+import os
+import signal
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from bert.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+MINUTES_TO_JOIN = 10
+_FIRST_SLURM_PORT, _SLURM_PORTS = 20_000, 10_000  # below those that Linux hands out
+
+
+@dataclass(frozen=True)
+class Cluster:
+    addresses: list[str]  # the chief's first
+    index: int
+
+
+def find_cluster() -> Cluster | None:
+    """None for a process that works alone, which `TF_CONFIG={}` asks for even under Slurm."""
+    cluster = None
+    if text := os.environ.get("TF_CONFIG"):
+        cluster = _from_tf_config(text)
+    elif "SLURM_STEP_TASKS_PER_NODE" in os.environ:
+        cluster = _from_slurm()
+    return cluster if cluster and len(cluster.addresses) > 1 else None
+
+
+def _from_tf_config(text: str) -> Cluster | None:
+    try:
+        config = json.loads(text)
+        if not (jobs := config.get("cluster")):
+            return None
+        if others := sorted(jobs.keys() - {"chief", "worker"}):
+            raise UserError(f'TF_CONFIG has "{others[0]}" tasks. Use only "worker" and "chief".')
+        addresses = [*jobs.get("chief", []), *jobs.get("worker", [])]
+        own = dict(enumerate(jobs[config["task"]["type"]]))[int(config["task"]["index"])]
+        ports = [int(address.rpartition(":")[2]) for address in addresses]
+    except UserError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise UserError(
+            f"TF_CONFIG is not valid ({error!r}). It should look like "
+            '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'
+        ) from None
+    if len(set(addresses)) < len(addresses) or not all(0 < port < 2**16 for port in ports):
+        raise UserError("TF_CONFIG must give each worker a host:port of its own.")
+    return Cluster(addresses, addresses.index(own))
+
+
+def _from_slurm() -> Cluster:
+    """`SlurmClusterResolver` fails without GPUs, and ranks node10 before node9."""
+    from tensorflow.python.distribute.cluster_resolver import slurm_cluster_resolver as slurm
+
+    hosts = slurm.expand_hostlist(os.environ["SLURM_STEP_NODELIST"])
+    counts = slurm.expand_tasks_per_node(os.environ["SLURM_STEP_TASKS_PER_NODE"])
+    port = _FIRST_SLURM_PORT + int(os.environ["SLURM_JOB_ID"]) * max(counts) % _SLURM_PORTS
+    addresses = [
+        f"{host}:{port + task}"
+        for host, count in zip(hosts, counts, strict=True)
+        for task in range(count)
+    ]
+    node, task = int(os.environ["SLURM_NODEID"]), int(os.environ["SLURM_LOCALID"])
+    return Cluster(addresses, sum(counts[:node]) + task)
+
+
+def connect(cluster: Cluster) -> tf.distribute.Strategy:
+    """Returns once every worker has called it. It must come before any other use of a device."""
+    from tensorflow.python.eager import context
+    from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
+
+    addresses, index = cluster.addresses, cluster.index
+    logger.info(f"Worker {index} of {len(addresses)}, at {addresses[index]}, waits for the others.")
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec({"worker": addresses}),
+        task_type="worker",
+        task_id=index,
+        num_accelerators={"GPU": len(tf.config.list_physical_devices("GPU"))},
+        rpc_layer="grpc",
+    )
+    context.context().configure_coordination_service(  # as the strategy would, but for an hour
+        "standalone",
+        "/job:worker/task:0",
+        cluster_register_timeout_in_ms=int(MINUTES_TO_JOIN * 60_000),
+        coordinated_jobs=[CoordinatedJob(name="worker", num_tasks=len(addresses))],
+    )
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own would wait for TensorFlow
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+    except tf.errors.OpError as error:
+        raise UserError(
+            f"Cannot connect the workers at {', '.join(addresses)}. Start all of them within "
+            f"{MINUTES_TO_JOIN} minutes, on free ports. ({error.message.splitlines()[0]})"
+        ) from None
+    finally:
+        for number, handler in handlers.items():  # TensorFlow has set one that ignores SIGTERM
+            signal.signal(number, handler)

@@ -1,0 +1,69 @@
+"""The JSON beside a run's tensors. Each record states its format, and a newer one is refused."""
+
+import dataclasses
+import posixpath
+import re
+import zlib
+from typing import Any
+
+import orjson
+
+from bert.checkpoints.tensors import DamagedCheckpointError
+from bert.errors import UserError
+from bert.files import storage
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass
+class Progress:
+    """What a checkpoint needs beside its tensors."""
+
+    step: int = 0
+    finished: bool = False
+    elapsed_seconds: float = 0.0
+    loss_scale: float | None = None
+    best_score: float | None = None
+    best_step: int | None = None
+    evaluations_since_best: int = 0
+    is_averaged: bool | None = None  # whether the model is the mean of checkpoints, once decided
+
+    @property
+    def model_step(self) -> int:
+        return self.step if self.is_averaged else self.best_step or self.step
+
+
+def write_progress(prefix: str, progress: Progress) -> None:
+    record = {"format_version": FORMAT_VERSION, "progress": progress, "crc32": _crc(progress)}
+    storage.write_bytes(f"{prefix}.json", orjson.dumps(record))
+
+
+def read_progress(prefix: str) -> Progress:
+    path = f"{prefix}.json"
+    record = read_record(path) or {}
+    if "progress" not in record or record.get("crc32") != _crc(record["progress"]):
+        raise DamagedCheckpointError(f"{path} is damaged or missing.")
+    return Progress(**record["progress"])
+
+
+def complete_checkpoints(folder: str) -> dict[int, str]:
+    """Step -> prefix, oldest first, of those whose JSON, which is written last, is there."""
+    matches = (re.fullmatch(r"(model\.ckpt-(\d+))\.json", n) for n in storage.list_dir(folder))
+    return dict(sorted((int(m[2]), posixpath.join(folder, m[1])) for m in matches if m))
+
+
+def read_record(path: str) -> dict[str, Any] | None:
+    """None if there is no such file, or if it is not one of our records."""
+    try:
+        record = orjson.loads(storage.read_bytes(path)) if storage.exists(path) else None
+    except orjson.JSONDecodeError:
+        return None
+    if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+        return None
+    if record["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a newer bert-toolkit. Upgrade to read it.")
+    return record
+
+
+def _crc(value: Any) -> int:
+    return zlib.crc32(orjson.dumps(value))

@@ -1,0 +1,136 @@
+"""A run's checkpoints and its `model/`. Only the chief touches them, and it tells the others.
+
+A checkpoint is `model.ckpt-<step>` in the original's layout, and counts once its `Progress` is
+there. `model/` is always made from checkpoints that are kept, so a kill can't set the two at odds.
+"""
+
+import contextlib
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bert.checkpoints import google
+from bert.checkpoints.hugging_face import write_model
+from bert.checkpoints.loading import Checkpoint, open_checkpoint
+from bert.checkpoints.tensors import DamagedCheckpointError
+from bert.errors import UserError
+from bert.files import storage
+from bert.training.progress import Progress, complete_checkpoints, read_progress, write_progress
+from bert.training.run_folder import MODEL_FOLDER, RunFolder
+from bert.training.task import Task
+from bert.training.workers import Workers
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Saver:
+    run: RunFolder
+    task: Task
+    tokenizer_files: Mapping[str, bytes]
+    workers: Workers
+
+    def save(self, state: Mapping[str, Any], progress: Progress, needed: Collection[int]) -> None:
+        """Old checkpoints go only once the new one is durable, and those of `needed` steps stay."""
+        if not self.workers.is_chief:
+            return
+        self.run.confirm()
+        prefix = self._prefix(progress.step)
+        google.write_checkpoint(prefix, self.task.encoder.config, state, progress.step)
+        write_progress(prefix, progress)
+        complete = complete_checkpoints(self.run.folder)
+        steps: set[int | None] = {*needed}
+        for step in list(complete)[-self.run.options.keep_checkpoint_max :]:
+            with contextlib.suppress(DamagedCheckpointError):  # a resume from it needs its best
+                steps |= {step, read_progress(complete[step]).best_step}
+        kept = [prefix for step, prefix in complete.items() if step in steps]
+        google.write_checkpoint_state(self.run.folder, kept)
+        for old in google.list_checkpoints(self.run.folder).values():
+            if old not in kept:
+                _remove(old)
+
+    def amend(self, progress: Progress) -> None:
+        write_progress(self._prefix(progress.step), progress)
+
+    def write_model(self) -> None:
+        if self.workers.is_chief:
+            self.run.confirm()
+            task, folder = self.task, self.run.path(MODEL_FOLDER)
+            weights = task.exported_weights()
+            write_model(folder, task.encoder.config, weights, task.head, self.tokenizer_files)
+
+    def restore(self, state: Mapping[str, Any]) -> Progress:
+        """Loads the newest checkpoint that is whole, if there is any."""
+        progress = self._restore(state) if self.workers.is_chief else None
+        progress = Progress(**self.workers.chiefs_json(progress))
+        if progress.step:
+            self._share(state)
+        return progress
+
+    def _restore(self, state: Mapping[str, Any]) -> Progress:
+        folder, failures = self.run.folder, []
+        complete = complete_checkpoints(folder)
+        for step, prefix in sorted((google.list_checkpoints(folder) | complete).items())[::-1]:
+            if step not in complete:
+                logger.warning(f"{prefix} was not completed, or has lost its .json. Skipping it.")
+                continue
+            try:
+                progress = read_progress(prefix)
+                checkpoint = self._open(prefix)
+                for name, variable in state.items():
+                    variable.assign(checkpoint.read(name))
+            except DamagedCheckpointError as error:
+                logger.warning(f"{error} Trying the checkpoint before it.")
+                failures.append(prefix)
+                continue
+            for damaged in failures:
+                _remove(damaged)
+            return progress
+        if failures or storage.exists(self.run.path(google.STATE)):  # which says there was one
+            raise UserError(
+                f"No checkpoint in {folder} is whole. Copy one back, or start again with "
+                "--overwrite_output_dir."
+            )
+        return Progress()
+
+    def load_mean(self, steps: Collection[int]) -> None:
+        """Gives the task the mean of these checkpoints' weights."""
+        weights = self.task.trained_weights()
+        if self.workers.is_chief:
+            totals: dict[str, np.ndarray] = {}
+            count = 0
+            for step in steps:
+                try:
+                    totals = self._added(totals, self._prefix(step))
+                    count += 1
+                except DamagedCheckpointError as error:
+                    logger.warning(f"{error} Making the model without it.")
+            if not count:  # `model/` got these weights when they were saved
+                totals, count = self._added({}, self.run.path(MODEL_FOLDER)), 1
+            for name, weight in weights.items():
+                weight.assign(totals.pop(name) / count)
+        self._share(weights)
+
+    def _added(self, totals: dict[str, np.ndarray], source: str) -> dict[str, np.ndarray]:
+        checkpoint, names = self._open(source), self.task.trained_weights()
+        return {name: totals.get(name, -0.0) + checkpoint.read(name) for name in names}
+
+    def _open(self, source: str) -> Checkpoint:
+        if not (storage.exists(f"{source}.index") or storage.is_dir(source)):  # nor on the hub
+            raise DamagedCheckpointError(f"{source} is missing, or has lost its .index.")
+        return open_checkpoint(source, self.task.encoder.config)
+
+    def _share(self, variables: Mapping[str, Any]) -> None:
+        for variable in variables.values() if self.workers.count > 1 else ():
+            variable.assign(self.workers.chiefs_array(np.asarray(variable)))
+
+    def _prefix(self, step: int) -> str:
+        return self.run.path(f"model.ckpt-{step}")
+
+
+def _remove(prefix: str) -> None:
+    storage.remove(f"{prefix}.json")
+    google.remove_checkpoint(prefix)
