@@ -5,6 +5,7 @@ goes through `json`, since orjson refuses a path whose bytes are not UTF-8.
 """
 
 import dataclasses
+import datetime
 import importlib.metadata
 import json
 import logging
@@ -14,12 +15,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from tqdm import tqdm
 
 from bert.files import storage
 from bert.files.json_files import read_json, read_json_lines
 from bert.report.blocks import Block, Cards, Cell, Table
-from bert.report.charts import curves, read_series
+from bert.report.charts import curves, read_series, spelt
 from bert.report.inputs import Facts
 from bert.report.page import render
 from bert.training.engine import resolve_precision
@@ -50,8 +50,9 @@ class Report:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         job, path = self.job, self.job.run.path(PAGE)
-        is_news = job.options.do_train or self.metrics or not storage.exists(path)
-        if error in (None, SystemExit) and is_news:
+        if error not in (None, SystemExit) or not job.is_chief:
+            return
+        if job.options.do_train or self.metrics or not storage.exists(path):
             command = _command(job) | {"inputs": self.inputs}
             if job.options.do_train:
                 storage.write_bytes(job.run.path(RECORD), json.dumps(command, indent=2).encode())
@@ -112,7 +113,7 @@ def _command(job: Job) -> dict[str, Any]:
         if getattr(options, field.name) != field.default and field.name != "output_dir"
     }
     versions = {
-        "device": job.device,
+        "devices": f"{job.replicas.count} × {job.device}",
         "precision": resolve_precision(job.device, options.precision, options.do_train),
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
@@ -127,13 +128,11 @@ def _version(package: str) -> str:
 
 
 def _scores(metrics: Mapping[str, float], series: Mapping[str, np.ndarray]) -> dict[str, Cell]:
-    scores: dict[str, Cell] = {
-        name.removeprefix("eval_").replace("_", " "): value for name, value in metrics.items()
-    }
+    scores: dict[str, Cell] = {spelt(name): value for name, value in metrics.items()}
     if {"elapsed_seconds", "examples_per_second"} <= series.keys():
-        steps, seconds = series["elapsed_seconds"][-1]
-        scores[f"for {steps:,.0f} steps"] = tqdm.format_interval(seconds)
-        scores["examples/s, median"] = np.median(series["examples_per_second"][:, 1])
+        seconds = round(series["elapsed_seconds"][-1, 1])
+        scores["training time"] = str(datetime.timedelta(seconds=seconds))
+        scores["examples/s"] = np.median(series["examples_per_second"][:, 1])
     return scores
 
 
