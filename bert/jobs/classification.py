@@ -18,7 +18,7 @@ from bert.report.classes import classifier_findings
 from bert.report.inputs import Facts, describe
 from bert.report.run import Report
 from bert.tasks import class_metrics
-from bert.tasks.classifier import Classifier
+from bert.tasks.classifier import MOST_WINDOWED_TOKENS, Classifier
 from bert.tasks.glue import submission_text
 from bert.tasks.rows import Rows
 from bert.text.fitting import Texts, covering_length, report_cut
@@ -31,7 +31,7 @@ from bert.training.trainer import Evaluation
 logger = logging.getLogger(__name__)
 
 ORIGINAL_LENGTH = 128
-MOST_WINDOWED_TOKENS = 65_536  # a row's windows share one batch
+_ROWS_AT_ONCE = 4096
 
 
 def run_classifier(options: ClassifierOptions) -> None:
@@ -156,13 +156,11 @@ def _write_predictions(job: Job, splits: Splits, name: str, scores: np.ndarray) 
     table = "".join("\t".join(map(str, row)) + "\n" for row in columns)
     storage.write_bytes(job.run.path(f"test{suffix}_results.tsv"), table.encode())
 
-    labels = class_metrics.named_predictions(head, scores)
-    records = (
-        {"label": label, "scores": dict(zip(head.labels, row, strict=True))}
-        for label, row in zip(labels, scores, strict=True)
-    )
+    parts = np.array_split(scores, len(scores) // _ROWS_AT_ONCE + 1)
+    records = (record for part in parts for record in class_metrics.classifications(head, part))
     path = job.run.path(f"predictions{suffix}.jsonl")
     write_json_lines(path, records)
     if submission := splits.submission_files.get(name):
+        labels = class_metrics.named_predictions(head, scores)
         storage.write_bytes(job.run.path(submission), submission_text(labels).encode())
-    logger.info(f"Wrote {len(labels):,} predictions to {path}.")
+    logger.info(f"Wrote {len(scores):,} predictions to {path}.")

@@ -17,11 +17,12 @@ from bert.report.inputs import describe
 from bert.report.run import Report
 from bert.report.spans import tagger_findings
 from bert.tasks.class_metrics import class_scores
-from bert.tasks.entities import complete_tags, entity_scores, find_entities, has_scheme
+from bert.tasks.entities import complete_tags, entity_scores, has_scheme, mentions
 from bert.tasks.rows import Rows, hold_out, listed, quoted
-from bert.tasks.tagger import Tagged, Tagger, Words
+from bert.tasks.tagger import Tagged, Tagger
 from bert.text.fitting import covering_length
 from bert.text.tokenizer import warn_if_many_unknown
+from bert.text.words import Words
 from bert.training.forward import Forward
 from bert.training.job import Job
 from bert.training.recipe import suited_recipe
@@ -107,10 +108,8 @@ def _read_splits(options: TaggerOptions, job: Job) -> tuple[Head, dict[str, _Spl
     require_files(options)
     held_out = held_out_settings(options, job.trained_head)
     splits = {"train": read(options.train_file)} if options.do_train or held_out else {}
-    if head := job.trained_head:
-        numbers = tuple(map(str, range(job.start.head_size("tagger"))))
-        head = dataclasses.replace(head, labels=head.labels or numbers)
-    else:
+    head = None if options.do_train else job.start.named_head("tagger")
+    if not head:
         labels = _labels(splits["train"], job.start.head("tagger"))
         head = Head("tagger", labels, settings={"held_out": held_out})
     if held_out:
@@ -184,12 +183,5 @@ class _Evaluator:
 
 
 def _record(sentence: Sentence, result: Tagged, with_entities: bool) -> dict[str, Any]:
-    entities = [
-        {
-            **entity._asdict(),
-            "text": " ".join(sentence.words[entity.start : entity.end]),
-            "score": result.scores[entity.start : entity.end].mean(),
-        }
-        for entity in (find_entities(result.tags) if with_entities else ())
-    ]
+    entities = mentions(sentence.words, result.tags, result.scores) if with_entities else []
     return {"words": sentence.words, "tags": result.tags, "entities": entities}
