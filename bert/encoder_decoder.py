@@ -46,18 +46,18 @@ class EncoderDecoder(Model):
 
     def call(
         self,
-        source: Any,  # ids [batch, source length], or all four inputs as a list or a dict
-        target: Any = None,  # ids [batch, length], which start with a start id
+        source_ids: Any,  # [batch, source length], or all four inputs as a list or a dict
+        target_ids: Any = None,  # [batch, length], which start with a start id
         source_mask: Any = None,
         target_mask: Any = None,
         training: bool = False,
     ) -> tf.Tensor:  # [batch, length, vocabulary]: log-probabilities of the token after each
-        if isinstance(source, dict):
-            return self.call(**source, training=training)
-        if target is None:
-            return self.call(*source, training=training)  # type: ignore[misc]
-        memory = self.encode(source, source_mask, training)
-        return self.generator(self.decode(memory, source_mask, target, target_mask, training))
+        if isinstance(source_ids, dict):
+            return self.call(**source_ids, training=training)
+        if target_ids is None:
+            return self.call(*source_ids, training=training)  # type: ignore[misc]
+        memory = self.encode(source_ids, source_mask, training)
+        return self.generator(self.decode(memory, source_mask, target_ids, target_mask, training))
 
     def encode(self, source: Any, source_mask: Any = None, training: bool = False) -> tf.Tensor:
         """Ids [batch, source length] -> the memory [batch, source length, width]."""

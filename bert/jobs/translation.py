@@ -61,7 +61,7 @@ def run_translation(options: TranslationOptions) -> None:
         if train:
             evaluation = scorer and Evaluation(scorer.metrics, "bleu", scorer.pairs.fingerprint)
             job.train(task, data["train"], _recipe(options, job, data["train"]), evaluation)
-        if scorer and options.do_eval:
+        if scorer:
             job.write_results(metrics := scorer.metrics())
             report.add(metrics, [scorer.write_details()])
         if lines:
@@ -103,7 +103,7 @@ def _recipe(options: TranslationOptions, job: Job, data: Pairs) -> Recipe:
         learning_rate=learning_rate(options, rate / 4 if options.init_checkpoint else rate),
         decay_start=None,
         muon=bool(int(__import__("os").environ.get("MUON", 1))),
-        weight_decay=float(__import__("os").environ.get("WD", 0.01)),
+        weight_decay=float(__import__("os").environ.get("WD", 0.1)),
         beta_2=0.98,
         bias_correction=True,
         averaged_checkpoints=options.average_checkpoints,

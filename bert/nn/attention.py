@@ -39,7 +39,7 @@ class Scene(NamedTuple):
 
 @keras.saving.register_keras_serializable("bert")
 class MultiHeadAttention(Layer):
-    """`cross` attends to a memory rather than to the queries. `causal` hides later tokens."""
+    """`cross` attends to a memory rather than to the inputs. `causal` hides later tokens."""
 
     def __init__(
         self,
@@ -69,17 +69,17 @@ class MultiHeadAttention(Layer):
 
     def call(
         self,
-        query: Any,  # [batch, length, width]
-        query_mask: Any = None,  # [batch, length]; 1 for a token and 0 for padding
+        inputs: Any,  # [batch, length, width]
+        input_mask: Any = None,  # [batch, length]; 1 for a token and 0 for padding
         memory: Any = None,  # [batch, memory length, width]
-        memory_mask: Any = None,  # [batch, memory length]
+        source_mask: Any = None,  # [batch, memory length]
         training: bool = False,
         return_weights: bool = False,  # also [batch, heads, length, memory length or length]
     ) -> Any:  # [batch, length, width]; zeros at padding
         if self.cross != (memory is not None):
             raise UserError("A layer made with cross=True takes a memory, and no other does.")
-        hidden, tokens = from_vectors(query, query_mask)
-        source = Memory(*from_vectors(memory, memory_mask)) if self.cross else None
+        hidden, tokens = from_vectors(inputs, input_mask)
+        source = Memory(*from_vectors(memory, source_mask)) if self.cross else None
         maps: list[tf.Tensor] | None = [] if return_weights else None
         update = self.attend(
             hidden, Scene(tokens, source, maps=maps), fresh_noise(tokens, training)

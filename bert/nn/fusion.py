@@ -30,6 +30,19 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.function(fusing(False)(function), jit_compile=True, autograph=False)
 
 
+def fusable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, compiled inside `fusing()`. It is for work that needs no gradient."""
+    under_xla = compiled(function)
+
+    @functools.wraps(function)
+    def call(*inputs: Any, **constants: Any) -> Any:
+        if not _fusing.get():
+            return function(*inputs, **constants)
+        return under_xla(*_map_tensors(tf.convert_to_tensor, inputs), **constants)
+
+    return call
+
+
 def fused(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
     """Positional arguments are nests of tensors or None; keyword arguments are constants."""
     forward = compiled(function)

@@ -40,43 +40,70 @@ class Rows(NamedTuple):
 
 
 def attend(qkv: list[Affine], queries: Rows, keys: Rows, pattern: Pattern) -> tf.Tensor:
-    """[R, Q, width], [R, K, width] and [R, K, width] -> [R, Q, width]"""
-    turns = _turns(queries.positions, qkv[0].product.shape[-1] // pattern.heads, pattern)
-    function = _attend_in_parts if (queries.sequence.shape[1] or 0) > LONG_ROW else _attend_at_once
-    return function(qkv, queries, keys, turns, pattern=pattern)
+    """[R, Q, width], [R, K, width] and [R, K, width] -> [R, Q, width]
 
-
-def attention_map(qkv: list[Affine], queries: Rows, keys: Rows, pattern: Pattern) -> tf.Tensor:
-    """The weights [R, N, Q, K] that `attend` uses, before dropout. Filler has zeros."""
-    turns = _turns(queries.positions, qkv[0].product.shape[-1] // pattern.heads, pattern)
-    query, key, _ = _heads(qkv, turns, pattern)
-    is_real = queries.sequence[:, None, :, None] != FILLER
-    return tf.where(is_real, _weights(query, key, queries, keys, pattern), 0.0)
-
-
-@fused
-def _attend_at_once(
-    qkv: list[Affine], queries: Rows, keys: Rows, turns: Any, *, pattern: Pattern
-) -> tf.Tensor:
-    return mix(*_heads(qkv, turns, pattern), queries, keys, pattern=pattern)
-
-
-def _attend_in_parts(
-    qkv: list[Affine], queries: Rows, keys: Rows, turns: Any, *, pattern: Pattern
-) -> tf.Tensor:
-    """A part of the queries at a time: no L-by-L matrix exists, and a window costs O(L)."""
-    query, key, value = _heads(qkv, turns, pattern)
-    reach, parts = pattern.window, []
-    for start in range(0, queries.sequence.shape[1], LONG_ROW):
+    Long rows go a part of the queries at a time, and the backward pass computes each part again.
+    So no L-by-L matrix is kept, and a window costs O(L).
+    """
+    query, key, value = _heads(qkv, queries.positions, pattern)
+    length, reach, parts = queries.sequence.shape[1] or 0, pattern.window, []
+    if length <= LONG_ROW:
+        return mix(query, key, value, queries, keys, pattern=pattern)
+    for start in range(0, length, LONG_ROW):
         own = slice(start, start + LONG_ROW)
         seen = slice(max(start - reach, 0), own.stop + reach) if reach else slice(None)
         heads = query[:, :, own], key[:, :, seen], value[:, :, seen]
-        parts.append(mix(*heads, queries.part(own), keys.part(seen), pattern=pattern))
+        parts.append(fused_mix(*heads, queries.part(own), keys.part(seen), pattern=pattern))
     return tf.concat(parts, axis=1)
 
 
-def _heads(qkv: list[Affine], turns: Any, pattern: Pattern) -> tuple[tf.Tensor, ...]:
+def attention_map(qkv: list[Affine], queries: Rows, keys: Rows, pattern: Pattern) -> tf.Tensor:
+    """The weights [R, N, Q, K] that `attend` uses. Filler has zeros."""
+    query, key, _ = _heads(qkv, queries.positions, pattern)
+    scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)
+    is_real = queries.sequence[:, None, :, None] != FILLER
+    return tf.where(is_real, _weights(scores, queries, keys, pattern=pattern), 0.0)
+
+
+def mix(
+    query: tf.Tensor,  # [R, N, Q, D]
+    key: tf.Tensor,  # [R, N, K, D]
+    value: tf.Tensor,  # [R, N, K, D]
+    queries: Rows,
+    keys: Rows,
+    *,
+    pattern: Pattern,
+) -> tf.Tensor:  # [R, Q, width]
+    weights = _weights(tf.matmul(query, key, transpose_b=True), queries, keys, pattern=pattern)
+    context = tf.transpose(tf.matmul(weights, value), [0, 2, 1, 3])
+    return tf.reshape(context, [*_grid_shape(queries.sequence), pattern.heads * value.shape[-1]])
+
+
+fused_mix = fused(mix)
+
+
+@fused
+def _weights(scores: tf.Tensor, queries: Rows, keys: Rows, *, pattern: Pattern) -> tf.Tensor:
+    visible = queries.sequence[:, :, None] == keys.sequence[:, None, :]
+    if pattern.window:
+        distance = tf.abs(queries.positions[:, :, None] - keys.positions[:, None, :])
+        visible &= distance <= pattern.window
+    if pattern.causal:
+        visible &= queries.positions[:, :, None] >= keys.positions[:, None, :]
+    weights = tf.nn.softmax(tf.cast(scores, tf.float32) + tf.where(visible, 0.0, -1e30)[:, None])
+    if queries.noise is not None and keys.noise is not None and pattern.dropout:
+        of_query = scramble(queries.noise[:, None, :] + counters(pattern.heads)[:, None])
+        weights = drop(weights, of_query[..., None] + keys.noise[:, None, None], pattern.dropout)
+    return tf.cast(weights, scores.dtype)
+
+
+def _heads(qkv: list[Affine], positions: tf.Tensor, pattern: Pattern) -> tuple[tf.Tensor, ...]:
     query, key, value = qkv
+    turns = None
+    if pattern.rotary_base:  # inside a fused function, every head would compute these again
+        frequencies = pattern.frequencies(query.product.shape[-1] // pattern.heads)
+        angles = tf.cast(positions, tf.float32)[:, None, :, None] * frequencies
+        turns = tf.cos(angles), tf.sin(angles)
     return (
         to_heads(query, turns, heads=pattern.heads, scaled=True),
         to_heads(key, turns, heads=pattern.heads),
@@ -88,51 +115,20 @@ def _heads(qkv: list[Affine], turns: Any, pattern: Pattern) -> tuple[tf.Tensor, 
 def to_heads(inputs: Affine, turns: Any, *, heads: int, scaled: bool = False) -> tf.Tensor:
     """[R, L, width] -> [R, N, L, D]"""
     grid, depth = _grid_shape(inputs.product), inputs.product.shape[-1] // heads
-    values = inputs.sum() * depth**-0.5 if scaled else inputs.sum()
-    if turns is not None:  # value i of a head's first half turns with value i of its second
-        halves, (cos, sin) = tf.reshape(values, [*grid, heads, 2, depth // 2]), turns
-        values = halves * cos + tf.reverse(halves, [3]) * sin
-    values = tf.reshape(tf.cast(values, inputs.product.dtype), [*grid, heads, depth])
-    return tf.transpose(values, [0, 2, 1, 3])
+    values = tf.transpose(tf.reshape(inputs.sum(), [*grid, heads, depth]), [0, 2, 1, 3])
+    if scaled:
+        values *= depth**-0.5
+    return tf.cast(values if turns is None else _turn(values, *turns), inputs.product.dtype)
 
 
-def _turns(positions: tf.Tensor, depth: int, pattern: Pattern) -> tuple[tf.Tensor, ...] | None:
-    """Rotary cosines and signed sines. Inside a fused function, every head would compute them."""
-    if not pattern.rotary_base:
-        return None
-    angles = tf.cast(positions, tf.float32)[:, :, None, None, None] * pattern.frequencies(depth)
-    return tf.cos(angles), tf.sin(angles) * [[-1.0], [1.0]]
+def _turn(values: tf.Tensor, cos: tf.Tensor, sin: tf.Tensor) -> tf.Tensor:
+    """Value i of a head's first half turns with value i of its second. The gradient turns back."""
 
+    def by(values: tf.Tensor, sin: tf.Tensor) -> tf.Tensor:
+        first, second = tf.split(values, 2, axis=-1)
+        return tf.concat([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
-@fused
-def mix(
-    query: tf.Tensor,  # [R, N, Q, D]
-    key: tf.Tensor,  # [R, N, K, D]
-    value: tf.Tensor,  # [R, N, K, D]
-    queries: Rows,
-    keys: Rows,
-    *,
-    pattern: Pattern,
-) -> tf.Tensor:  # [R, Q, width]
-    weights = _weights(query, key, queries, keys, pattern)
-    if queries.noise is not None and keys.noise is not None and pattern.dropout:
-        of_query = scramble(queries.noise[:, None, :] + counters(pattern.heads)[:, None])
-        weights = drop(weights, of_query[..., None] + keys.noise[:, None, None], pattern.dropout)
-    context = tf.transpose(tf.matmul(tf.cast(weights, value.dtype), value), [0, 2, 1, 3])
-    return tf.reshape(context, [*_grid_shape(queries.sequence), pattern.heads * value.shape[-1]])
-
-
-def _weights(
-    query: tf.Tensor, key: tf.Tensor, queries: Rows, keys: Rows, pattern: Pattern
-) -> tf.Tensor:  # [R, N, Q, K]
-    visible = queries.sequence[:, :, None] == keys.sequence[:, None, :]
-    if pattern.window:
-        distance = tf.abs(queries.positions[:, :, None] - keys.positions[:, None, :])
-        visible &= distance <= pattern.window
-    if pattern.causal:
-        visible &= queries.positions[:, :, None] >= keys.positions[:, None, :]
-    scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)
-    return tf.nn.softmax(scores + tf.where(visible, 0.0, -1e30)[:, None])
+    return tf.custom_gradient(lambda v: (by(v, sin), lambda upstream: by(upstream, -sin)))(values)
 
 
 def _grid_shape(cells: tf.Tensor) -> list[tf.Tensor]:

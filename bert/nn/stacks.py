@@ -1,7 +1,7 @@
 """The two stacks of an encoder-decoder, and the layer that turns states into words.
 
 `call` takes padded rows, with masks of 1 for a token and 0 for padding. `run` takes tokens that are
-already laid out.
+already laid out. No mask is called `<argument>_mask`, since Keras would pass that one itself.
 """
 
 from typing import Any
@@ -70,11 +70,11 @@ class _Stack(Layer):
 class Encoder(_Stack):
     def call(
         self,
-        source: Any,  # [batch, length, width]
+        inputs: Any,  # [batch, length, width]
         source_mask: Any = None,  # [batch, length]
         training: bool = False,
     ) -> tf.Tensor:  # [batch, length, width]; zeros at padding
-        hidden, tokens = from_vectors(source, source_mask)
+        hidden, tokens = from_vectors(inputs, source_mask)
         return to_padded(self.run(hidden, Scene(tokens), fresh_noise(tokens, training)), tokens)
 
 
@@ -86,14 +86,14 @@ class Decoder(_Stack):
 
     def call(
         self,
-        target: Any,  # [batch, length, width]
+        inputs: Any,  # [batch, length, width]
         memory: Any,  # [batch, source length, width]
+        source_mask: Any = None,  # [batch, source length]
         target_mask: Any = None,  # [batch, length]
-        memory_mask: Any = None,  # [batch, source length]
         training: bool = False,
     ) -> tf.Tensor:  # [batch, length, width]; zeros at padding
-        hidden, tokens = from_vectors(target, target_mask)
-        scene = Scene(tokens, Memory(*from_vectors(memory, memory_mask)))
+        hidden, tokens = from_vectors(inputs, target_mask)
+        scene = Scene(tokens, Memory(*from_vectors(memory, source_mask)))
         return to_padded(self.run(hidden, scene, fresh_noise(tokens, training)), tokens)
 
     def start_caches(self, memory: Memory) -> tuple[dict[str, Cached], dict[str, Cached]]:

@@ -28,12 +28,13 @@ class Engine:
 
     def most_tokens(self, config: BertConfig, length: int, logits_per_token: float) -> float:
         """How many a training pass can take in the memory that most machines have to spare."""
-        layer = 16 * config.hidden_size * tf.as_dtype(self.precision).size  # bytes for each token
-        scores = 12 * config.num_attention_heads * length
-        if self.whole_step:  # which keeps every layer's attention weights
-            return _GPU_BYTES / (config.layer_count * (layer + scores) + 12 * logits_per_token)
-        scores = min(scores, 12 * config.num_attention_heads * LONG_ROW)
-        return _CPU_BYTES / (config.layer_count * layer + scores + 12 * logits_per_token)
+        size, heads = tf.as_dtype(self.precision).size, config.num_attention_heads
+        layer, last = 16 * config.hidden_size * size, 12 * logits_per_token  # bytes for each token
+        if self.whole_step:  # which keeps every layer's attention in float32, even for long rows
+            return _GPU_BYTES / (config.layer_count * (layer + 12 * heads * length) + last)
+        if length <= LONG_ROW:
+            layer += 2 * size * heads * length
+        return _CPU_BYTES / (config.layer_count * layer + 12 * heads * min(length, LONG_ROW) + last)
 
     def trace(self, function: Callable[..., Any], compile: bool = True) -> Callable[..., Any]:
         """`function` as a graph that serves batches of any size, so it is traced only once."""

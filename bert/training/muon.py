@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from bert.nn.fusion import fused
+from bert.nn.fusion import fusable
 from bert.optimization import AdamWeightDecayOptimizer
 
 _MOMENTUM = 0.95
@@ -57,12 +57,12 @@ def orthogonalize(matrix: tf.Tensor) -> tf.Tensor:
     return matrix
 
 
-@fused
+@fusable
 def _unit(matrix: tf.Tensor, *, precision: str) -> tf.Tensor:
     return tf.cast(matrix / (tf.norm(matrix) + 1e-12), precision)
 
 
-@fused
+@fusable
 def _move(matrix: tf.Tensor, direction: tf.Tensor, rate: tf.Tensor, *, decay: float) -> tf.Tensor:
     step = _ADAM_STEP_SIZE * max(matrix.shape) ** 0.5 * tf.cast(direction, tf.float32)
     return matrix - rate * (step + decay * matrix)
