@@ -109,8 +109,6 @@ class Step:
         if isinstance(self.optimizer, Muon):
             with fusing(self.engine.fuses):
                 self.optimizer.move_matrices(tf.math.is_finite(norm), self.engine.precision)
-        if isinstance(self.optimizer, Muon):
-            self.optimizer.move_matrices(tf.math.is_finite(norm), self.engine.precision)
         self.optimizer.iterations.assign_add(1)  # replicas meet to assign it, so not inside XLA
         return values[0], norm
 
