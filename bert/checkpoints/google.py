@@ -35,9 +35,9 @@ def write_checkpoint_state(folder: str, prefixes: Sequence[str]) -> None:
     storage.write_bytes(posixpath.join(folder, STATE), "".join(lines).encode())
 
 
-def list_checkpoints(folder: str) -> dict[int, str]:
-    """Step -> prefix of each `model.ckpt-<step>`, oldest first, even if only a part is left."""
-    matches = (re.fullmatch(r"model\.ckpt-(\d+)", name) for name in _prefixes(folder))
+def list_checkpoints(folder: str, stem: str = "model") -> dict[int, str]:
+    """Step -> prefix of each `<stem>.ckpt-<step>`, oldest first, even if only a part is left."""
+    matches = (re.fullmatch(rf"{stem}\.ckpt-(\d+)", name) for name in _prefixes(folder))
     return dict(sorted((int(m[1]), posixpath.join(folder, m[0])) for m in matches if m))
 
 

@@ -72,8 +72,8 @@ def _from_slurm() -> Cluster:
 
 def connect(cluster: Cluster) -> tf.distribute.Strategy:
     """Returns once every worker has called it. It must come before any other use of a device."""
-    from tensorflow.python.eager import context
     from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
+    from tensorflow.python.eager import context
 
     addresses, index = cluster.addresses, cluster.index
     logger.info(f"Worker {index} of {len(addresses)}, at {addresses[index]}, waits for the others.")

@@ -49,7 +49,7 @@ def find_replicas(options: TrainingOptions, device: str) -> Replicas:
             {
                 "number of devices": strategy.num_replicas_in_sync,
                 "precision": resolve_precision(device, options.precision, options.do_train),
-                **{f"--{name}": value for name, value in vars(options).items()},
+                **{f"--{n}": value for n, value in vars(options).items() if n != "cache_dir"},
             }
         )
         if not workers.is_chief:

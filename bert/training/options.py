@@ -67,7 +67,7 @@ class TrainingOptions(ModelOptions):
         default=1800, minimum=0, help="The most seconds between checkpoints."
     )
     keep_checkpoint_max: int = option(
-        default=5, minimum=0, help="How many checkpoints to keep, beside the best; 0 keeps all."
+        default=5, minimum=0, help="How many checkpoints to keep; 0 keeps all."
     )
     eval_steps: int | None = option(
         default=None, minimum=1, help="Evaluate after every so many steps, and keep the best model."

@@ -21,7 +21,8 @@ from bert.training.progress import FORMAT_VERSION, complete_checkpoints, read_pr
 RUN_FILE, MODEL_FOLDER = "run.json", "model"
 _COPIES = "copied_files"  # in RUN_FILE: the config and tokenizer that were put beside checkpoints
 _RUN_PATTERNS = (
-    *("model.ckpt-*", google.STATE, MODEL_FOLDER, "metrics.jsonl", "events.out.tfevents.*"),
+    *("model.ckpt-*", "best.ckpt-*", google.STATE, MODEL_FOLDER),
+    *("metrics.jsonl", "events.out.tfevents.*"),
     *("eval", "eval_results.txt", "class_scores.json", "null_odds.json", "nbest_predictions.json"),
     *("predictions.json", "predictions.jsonl", "predictions_mismatched.jsonl"),
     *("test_results.tsv", "test_mismatched_results.tsv", "CoLA.tsv", "SST-2.tsv", "MRPC.tsv"),

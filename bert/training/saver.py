@@ -1,13 +1,14 @@
 """A run's checkpoints and its `model/`. Only the chief touches them, and it tells the others.
 
 A checkpoint is `model.ckpt-<step>` in the original's layout, and counts once its `Progress` is
-there. `model/` is always made from checkpoints that are kept, so a kill can't set the two at odds.
+there. The weights of its best step lie in `best.ckpt-<step>`. A run ends by making `model/` from
+these, so whatever a killed run left in `model/` doesn't matter.
 """
 
 import contextlib
 import logging
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ from bert.training.workers import Workers
 
 logger = logging.getLogger(__name__)
 
+_BEST = "best"
+
 
 @dataclass(frozen=True)
 class Saver:
@@ -32,34 +35,55 @@ class Saver:
     task: Task
     tokenizer_files: Mapping[str, bytes]
     workers: Workers
+    _unsaved_best: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def keep_best(self) -> None:
+        """In memory until the next checkpoint, so that frequent evaluations write nothing."""
+        if self.workers.is_chief:
+            for name, weight in self.task.stored_weights().items():
+                self._unsaved_best[name] = np.array(weight)
 
     def save(self, state: Mapping[str, Any], progress: Progress, needed: Collection[int]) -> None:
         """Old checkpoints go only once the new one is durable, and those of `needed` steps stay."""
         if not self.workers.is_chief:
             return
         self.run.confirm()
-        prefix = self._prefix(progress.step)
-        google.write_checkpoint(prefix, self.task.encoder.config, state, progress.step)
+        config, best, prefix = (
+            self.task.encoder.config,
+            self._unsaved_best,
+            self._prefix(progress.step),
+        )
+        if best and progress.best_step:
+            best_prefix = self._prefix(progress.best_step, _BEST)
+            google.write_checkpoint(best_prefix, config, best, progress.best_step)
+        google.write_checkpoint(prefix, config, state, progress.step)
         write_progress(prefix, progress)
-        complete = complete_checkpoints(self.run.folder)
-        steps: set[int | None] = {*needed}
-        for step in list(complete)[-self.run.options.keep_checkpoint_max :]:
-            with contextlib.suppress(DamagedCheckpointError):  # a resume from it needs its best
-                steps |= {step, read_progress(complete[step]).best_step}
-        kept = [prefix for step, prefix in complete.items() if step in steps]
-        google.write_checkpoint_state(self.run.folder, kept)
-        for old in google.list_checkpoints(self.run.folder).values():
-            if old not in kept:
-                _remove(old)
+        self._remove_old(needed)
+        if best:
+            self.write_model(best)
+        best.clear()
+
+    def _remove_old(self, needed: Collection[int]) -> None:
+        folder, complete = self.run.folder, complete_checkpoints(self.run.folder)
+        newest, bests = list(complete)[-self.run.options.keep_checkpoint_max :], set()
+        for step in newest:
+            with contextlib.suppress(DamagedCheckpointError):
+                bests.add(read_progress(complete[step]).best_step)
+        kept = {step: complete[step] for step in complete if step in newest or step in needed}
+        google.write_checkpoint_state(folder, list(kept.values()))
+        for stem, steps in ("model", set(kept)), (_BEST, bests):
+            for step, prefix in google.list_checkpoints(folder, stem).items():
+                if step not in steps:
+                    _remove(prefix)
 
     def amend(self, progress: Progress) -> None:
         write_progress(self._prefix(progress.step), progress)
 
-    def write_model(self) -> None:
+    def write_model(self, values: Mapping[str, Any]) -> None:
         if self.workers.is_chief:
             self.run.confirm()
             task, folder = self.task, self.run.path(MODEL_FOLDER)
-            weights = task.exported_weights()
+            weights = {name: values[name] for name in task.exported_weights()}
             write_model(folder, task.encoder.config, weights, task.head, self.tokenizer_files)
 
     def restore(self, state: Mapping[str, Any]) -> Progress:
@@ -96,19 +120,22 @@ class Saver:
             )
         return Progress()
 
+    def load_best(self, step: int) -> None:
+        self._load_mean([self._prefix(step, _BEST)])
+
     def load_mean(self, steps: Collection[int]) -> None:
-        """Gives the task the mean of these checkpoints' weights."""
-        weights = self.task.trained_weights()
+        self._load_mean([self._prefix(step) for step in steps])
+
+    def _load_mean(self, prefixes: list[str]) -> None:
+        weights, count = self.task.trained_weights(), 0
         if self.workers.is_chief:
             totals: dict[str, np.ndarray] = {}
-            count = 0
-            for step in steps:
+            for prefix in prefixes:
                 try:
-                    totals = self._added(totals, self._prefix(step))
-                    count += 1
+                    totals, count = self._added(totals, prefix), count + 1
                 except DamagedCheckpointError as error:
                     logger.warning(f"{error} Making the model without it.")
-            if not count:  # `model/` got these weights when they were saved
+            if not count:  # `model/` got the best weights when they were saved
                 totals, count = self._added({}, self.run.path(MODEL_FOLDER)), 1
             for name, weight in weights.items():
                 weight.assign(totals.pop(name) / count)
@@ -116,7 +143,7 @@ class Saver:
 
     def _added(self, totals: dict[str, np.ndarray], source: str) -> dict[str, np.ndarray]:
         checkpoint, names = self._open(source), self.task.trained_weights()
-        return {name: totals.get(name, -0.0) + checkpoint.read(name) for name in names}
+        return {name: checkpoint.read(name) + totals.get(name, 0) for name in names}
 
     def _open(self, source: str) -> Checkpoint:
         if not (storage.exists(f"{source}.index") or storage.is_dir(source)):  # nor on the hub
@@ -127,8 +154,8 @@ class Saver:
         for variable in variables.values() if self.workers.count > 1 else ():
             variable.assign(self.workers.chiefs_array(np.asarray(variable)))
 
-    def _prefix(self, step: int) -> str:
-        return self.run.path(f"model.ckpt-{step}")
+    def _prefix(self, step: int, stem: str = "model") -> str:
+        return self.run.path(f"{stem}.ckpt-{step}")
 
 
 def _remove(prefix: str) -> None:

@@ -61,7 +61,7 @@ class Trainer:
             with bar, deferred_stop() as signals:
                 self._loop(feed, bar, signals)
         self._choose_weights()
-        self.saver.write_model()
+        self.saver.write_model(self.step.task.stored_weights())
         return progress.model_step
 
     def _choose_weights(self) -> None:
@@ -76,7 +76,7 @@ class Trainer:
             logger.info(f"Keeping the mean of the last {len(self.averaged)} checkpoints.")
         elif progress.best_step is not None:
             logger.info(f"Keeping the model of step {progress.best_step}, which scored best.")
-            self.saver.load_mean([progress.best_step])
+            self.saver.load_best(progress.best_step)
 
     def _loop(self, feed: Feed, bar: tqdm, signals: list[int]) -> None:
         progress, recipe, total = self.progress, self.recipe, self.recipe.num_train_steps
@@ -103,7 +103,7 @@ class Trainer:
                 self._report(bar)
             if evaluates:
                 self._evaluate()
-            if saves or progress.finished or progress.best_step == progress.step:
+            if saves or progress.finished:
                 self._save()
                 saved_at = time.monotonic()
             if evaluates:  # whose line is the one before the next speed
@@ -118,8 +118,6 @@ class Trainer:
         self.history.flush()
         self.progress.loss_scale = self.step.current_loss_scale()
         self.saver.save(self.step.state(), self.progress, self.averaged)
-        if self.progress.best_step == self.progress.step:
-            self.saver.write_model()
 
     def _forecast(self) -> None:
         """Says early how long the run will take, by the quickest of its first steps."""
@@ -184,6 +182,7 @@ class Trainer:
             if progress.best_score is None or score > progress.best_score:
                 progress.evaluations_since_best = 0
             progress.best_score, progress.best_step = score, progress.step
+            self.saver.keep_best()
         if progress.evaluations_since_best == self.recipe.early_stopping_patience:
             logger.info(f"Stopping early: {self.evaluation.goal} has stopped improving.")
             progress.finished = True

@@ -71,10 +71,11 @@ class Workers:
             return hashlib.sha256(orjson.dumps(value)).hexdigest()
 
         chiefs = self.chiefs_json({name: digest(value) for name, value in values.items()})
-        if names := [name for name, value in values.items() if digest(value) != chiefs.get(name)]:
+        differs = [digest(values.get(name)) != chiefs[name] for name in chiefs]
+        if names := list(itertools.compress(chiefs, self.sum(np.array(differs, np.int32)))):
             raise UserError(
-                f"Worker {self.index} differs from worker 0 in: {', '.join(names)}. Every worker "
-                "needs the same command, files and kind of devices."
+                f"The workers differ in: {', '.join(names)}. Each needs the same command, files "
+                "and kind of devices."
             )
 
     @contextlib.contextmanager
