@@ -142,7 +142,7 @@ class _Scorer:
 
     def metrics(self) -> dict[str, float]:
         losses = self.forward(self.pairs.draw(np.arange(len(self.pairs))))["words"].values
-        self.answers = [each.text for each in self.translate(self.sources, "Evaluating")]
+        self.answers = [each.translation for each in self.translate(self.sources, "Evaluating")]
         scores = {
             n: each.corpus_score(self.answers, None).score for n, each in self.measures.items()
         }
@@ -175,6 +175,8 @@ def _write_translations(job: Job, translate: Translate, lines: Iterator[str]) ->
     path, count = job.run.path("translations.txt"), 0
     with storage.atomic_writer(path) as file:
         while chunk := list(itertools.islice(lines, _LINES_AT_ONCE)):
-            file.writelines(f"{each.text}\n".encode() for each in translate(chunk, "Translating"))
+            file.writelines(
+                f"{each.translation}\n".encode() for each in translate(chunk, "Translating")
+            )
             count += len(chunk)
     logger.info(f"Wrote {count:,} lines to {path}.")

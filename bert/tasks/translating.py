@@ -18,7 +18,7 @@ _MOST_GROWTH, _SPARE_TOKENS = 2.0, 10
 
 @dataclasses.dataclass(frozen=True)
 class Translated:
-    text: str
+    translation: str
     score: float  # log-probability / length ** length_penalty; the mean over a long line's parts
 
 
@@ -54,7 +54,9 @@ class Translate:
         for owner, result in zip(owners, self._search(parts, progress), strict=True):
             by_line[owner].append(result)
         return [
-            Translated(" ".join(r.text for r in own), sum(r.score for r in own) / max(len(own), 1))
+            Translated(
+                " ".join(r.translation for r in own), sum(r.score for r in own) / max(len(own), 1)
+            )
             for own in by_line
         ]
 
