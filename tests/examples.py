@@ -11,7 +11,7 @@ _BLOCK = re.compile(r"^( *)```py(?:thon)?\n(.*?)^\1```", re.MULTILINE | re.DOTAL
 _HUB_ID = re.compile(
     r'(?:load|from_pretrained|open_checkpoint|load_tokenizer)\(\s*"([\w.-]+)/[\w.-]+"'
 )
-_LOCAL = ("model", "reviews", "entities", "squad", "pretrained", "serving", "translator")
+_LOCAL = ("model", "reviews", "entities", "squad", "pretrained", "serving")
 
 
 def examples(interop):

@@ -14,6 +14,7 @@ from conftest import read_json_lines, run_bert
 
 import bert
 from bert.inference.choice import choose_predictor
+from bert.jobs import prediction_output
 from bert.jobs.options import PredictOptions
 from bert.jobs.prediction_input import Reader
 from bert.training.start import find_start
@@ -41,6 +42,7 @@ def read(models):
     [
         ("reviews", "a.txt", "good, bad\n\na ||| b\tc\n", ["good, bad", "", "a ||| b\tc"]),
         ("reviews", "a", "review\ngood\n", ["good"]),
+        ("reviews", "a.txt", "review\ngood\n", ["review", "good"]),
         ("reviews", "a", "comment\ngood\n", ["comment", "good"]),
         ("reviews", "a.csv", '\ufeffText;Review\r\nx;"a;\r\nb"\r\n\r\ny;\r\n', ["a;\nb", ""]),
         ("reviews", "a.tsv.gz", 'id\ttext\n1\t"good\n', ['"good']),
@@ -124,9 +126,11 @@ def test_the_other_columns_are_kept(models, tmp_path):
         ("pretrained", {"pooling": "cls"}, "embedding"),
     ],
 )
-def test_the_model_decides_the_task(models, tmp_path, capsys, model, flags, key):
+def test_the_model_decides_the_task(models, tmp_path, capsys, monkeypatch, model, flags, key):
+    monkeypatch.setattr(prediction_output, "LOG_SECONDS", 0)
     (path := tmp_path / "in.txt").write_text("Ann [MASK]\n\n")
-    run_bert("predict", init_checkpoint=models / model, input_file=path, **flags)
+    log = run_bert("predict", init_checkpoint=models / model, input_file=path, **flags)
+    assert log.count("line 2: the text is empty") == log.count("2 of 2 rows") == 1
     rows = list(map(json.loads, capsys.readouterr().out.splitlines()))
     assert [(row["text"], key in row) for row in rows] == [("Ann [MASK]", True), ("", True)]
 
@@ -166,7 +170,7 @@ def test_a_pipe_gets_each_answer_before_the_next_line_and_may_close_early(models
         log = process.stderr.read().decode()
         watchdog.cancel()
     assert process.returncode == 141
-    assert [line.split()[0] for line in log.splitlines()][-2:] == ["Predicting", "/dev/stdin:"]
+    assert log.splitlines()[-1].startswith("/dev/stdin, line 2: the text is empty")
 
 
 @pytest.mark.parametrize("words", [["--help"], ["predict", "--help"]])

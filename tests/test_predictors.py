@@ -8,12 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import VOCABULARY, WORDS, read_json_lines, run_bert
+from conftest import CONFIG, VOCABULARY, WORDS, read_json_lines, run_bert
 from scipy.special import expit, softmax
 
 import bert
+from bert.checkpoints.hugging_face import write_model
 from bert.checkpoints.loading import open_checkpoint
 from bert.inference import predictor
+from bert.nn.layers import named_weights
+from bert.text.loading import load_tokenizer
 from bert.text.words import split_words
 
 CLASSES = {"entities": "Tagger", "squad": "QuestionAnswerer", "pretrained": "MaskFiller"}
@@ -186,6 +189,20 @@ def test_a_new_length_traces_nothing(load, monkeypatch):
     model = load("encoder")
     monkeypatch.setattr(type(model.task), "call", None)
     assert model.embed(["a " * length for length in (1, 7, 126)]).shape == (3, 32)
+
+
+def test_one_long_text_traces_nothing_and_gets_the_vector_that_a_batch_would(
+    small_model, tmp_path, monkeypatch
+):
+    sizes = CONFIG | {"model_type": "modernbert", "max_position_embeddings": 1024}
+    model = bert.BertModel(bert.BertConfig(**sizes | {"type_vocab_size": 0}))
+    files = load_tokenizer(small_model).files()
+    write_model(str(tmp_path), model.config, dict(named_weights(model)), None, files)
+    embedder, texts = bert.Embedder.load(tmp_path), ["a good film " * 200, "a bad meal " * 250]
+    with monkeypatch.context() as patch:
+        patch.setattr("tensorflow.function", None)
+        alone = embedder.embed(texts[0])
+    np.testing.assert_allclose(alone, embedder.embed(texts)[0], atol=1e-5)
 
 
 def test_a_stream_reads_only_a_chunk_ahead(load, monkeypatch):

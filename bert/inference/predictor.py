@@ -14,11 +14,11 @@ import numpy as np
 
 from bert.checkpoints.head import Head
 from bert.errors import UserError
+from bert.inference.engine import prediction_engine
 from bert.inference.options import PredictorOptions
 from bert.text.fitting import CutCount, Texts
 from bert.text.tokenizer import warn_if_many_unknown
 from bert.training.devices import find_device
-from bert.training.engine import choose_engine
 from bert.training.forward import Forward
 from bert.training.start import SomeTask, Start, find_start
 
@@ -121,10 +121,7 @@ class Predictor(Generic[Result]):
         settings = {**head.settings, "max_seq_length": length}
         device = find_device(options, training=False)
         task = self.start.build(task_class, dataclasses.replace(head, settings=settings))
-        # A CPU's engine compiles nothing, so on a GPU too it never pauses at a new shape.
-        engine = choose_engine("CPU", options.precision, length, training=False)
-        tokens = choose_engine(device, options.precision, length, training=False).batch_tokens
-        self.engine = dataclasses.replace(engine, batch_tokens=tokens)
+        self.engine = prediction_engine(device, options.precision, length)
         self.forward = Forward(task, self.engine, options.batch_size)
         return task
 

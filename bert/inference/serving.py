@@ -29,8 +29,7 @@ def write_saved_model(model: Any, folder: str) -> None:
     module.weights = {name: weight.value for name, weight in model.task.stored_weights().items()}
     specs = [tf.TensorSpec((None, None), tf.int32, name) for name in INPUTS]
     module.serve = tf.function(function, input_signature=specs, autograph=False)
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, folder, module.serve, options)
+    tf.saved_model.save(module, folder, module.serve)
 
 
 def _classes(model: Any, encoded: BertOutput, ids: tf.Tensor, mask: tf.Tensor) -> Outputs:

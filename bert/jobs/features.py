@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import orjson
-from tqdm import tqdm
 
 from bert.checkpoints.declarations import declares
 from bert.checkpoints.head import Head
@@ -19,7 +18,7 @@ from bert.inference.embedder import Embedder, require_encoder
 from bert.inference.predictor import Input, Predictor
 from bert.jobs.options import FeatureOptions
 from bert.jobs.prediction_input import input_path, split_pair
-from bert.jobs.prediction_output import check_output, is_array, writer
+from bert.jobs.prediction_output import check_output, is_array, with_progress, writer
 from bert.tasks.features import Features, parse_layers, unit_length, word_vectors
 from bert.text.words import Words, split_words
 from bert.training.start import Start, find_start
@@ -40,21 +39,17 @@ def extract_features(options: FeatureOptions) -> None:
     model = Embedder(start, options) if pools else _States(start, options)
     width = model.width if isinstance(model, Embedder) else None
     count = 0
-    with (
-        writer(options.output_file, width) as write,
-        tqdm(total=total, unit="line", disable=None, leave=False) as bar,
-    ):
+    with writer(options.output_file, width) as write:
         lines = read_lines(source, options.encoding)
         # Words' offsets count from the line's start. The original strips its lines.
         inputs = map(split_pair, lines if options.word_pooling else map(str.strip, lines))
-        for chunk in model.chunks(inputs):
+        for chunk in with_progress(model.chunks(inputs), total, options.output_file):
             if not count:
                 model.warn_if_many_unknown(chunk, options.input_file)
             results: Any = model.run(chunk)
             fields = map(vars, results) if pools else ({"features": list(f)} for f in results)
             write({"linex_index": number, **each} for number, each in enumerate(fields, count))
             count += len(chunk)
-            bar.update(len(chunk))
     model.cuts.report(options.input_file)
     logger.info(f"Wrote {count:,} lines to {options.output_file}.")
 

@@ -6,15 +6,13 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tqdm import tqdm
-
 from bert.files import storage
 from bert.inference.choice import choose_predictor
 from bert.inference.embedder import Embedder
 from bert.inference.predictor import CHUNK_INPUTS, chunked, size_of
 from bert.jobs.options import PredictOptions
 from bert.jobs.prediction_input import Reader, Row, input_path
-from bert.jobs.prediction_output import STANDARD_OUTPUT, Record, check_output, writer
+from bert.jobs.prediction_output import STANDARD_OUTPUT, Record, check_output, with_progress, writer
 from bert.training.start import find_start
 
 logger = logging.getLogger(__name__)
@@ -37,17 +35,13 @@ def predict(options: PredictOptions) -> None:
         for chunk in chunked(part, lambda row: size_of(row.input), model.chunk_characters)
     )
     count = 0
-    with (
-        writer(output, model.width if isinstance(model, Embedder) else None) as write,
-        tqdm(total=total, unit="row", disable=None, leave=False) as bar,
-    ):
-        for chunk in chunks:
+    with writer(output, model.width if isinstance(model, Embedder) else None) as write:
+        for chunk in with_progress(chunks, total, output):
             inputs = [row.input for row in chunk]
             if not count:
                 model.warn_if_many_unknown(inputs, source)
             write(map(_record, chunk, model.run(inputs)))
             count += len(chunk)
-            bar.update(len(chunk))
     model.cuts.report(source)
     target = "standard output" if output in STANDARD_OUTPUT else output
     logger.info(f"Wrote {count:,} rows to {target}.")

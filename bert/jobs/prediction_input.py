@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 _PAIR = re.compile(r"(.*)\s\|\|\|\s(.*)", re.DOTALL)
 _WORD_COLUMNS = ("words", "tokens")
-_FORMATS = {"conll": "conll", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
+_FORMATS = {"conll": "conll", "jsonl": "jsonl", "ndjson": "jsonl"}
 _FORMATS |= dict.fromkeys(("csv", "tsv", *BINARY_TABLES), "table")
 
 Records = Iterator[tuple[int, dict[str, Any]]]  # each with its line
@@ -56,24 +56,27 @@ class Reader:
         self.extension = posixpath.splitext(self.path.lower().removesuffix(".gz"))[1][1:]
         self.is_stream = storage.is_stream(self.path)
         self.columns: tuple[list[str], list[str]] | None = None
+        self._saw_empty = False
 
     def __iter__(self) -> Iterator[Row]:
         for row in self._rows():
             if problem := self.model.problem(row.input):
-                place = f"{self.path}, line {row.line}" if row.line else self.path
-                raise UserError(f"{place}: the input {problem}")
+                raise UserError(f"{self._place(row)}: the input {problem}")
+            if not self._saw_empty and not "".join(row.input).strip():
+                self._saw_empty = True
+                logger.warning(f"{self._place(row)}: the text is empty. Such rows get results too.")
             yield row
+
+    def _place(self, row: Row) -> str:
+        return f"{self.path}, line {row.line}" if row.line else self.path
 
     def _rows(self) -> Iterator[Row]:
         path, encoding = self.path, self.options.encoding
         kind = self.options.input_format or _FORMATS.get(self.extension)
-        lines: Iterator[str] = iter(()) if self._is_named_table else read_lines(path, encoding)
-        first, lines = _peek(lines) if kind != "conll" else ("", lines)
-        if not self.options.input_format:
-            is_json = self.extension == "json" or first.lstrip().startswith("{")
-            is_whole = '"paragraphs"' in first or not first.rstrip().endswith("}")
-            is_squad = self.model.kind == "span" and is_json and is_whole and not self.is_stream
-            kind = "squad" if is_squad else kind or self._guess_format(first)
+        is_table_file = kind == _FORMATS.get(self.extension) == "table" and not self.is_stream
+        has_own_reader = is_table_file or kind in ("conll", "squad")
+        first, lines = _peek(iter(()) if has_own_reader else read_lines(path, encoding))
+        kind = kind or self._guess_format(first)
         if kind == "text":
             yield from map(self._text_row, itertools.count(1), lines)
         elif kind == "conll":
@@ -85,22 +88,20 @@ class Reader:
                 yield Row(None, {"id": name, "question": question}, (question, context))
         elif kind == "jsonl":
             yield from self._with_inputs(parse_objects(lines, path), None)
-        elif first or self._is_named_table:
-            is_whole_file = self._is_named_table
-            table = read_table(path, encoding) if is_whole_file else stream_table(path, lines)
+        elif first or is_table_file:
+            table = read_table(path, encoding) if is_table_file else stream_table(path, lines)
             names = _distinct(table.columns)
             records = ((line, dict(zip(names, cells, strict=True))) for line, cells in table.rows)
             yield from self._with_inputs(records, table)
 
-    @property
-    def _is_named_table(self) -> bool:
-        is_table = _FORMATS.get(self.extension) == "table" and not self.is_stream
-        return is_table and self.options.input_format in (None, "table")
-
     def _guess_format(self, first: str) -> str:
         """A table is known by the name of its text column, and anything else is plain text."""
         if is_json_lines(self.path, first):
-            return "jsonl"
+            is_whole = '"paragraphs"' in first or not first.rstrip().endswith("}")
+            is_squad = self.model.kind == "span" and is_whole and not self.is_stream
+            return "squad" if is_squad else "jsonl"
+        if self.extension == "txt" and "\t" not in first.strip() and not self.options.text_column:
+            return "text"
         cells = [cell.strip(' "') for cell in re.split(r"[,;\t]", first)]
         known = {name.casefold() for names in self.model.columns for name in names}
         is_named = any(cell.casefold() in known or headers.is_text_name(cell) for cell in cells)

@@ -3,20 +3,27 @@
 import contextlib
 import csv
 import io
+import logging
 import posixpath
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO
+import time
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 import orjson
+from tqdm import tqdm
 
 from bert.errors import UserError
 from bert.files import storage
 
+logger = logging.getLogger(__name__)
+
+Chunk = TypeVar("Chunk", bound=Sized)
 Record = dict[str, Any]
 Write = Callable[[Iterable[Record]], None]
 STANDARD_OUTPUT = ("-", "/dev/stdout")
+LOG_SECONDS = 30
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _NOT_WRITTEN = (".gz", ".zip", ".npz", ".xlsx", ".xls", ".ods", ".parquet", ".arrow")
 
@@ -52,6 +59,20 @@ def writer(path: str, width: int | None) -> Iterator[Write]:
             yield _Table(file, separator).write
         else:
             yield lambda records: _json_lines(file, records)
+
+
+def with_progress(chunks: Iterable[Chunk], total: int | None, path: str) -> Iterator[Chunk]:
+    """Shows a bar on a terminal, unless the results go there too. A log gets a line at times."""
+    is_crowded = path in STANDARD_OUTPUT and sys.stdout.isatty()
+    done, logged = 0, time.monotonic()
+    with tqdm(total=total, unit="row", disable=is_crowded or None, leave=False) as bar:
+        for chunk in chunks:
+            yield chunk
+            done += len(chunk)
+            bar.update(len(chunk))
+            if not sys.stderr.isatty() and time.monotonic() - logged >= LOG_SECONDS:
+                logger.info(f"{done:,} of {total:,} rows." if total else f"{done:,} rows so far.")
+                logged = time.monotonic()
 
 
 def _json_lines(file: BinaryIO, records: Iterable[Record]) -> None:
