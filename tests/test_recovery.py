@@ -5,12 +5,14 @@ import errno
 import json
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import read_json_lines, read_results, run_bert
 
+from bert.batch import make_batch
 from bert.checkpoints.loading import open_checkpoint
 from bert.jobs import classification
 from bert.training.trainer import Trainer
@@ -126,6 +128,30 @@ def test_a_full_disk_is_explained_and_loses_nothing(train, unbroken, tmp_path, m
         file.write('{"step":7,"lo')
     assert "Resuming at step 3" in train(tmp_path)
     assert outcome(tmp_path) == outcome(unbroken)
+
+
+@pytest.mark.parametrize("eval_steps", [8, 20])
+def test_a_signal_cuts_an_evaluation_short_and_the_rerun_does_it_once(
+    train, tmp_path, monkeypatch, eval_steps
+):
+    flags, batches = {"eval_steps": eval_steps, "eval_batch_size": 4}, []
+
+    def signalled(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        batches.append(make_batch(*arguments))
+        return batches[-1]
+
+    def crash(*arguments):
+        raise KeyboardInterrupt
+
+    for name, replacement in ("forward.make_batch", signalled), ("saver.write_progress", crash):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit):
+            patch.setattr(f"bert.training.{name}", replacement)
+            train(tmp_path / "broken", **flags)
+    assert len(batches) == 1
+    assert f"Resuming at step {eval_steps}" in train(tmp_path / "broken", **flags)
+    train(tmp_path / "whole", **flags)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
 
 
 def test_kills_change_no_byte(runs, tmp_path):

@@ -186,7 +186,7 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(flags, plain, tmp_path, mo
         return True
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(logging.getLogger("bert.training.trainer"), "filters", [press_control_c])
+        patch.setattr(logging.getLogger("bert.training.meter"), "filters", [press_control_c])
         run_bert("run_classifier", output_dir=tmp_path, **flags)
     assert history(tmp_path)[-1]["step"] < STEPS
     assert "Resuming at step" in run_bert("run_classifier", output_dir=tmp_path, **flags)

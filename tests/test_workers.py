@@ -159,6 +159,15 @@ def test_a_mistake_on_one_worker_ends_both(runs, tmp_path, text, chiefs, others)
     assert not (tmp_path / "0/out/run.json").exists()
 
 
+def test_a_worker_does_not_wait_for_ever_for_the_others(runs, tmp_path):
+    chief = Process(*runs["classifier"], tmp_path, tf_configs(2)[0], be_impatient)
+    assert chief.wait(SECONDS_TO_GIVE_UP) == -signal.SIGALRM
+
+
+def be_impatient():
+    mock.patch("bert.training.cluster.SECONDS_TO_JOIN", 1).start()
+
+
 def two_devices():
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)

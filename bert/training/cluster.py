@@ -12,7 +12,7 @@ from bert.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-MINUTES_TO_JOIN = 10
+SECONDS_TO_JOIN = 600
 _FIRST_SLURM_PORT, _SLURM_PORTS = 20_000, 10_000  # below those that Linux hands out
 
 
@@ -72,33 +72,35 @@ def _from_slurm() -> Cluster:
 
 def connect(cluster: Cluster) -> tf.distribute.Strategy:
     """Returns once every worker has called it. It must come before any other use of a device."""
-    from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
-    from tensorflow.python.eager import context
-
     addresses, index = cluster.addresses, cluster.index
-    logger.info(f"Worker {index} of {len(addresses)}, at {addresses[index]}, waits for the others.")
+    logger.info(
+        f"Worker {index} of {len(addresses)}, at {addresses[index]}, gives the others "
+        f"{SECONDS_TO_JOIN} seconds to start. To work alone, set TF_CONFIG={{}}."
+    )
+    gpus = len(tf.config.list_physical_devices("GPU"))
+    kinds = tf.distribute.experimental.CommunicationImplementation  # AUTO would not choose NCCL
+    options = tf.distribute.experimental.CommunicationOptions(
+        implementation=kinds.NCCL if gpus else kinds.RING
+    )
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec({"worker": addresses}),
         task_type="worker",
         task_id=index,
-        num_accelerators={"GPU": len(tf.config.list_physical_devices("GPU"))},
+        num_accelerators={"GPU": gpus},
         rpc_layer="grpc",
     )
-    context.context().configure_coordination_service(  # as the strategy would, but for an hour
-        "standalone",
-        "/job:worker/task:0",
-        cluster_register_timeout_in_ms=int(MINUTES_TO_JOIN * 60_000),
-        coordinated_jobs=[CoordinatedJob(name="worker", num_tasks=len(addresses))],
-    )
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own would wait for TensorFlow
+    # TensorFlow waits without a limit and holds the GIL, so only the system can end the wait.
+    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGALRM
+    handlers = {number: signal.signal(number, signal.SIG_DFL) for number in numbers}
+    signal.alarm(SECONDS_TO_JOIN)
     try:
-        return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+        return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
     except tf.errors.OpError as error:
         raise UserError(
-            f"Cannot connect the workers at {', '.join(addresses)}. Start all of them within "
-            f"{MINUTES_TO_JOIN} minutes, on free ports. ({error.message.splitlines()[0]})"
+            f"Cannot connect the workers at {', '.join(addresses)}. Check that each can reach the "
+            f"others, and that its port is free. ({error.message.splitlines()[0]})"
         ) from None
     finally:
+        signal.alarm(0)
         for number, handler in handlers.items():  # TensorFlow has set one that ignores SIGTERM
             signal.signal(number, handler)

@@ -39,6 +39,7 @@ class Forward:
         hidden = None if progress else True  # None shows the bar on a terminal only
         with tqdm(desc=progress, total=len(examples), disable=hidden, leave=False) as bar:
             for group in self._groups(examples):
+                replicas.workers.between_batches()
                 parts = replicas.own([group[first::count] for first in range(count)])
                 batches = [make_batch(examples.take(part), self.engine.shapes) for part in parts]
                 for part, outputs in zip(parts, self._outputs(batches), strict=True):

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from bert.corpus.records import frame
 from bert.files import storage
+from bert.training.progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -22,11 +23,11 @@ _SECONDS_BETWEEN_UPLOADS = 60  # each is of the whole file
 class History:
     """Lines past the step that a run resumes at are dropped, so each step is there once."""
 
-    def __init__(self, folder: str, step: int) -> None:
+    def __init__(self, folder: str, progress: Progress) -> None:
         self.folder, self.path = folder, posixpath.join(folder, "metrics.jsonl")
         if storage.exists(self.path):
-            storage.write_bytes(self.path, _up_to(step, self.path))
-        self._events, self._first_step = _events_name(), step + 1
+            storage.write_bytes(self.path, _up_to(progress, self.path))
+        self._events, self._first_step = _events_name(), progress.step + 1
         self._unwritten: dict[str, bytes] = collections.defaultdict(bytes)
         self._written_at = time.monotonic()
 
@@ -63,11 +64,13 @@ def write_results(folder: str, step: int, metrics: Mapping[str, float]) -> None:
     logger.info("\n  ".join(["***** Eval results *****", *lines]))
 
 
-def _up_to(step: int, path: str) -> bytes:
+def _up_to(progress: Progress, path: str) -> bytes:
     kept = []
     for line in storage.read_bytes(path).splitlines(keepends=True):
         try:
-            if orjson.loads(line)["step"] <= step:
+            values = orjson.loads(line)
+            is_owed = progress.owes_evaluation and "learning_rate" not in values
+            if values["step"] <= progress.step - is_owed:
                 kept.append(line)
         except (ValueError, LookupError, TypeError):
             logger.warning(f"{path}: dropping a line that was cut short or damaged.")

@@ -26,6 +26,7 @@ class Progress:
     best_score: float | None = None
     best_step: int | None = None
     evaluations_since_best: int = 0
+    owes_evaluation: bool = False  # of this step, which a signal cut short
     is_averaged: bool | None = None  # whether the model is the mean of checkpoints, once decided
 
     @property

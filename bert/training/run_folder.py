@@ -70,15 +70,13 @@ class RunFolder:
             yield
 
     def check(self, settings: Mapping[str, Any]) -> None:
-        """Refuses a folder whose run differs in these settings."""
+        """Refuses a folder whose run differs in those of these settings that its version had."""
         if self.options.overwrite_output_dir or not (stored := self.settings()):
             return
         before, now = stored.get("init_checkpoint"), settings.get("init_checkpoint")
         if before and now and storage.among(before, [now]):  # the same path, spelt another way
             stored["init_checkpoint"] = now
-        known = {
-            name: value for name, value in settings.items() if name in stored
-        }  # to that version
+        known = {name: value for name, value in settings.items() if name in stored}
         differences = dict.fromkeys(_differences({name: stored[name] for name in known}, known))
         if differences and self.has_model():
             raise UserError(

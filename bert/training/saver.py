@@ -56,7 +56,8 @@ class Saver:
         if best and progress.best_step:
             best_prefix = self._prefix(progress.best_step, _BEST)
             google.write_checkpoint(best_prefix, config, best, progress.best_step)
-        google.write_checkpoint(prefix, config, state, progress.step)
+        if not storage.exists(f"{prefix}.json"):  # else the run has just resumed from these tensors
+            google.write_checkpoint(prefix, config, state, progress.step)
         write_progress(prefix, progress)
         self._remove_old(needed)
         if best:
@@ -112,6 +113,8 @@ class Saver:
                 continue
             for damaged in failures:
                 _remove(damaged)
+            whole = [each for each in complete.values() if each not in failures]
+            google.write_checkpoint_state(folder, whole)  # a kill may have come just before it
             return progress
         if failures or storage.exists(self.run.path(google.STATE)):  # which says there was one
             raise UserError(

@@ -1,14 +1,32 @@
-"""Lets a run finish its step and save when it is asked to stop."""
+"""Lets a run save when it is asked to stop: at the end of a step, or of an evaluation's batch."""
 
 import contextlib
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from bert.training.workers import Workers
+
+_SIGNALS = signal.SIGINT, signal.SIGTERM
+
+
+class Stopped(Exception):
+    """Its argument is the signal's number."""
 
 
 @contextlib.contextmanager
-def deferred_stop() -> Iterator[list[int]]:
-    """A list that gets the number of a SIGTERM or Ctrl-C. A second one acts at once, as usual."""
+def deferred_stop(workers: Workers) -> Iterator[Callable[..., bool]]:
+    """Gives `poll`, which all workers call together. A second signal acts at once, as usual."""
     received: list[int] = []
+
+    def poll(wish: bool = False) -> bool:
+        """Raises `Stopped` if any worker has had a signal. Else says whether any has the wish."""
+        own = np.array([wish, *(number in received for number in _SIGNALS)], np.int32)
+        wishes, *counts = workers.sum(own)
+        if any(counts):
+            raise Stopped(_SIGNALS[np.argmax(counts)])
+        return bool(wishes)
 
     def restore() -> None:
         for number, handler in earlier.items():
@@ -18,8 +36,10 @@ def deferred_stop() -> Iterator[list[int]]:
         received.append(number)
         restore()
 
-    earlier = {number: signal.signal(number, defer) for number in (signal.SIGINT, signal.SIGTERM)}
+    earlier = {number: signal.signal(number, defer) for number in _SIGNALS}
+    idle, workers.between_batches = workers.between_batches, poll
     try:
-        yield received
+        yield poll
     finally:
+        workers.between_batches = idle
         restore()

@@ -10,7 +10,7 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ _RESTART = "Start all workers again to resume."
 class Workers:
     def __init__(self, index: int = 0, count: int = 1) -> None:
         self.index, self.count, self.is_chief = index, count, index == 0
+        self.between_batches: Callable[[], object] = lambda: None  # a chance to stop evaluating
         self._calls = itertools.count(_MAIN_KEY)
         self._state, self._ended = _RUNNING, threading.Event()
 
