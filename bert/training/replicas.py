@@ -74,6 +74,6 @@ def _padded_alike(items: Sequence[Any], name: str = "") -> list[Any]:
         return [np.concatenate([item, filler[len(item) :]]) for item in items]
     if isinstance(first, dict):
         values = {key: _padded_alike([item[key] for item in items]) for key in first}
-        return [dict(zip(values, each, strict=True)) for each in zip(*values.values(), strict=True)]
+        return [{key: values[key][index] for key in first} for index in range(len(items))]
     fields = map(_padded_alike, zip(*items, strict=True), first._fields)
     return list(map(type(first), *fields))

@@ -107,6 +107,9 @@ class Workers:
         try:
             while _FAILED not in (states := self._roll_call()):
                 if _RUNNING not in states:
+                    # Nobody leaves before all have heard that. This call may be cut short.
+                    with contextlib.suppress(tf.errors.OpError):
+                        self._roll_call()
                     return
                 self._ended.wait(_SECONDS_BETWEEN_ROLL_CALLS)
             cause = f"Worker {states.index(_FAILED)} has failed, and its log says why."
