@@ -110,7 +110,7 @@ def test_overwriting_removes_the_old_run_and_nothing_else(flags):
     changes = {"train_file": out / "train.csv", "num_train_epochs": 1}
     train(**flags | changes, overwrite_output_dir=True)
     assert [name for name in stale + mine if (out / name).exists()] == mine
-    assert [path.name for path in out.glob("*.index")] == ["model.ckpt-1.index"]
+    assert {path.stem for path in out.glob("*.index")} == {"model.ckpt-1", "best.ckpt-1"}
     assert {line["step"] for line in read_json_lines(out / "metrics.jsonl")} == {1}
 
 
