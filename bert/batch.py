@@ -136,7 +136,7 @@ def _batch(
 ) -> Batch:
     tokens, slots = _lay_out(examples, shapes, starts, row_length)
     targets = {
-        name: _target(labels, slots, examples.ids.bounds, shapes)
+        name: _target(labels, slots, len(tokens.ids), examples.ids.bounds, shapes)
         for name, labels in examples.targets.items()
     }
     noise = source = None
@@ -202,10 +202,14 @@ def _scatter(values: np.ndarray, places: np.ndarray, size: int, fill: Any = 0) -
     return result
 
 
-def _target(labels: Labels, slots: np.ndarray, token_bounds: np.ndarray, shapes: Shapes) -> Target:
+def _target(
+    labels: Labels, slots: np.ndarray, slot_count: int, token_bounds: np.ndarray, shapes: Shapes
+) -> Target:
     example = labels.positions.row_of_value
     count = len(example)
     size = shapes.round_up(count, 8)
+    if shapes.row_length and 3 * count > len(slots):  # one size for each number of rows is cheap
+        size = max(size, slot_count)
 
     def filled(values: np.ndarray) -> np.ndarray:
         return np.concatenate([values, np.zeros((size - count, *values.shape[1:]), values.dtype)])

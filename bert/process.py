@@ -35,8 +35,9 @@ def load_tensorflow() -> Any:
     """Imports TensorFlow quietly and quickly, and tunes the process for it."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if not os.path.exists("/dev/nvidiactl"):  # on a CPU, each operation already uses all cores
-        os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+    if not os.path.exists("/dev/nvidiactl"):
+        # On a CPU each operation uses all the cores, and a second fills the gaps that it leaves.
+        os.environ.setdefault("TF_NUM_INTEROP_THREADS", "2")
     if platform.libc_ver()[0] == "glibc":
         # Reuse freed tensors' memory. Otherwise every step maps it anew, a page fault at a time.
         mallopt = ctypes.CDLL(None).mallopt

@@ -1,0 +1,93 @@
+"""Times this toolkit's Python interface, as a program that only imports it. Prints {who: rates}.
+
+Usage: python own_python.py encode MODEL TEXT_FILE PRECISION
+       python own_python.py translate MODEL TEXT_FILE OUTPUT_FILE
+       python own_python.py tokenize MODEL TEXT_FILE
+       python own_python.py feed MODEL TEXT_FILE CACHE_FOLDER
+       python own_python.py products
+"""
+
+import functools
+import json
+import sys
+from pathlib import Path
+
+from measuring import repeated
+
+import bert
+
+
+def encode(model, text, precision):
+    embedder = bert.Embedder.load(model, precision=precision)
+    lines = Path(text).read_text().splitlines()
+    lengths = embedder.tokenizer.encode(lines).lengths
+    one = lines[lengths.argsort()[len(lines) // 2]]
+    single = repeated(lambda: embedder.embed(one), 1, 25)[4:]
+    many = repeated(lambda: embedder.embed(lines), len(lines))
+    return {"bert-toolkit": many, "bert-toolkit: one": single}
+
+
+def translate(model, text, output):
+    translator, lines = bert.Translator.load(model), Path(text).read_text().splitlines()
+    rates = repeated(lambda: translator.predict(lines), len(lines))
+    Path(output).write_text("".join(f"{each.translation}\n" for each in translator.predict(lines)))
+    return {"bert-toolkit": rates}
+
+
+def load_tokenizer(model):
+    from bert.checkpoints.loading import open_checkpoint
+    from bert.text.loading import load_tokenizer
+
+    return load_tokenizer(open_checkpoint(model).folder)
+
+
+def tokenize(model, text):
+    """To ids with special tokens, cut at 128."""
+    import tokenizers
+
+    from bert.text.fitting import Texts
+
+    ours, lines = load_tokenizer(model), Path(text).read_text().splitlines()
+    theirs = tokenizers.Tokenizer.from_pretrained(model)
+    theirs.enable_truncation(128)
+    return {
+        "bert-toolkit": repeated(lambda: Texts.encode(ours, lines).cut(128), len(lines)),
+        "tokenizers": repeated(
+            lambda: [e.ids for e in theirs.encode_batch_fast(lines)], len(lines)
+        ),
+    }
+
+
+def feed(model, text, cache):
+    """One thread makes masked batches of 256 rows of 128, laid out for a GPU."""
+    from bert.batch import Shapes
+    from bert.corpus.cache import open_cache
+    from bert.corpus.documents import Corpus
+    from bert.corpus.masking import mask_tokens
+    from bert.tasks.documents import DocumentData
+    from bert.training.feed import Feed
+    from bert.training.replicas import Replicas
+
+    tokenizer = load_tokenizer(model)
+    mask = functools.partial(mask_tokens, tokenizer=tokenizer, probability=0.3)
+    data = DocumentData(open_cache(Corpus(text), tokenizer, cache), tokenizer, 128, mask)
+    feed = Feed(data, Shapes(4, 128), 0, 256, 1, Replicas())
+    return {"bert-toolkit": repeated(lambda: list(map(feed.batches, range(40))), 40 * 256 * 128)}
+
+
+def products():
+    """GFLOP/s of large matrix products, in each precision."""
+    import tensorflow as tf
+
+    results = {}
+    for precision in "float32", "bfloat16":
+        results[precision] = []
+        for rows, inner, columns in (2048, 768, 3072), (2048, 2048, 2048), (4096, 1024, 1024):
+            pair = [tf.random.normal(s, dtype=precision) for s in ((rows, inner), (inner, columns))]
+            work = functools.partial(tf.matmul, *pair)
+            results[precision] += repeated(work, 2e-9 * rows * inner * columns, 8)
+    return results
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
