@@ -51,7 +51,7 @@ def run(
     """Calls `function` with the options that the command line gives."""
     if {"-h", "--help", "--helpfull"} & set(sys.argv[1:]):
         with ending_with_its_reader():
-            print(doc, _describe(options_class), sep="\n")
+            print(doc, _help(options_class), sep="\n")
         return
     logger, handler = logging.getLogger("bert"), logging.StreamHandler()
     logger.addHandler(handler)
@@ -152,15 +152,19 @@ def _stray_word(word: str, words: list[str]) -> str:
     return f'unexpected word "{word}". Write flags as --name=value, and quote values with spaces.'
 
 
-def _describe(options_class: type[Options]) -> str:
+def describe(field: dataclasses.Field[Any]) -> str:
+    text = field.metadata["help"]
+    if field.metadata["choices"]:
+        text += f" One of {', '.join(field.metadata['choices'])}."
+    if field.default is dataclasses.MISSING:
+        text += " Required."
+    elif field.default is not None and field.default is not False:
+        text += f" Default: {field.default}."
+    return text
+
+
+def _help(options_class: type[Options]) -> str:
     lines = []
     for field in sorted(_fields(options_class), key=lambda field: field.name):
-        text = field.metadata["help"]
-        if field.metadata["choices"]:
-            text += f" One of {', '.join(field.metadata['choices'])}."
-        if field.default is dataclasses.MISSING:
-            text += " Required."
-        elif field.default is not None and field.default is not False:
-            text += f" Default: {field.default}."
-        lines += [f"  --{field.name}", textwrap.indent(textwrap.fill(text, 90), " " * 6)]
+        lines += [f"  --{field.name}", textwrap.indent(textwrap.fill(describe(field), 90), " " * 6)]
     return "\n".join(lines)

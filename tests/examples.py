@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from bert import BertConfig
+
 ROOT = Path(__file__).parents[1]
 _BLOCK = re.compile(r"^( *)```py(?:thon)?\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 _HUB_ID = re.compile(
@@ -38,4 +40,11 @@ def run_example(page, code, models, folder, monkeypatch):
     for command in re.findall(r"^bert (export_model .*)", page.read_text(), re.MULTILINE):
         if '"' + re.search(r"--output_dir=(\S+)", command)[1] in code:
             run_bert(*command.split())
+    if '"en-de"' in code:
+        text, config = ROOT / "data/sentences.txt", folder / "transformer.json"
+        config.write_text(
+            BertConfig.transformer(80, hidden_size=16, num_hidden_layers=1).to_json_string()
+        )
+        flags = {"train_source": text, "train_target": text, "bert_config_file": config}
+        run_bert("run_translation", "--do_train", output_dir="en-de", num_train_steps=1, **flags)
     exec(compile(code, page, "exec"), {"__name__": "__main__"})

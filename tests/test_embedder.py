@@ -176,3 +176,11 @@ def test_declarations_that_cannot_be_followed(tmp_path, files, message):
 def test_flags_that_do_not_go_together(small_model, tmp_path, output, flags, message):
     with pytest.raises(SystemExit, match=message):
         extract(small_model, tmp_path, output, **flags)
+
+
+def test_bfloat16_is_close_to_float32(small_model):
+    exact, narrow = (
+        bert.Embedder.load(small_model, precision=precision).embed(list(LINES))
+        for precision in ("float32", "bfloat16")
+    )
+    assert 0 < np.abs(narrow - exact).max() < 0.05

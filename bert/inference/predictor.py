@@ -16,6 +16,7 @@ from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.inference.engine import prediction_engine
 from bert.inference.options import PredictorOptions
+from bert.nn.block import narrow_blocks
 from bert.text.fitting import CutCount, Texts
 from bert.text.tokenizer import warn_if_many_unknown
 from bert.training.devices import find_device
@@ -122,6 +123,7 @@ class Predictor(Generic[Result]):
         device = find_device(options, training=False)
         task = self.start.build(task_class, dataclasses.replace(head, settings=settings))
         self.engine = prediction_engine(device, options.precision, length)
+        narrow_blocks(task, self.engine.precision)
         self.forward = Forward(task, self.engine, options.batch_size)
         return task
 

@@ -52,6 +52,7 @@ class MultiHeadAttention(Layer):
         window: int | None = None,
         rotary_base: float = 0.0,
         style: Style | None = None,
+        trainable: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -66,6 +67,7 @@ class MultiHeadAttention(Layer):
         else:
             self.qkv = Dense(width, 3 * width, style)
         self.output_ = Dense(width, width, style)  # Keras reserves `output`
+        self.trainable = trainable  # reaches the layers, which now exist
 
     def call(
         self,

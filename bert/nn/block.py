@@ -8,7 +8,7 @@ from bert.nn.attention import MultiHeadAttention, Scene
 from bert.nn.dropout import derive, dropout
 from bert.nn.fusion import fused
 from bert.nn.grid import select
-from bert.nn.layers import Affine, FeedForward, Layer, Norm, normalize, read
+from bert.nn.layers import Affine, Dense, FeedForward, Layer, Norm, normalize, read
 
 
 class Block(Layer):
@@ -79,6 +79,15 @@ def run_blocks(
         hidden = block.run(hidden, scene, derive(noise, number), wanted)
         states.append(hidden)
     return [*states[:-1], final_norm(hidden) if final_norm else hidden]
+
+
+def narrow_blocks(model: Layer, precision: str) -> None:
+    """Casts the blocks' dense weights for good, in a model that will neither train nor be saved."""
+    if precision == "float32":
+        return
+    for block in (each for each in model._flatten_layers() if isinstance(each, Block)):
+        for dense in (each for each in block._flatten_layers() if isinstance(each, Dense)):
+            dense.narrow_weights(precision)
 
 
 @fused

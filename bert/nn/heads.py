@@ -115,7 +115,7 @@ def _heads(qkv: list[Affine], positions: tf.Tensor, pattern: Pattern) -> tuple[t
 def to_heads(inputs: Affine, turns: Any, *, heads: int, scaled: bool = False) -> tf.Tensor:
     """[R, L, width] -> [R, N, L, D]"""
     grid, depth = _grid_shape(inputs.product), inputs.product.shape[-1] // heads
-    values = tf.transpose(tf.reshape(inputs.sum(), [*grid, heads, depth]), [0, 2, 1, 3])
+    values = tf.transpose(tf.reshape(inputs.biased(), [*grid, heads, depth]), [0, 2, 1, 3])
     if scaled:
         values *= depth**-0.5
     return tf.cast(values if turns is None else _turn(values, *turns), inputs.product.dtype)

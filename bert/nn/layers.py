@@ -67,10 +67,14 @@ class Affine(NamedTuple):
     product: tf.Tensor
     bias: tf.Tensor | None
 
+    def biased(self) -> tf.Tensor:
+        """In the bias's type. That is float32 in training, where a narrower gradient saturates."""
+        if self.bias is None:
+            return tf.cast(self.product, tf.float32)
+        return tf.nn.bias_add(tf.cast(self.product, self.bias.dtype), self.bias)
+
     def sum(self) -> tf.Tensor:
-        # In float32, because a bias's gradient saturates when it is summed in bfloat16.
-        product = tf.cast(self.product, tf.float32)
-        return product if self.bias is None else product + self.bias
+        return tf.cast(self.biased(), tf.float32)
 
     def split(self, count: int) -> list["Affine"]:
         """Call it outside fused functions: on a CPU, XLA's gradient for a split is slow."""
@@ -88,6 +92,12 @@ class Dense(Layer):
 
     def call(self, hidden: tf.Tensor) -> Affine:  # [tokens, inputs] -> [tokens, outputs]
         return Affine(tf.matmul(hidden, tf.cast(self.kernel, hidden.dtype)), read(self.bias))
+
+    def narrow_weights(self, precision: str) -> None:
+        for name in ("kernel", "bias"):
+            if (weight := getattr(self, name)) is not None:
+                self._untrack_variable(weight)  # `del` would also collect garbage, for seconds
+                setattr(self, name, tf.Variable(tf.cast(weight, precision), trainable=False))
 
 
 class Norm(Layer):
@@ -122,8 +132,10 @@ def read(weight: keras.Variable | None) -> tf.Tensor | None:
 
 @fused
 def activate(inputs: Affine, gate: Affine | None = None, *, activation: str) -> tf.Tensor:
-    values = ACTIVATIONS[activation](inputs.sum())
-    return tf.cast(values if gate is None else values * gate.sum(), inputs.product.dtype)
+    values = ACTIVATIONS[activation](
+        inputs.biased()
+    )  # without XLA, oneDNN fuses it with the product
+    return tf.cast(values if gate is None else values * gate.biased(), inputs.product.dtype)
 
 
 @fused

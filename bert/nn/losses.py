@@ -30,11 +30,12 @@ def _losses(logits: Affine, labels: tf.Tensor, *, smoothing: float) -> tuple[tf.
     values = logits.sum()
     top = tf.reduce_max(values, -1)
     rest = tf.math.log(tf.reduce_sum(tf.exp(values - top[:, None]), -1))
-    chosen = Affine(tf.gather(logits.product, labels, batch_dims=1), tf.gather(logits.bias, labels))
-    losses = rest + (top - chosen.sum())
+    chosen = tf.cast(tf.gather(logits.product, labels, batch_dims=1), tf.float32)
+    chosen += tf.gather(logits.bias, labels)
+    losses = rest + (top - chosen)
     if smoothing:
         mean = tf.reduce_mean(tf.cast(logits.product, tf.float32), -1) + tf.reduce_mean(logits.bias)
-        losses += smoothing * (chosen.sum() - mean)
+        losses += smoothing * (chosen - mean)
     return losses, top + rest
 
 

@@ -33,6 +33,7 @@ class _Stack(Layer):
         attention_dropout: float = 0.0,
         activation: str = "relu",
         style: Style | None = None,
+        trainable: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -55,6 +56,7 @@ class _Stack(Layer):
             for _ in range(layers)
         ]
         self.final_norm = Norm(width, style) if norm_first else None
+        self.trainable = trainable  # reaches the layers, which now exist
 
     def run(
         self,
