@@ -56,6 +56,7 @@ class Model(keras.Model):
     def __init__(
         self, config: BertConfig, precision: str = "float32", blank: bool = False, **kwargs: Any
     ) -> None:
+        trainable = kwargs.pop("trainable", True)  # Keras would skip setting it a second time
         super().__init__(**{**kwargs, "dtype": "float32", "autocast": False})
         config.check()
         self.check_kind(config)
@@ -69,7 +70,7 @@ class Model(keras.Model):
         self.embeddings = Embeddings(config, self.style)
         self.add_layers(config, self.style)
         self._allow_non_tensor_positional_args = True  # Python lists of ids
-        self.trainable = kwargs.get("trainable", True)  # reaches the layers, which now exist
+        self.trainable = trainable  # reaches the layers, which now exist
         self.built = True
 
     @classmethod

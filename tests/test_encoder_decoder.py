@@ -184,16 +184,17 @@ def test_it_fits_and_saves_as_a_keras_model(tmp_path, sources):
 
 def test_the_parts_work_alone_inside_a_users_model(tmp_path):
     source, target = keras.Input((5, 8)), keras.Input((3, 8))
-    memory = bert.nn.Encoder(1, 8, 2, 16)(source)
+    encoder = bert.nn.Encoder(1, 8, 2, 16)
+    encoder.trainable, memory = False, encoder(source)
     states = bert.nn.Decoder(1, 8, 2, 16, norm_first=True)(target, memory)
     model = keras.Model([source, target], bert.nn.Generator(8, 11)(states))
     inputs = [np.random.default_rng(n).normal(size=(2, n, 8)).astype("f") for n in (5, 3)]
     assert model(inputs).shape == (2, 3, 11)
     assert not np.allclose(model(inputs, training=True), model(inputs))
     model.save(tmp_path / "parts.keras")
-    np.testing.assert_array_equal(
-        keras.models.load_model(tmp_path / "parts.keras")(inputs), model(inputs)
-    )
+    loaded = keras.models.load_model(tmp_path / "parts.keras")
+    np.testing.assert_array_equal(loaded(inputs), model(inputs))
+    assert len(loaded.non_trainable_weights) == len(encoder.weights)
 
 
 def test_attention_alone_is_the_papers_equation():

@@ -176,6 +176,9 @@ def test_a_frozen_encoder_comes_through_fit_and_a_keras_file_unchanged(tmp_path)
     loaded = keras.saving.load_model(tmp_path / "model.keras", compile=False)
     assert_same(loaded.get_layer("encoder").get_weights(), before, 0)
     assert_same(loaded([IDS, MASK]), model([IDS, MASK]), 0)
+    assert len(loaded.trainable_weights) == len(model.trainable_weights)
+    loaded.get_layer("encoder").trainable = True
+    assert len(loaded.trainable_weights) == len(model.weights)
 
 
 def test_a_keras_file_keeps_the_architecture_precision_and_freezing(tmp_path):
