@@ -63,6 +63,25 @@ def test_every_layer_of_a_random_model(tmp_path, family, length):
     assert_same_layers(BertModel.from_pretrained(tmp_path), theirs, ids, mask, types)
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_attention_weights_of_a_random_model(tmp_path, family):
+    import torch
+
+    theirs, random = random_model(family, tmp_path).base_model, np.random.default_rng(0)
+    theirs.set_attn_implementation("eager")  # the others keep no weights
+    mask = 1 * (np.arange(30) < [[30], [21], [3]])
+    ids = np.where(mask, random.integers(2, WORDS, mask.shape), theirs.config.pad_token_id)
+    types = {"token_type_ids": random.integers(2, size=mask.shape)} if family == "bert" else {}
+    inputs = {"input_ids": ids, "attention_mask": mask, **types}
+    with torch.no_grad():
+        tensors = {name: torch.tensor(array) for name, array in inputs.items()}
+        expected = theirs(**tensors, output_attentions=True).attentions
+    ours = BertModel.from_pretrained(tmp_path).attention_weights(ids, mask, **types)
+    for weights, wanted in zip(ours, expected, strict=True):
+        without_padding = wanted.numpy() * mask[:, None, :, None]
+        np.testing.assert_allclose(weights, without_padding, rtol=0, atol=1e-5)
+
+
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "modernbert"])
 def test_transformers_gets_our_loss_from_a_model_that_we_trained(tmp_path, family):
     import torch
