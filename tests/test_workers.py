@@ -198,6 +198,16 @@ def test_two_devices_evaluate_and_predict_as_one(runs, one, tmp_path):
     assert "2 devices share" in (tmp_path / "log").read_text()
 
 
+def test_two_workers_translate_as_one_even_when_one_has_no_sentence(runs, tmp_path):
+    command, flags = runs["translation"]
+    more = {"do_predict": True, "predict_file": flags["eval_source"], "predict_batch_size": 2}
+    run = command, flags | more | {"num_train_steps": 3, "average_checkpoints": 2}
+    folders = train_two(run, tmp_path), train_one(run, tmp_path / "one")
+    assert history(folders[0]) == [pytest.approx(x, abs=1e-4) for x in history(folders[1])]
+    two, one = ((folder / "out/translations.txt").read_text() for folder in folders)
+    assert two == one and one.strip()
+
+
 def test_the_tpu_flags_reach_the_resolver_and_cores_get_equal_shapes(runs, one, tmp_path):
     command, flags = runs["classifier"]
     tpu = {"use_tpu": True, "tpu_name": "name", "tpu_zone": "zone", "gcp_project": "project"}

@@ -93,12 +93,13 @@ class Search(Task):
         tokens, target = batch.tokens, batch.targets["words"]
         is_real = tokens.sequence != FILLER
         cells = tf.boolean_mask(tf.stack([tokens.sequence, tokens.positions], 1), is_real)
-        grid = tf.reduce_max(cells, 0) + 1  # a row for each sentence, which its hypotheses share
+        # A row for each sentence, which its hypotheses share. A device with no sentence gets one.
+        grid = tf.maximum(tf.reduce_max(cells, 0), 0) + 1
         hidden = tf.boolean_mask(self.encoder.read(tokens, precision).hidden, is_real)
         memory = tf.scatter_nd(cells, hidden, [grid[0], grid[1], hidden.shape[-1]])
         mask = tf.scatter_nd(cells, tf.ones_like(cells[:, 0]), grid)
 
-        sentence = tf.gather(tokens.sequence, target.slots)
+        sentence = tf.maximum(tf.gather(tokens.sequence, target.slots), 0)
         limits = tf.math.unsorted_segment_sum(target.weights, sentence, grid[0])
         found = self.encoder.search(
             memory, mask, max_length=limits, precision=precision, **self.search
