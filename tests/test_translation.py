@@ -11,6 +11,7 @@ from conftest import read_json_lines, read_results, run_bert
 import bert
 from bert import BertConfig, UserError
 from bert.checkpoints.loading import open_checkpoint
+from bert.jobs.translation import _bleu_tokenizer
 
 NOUNS = {"dog": "Hund", "cat": "Kater", "bird": "Vogel", "bear": "Bär", "lion": "Löwe"}
 VERBS = {"sees": "sieht", "hears": "hört", "likes": "mag", "seeks": "sucht"}
@@ -113,6 +114,39 @@ def test_blank_lines_stay_and_a_long_line_is_translated_whole(translator):
     assert endless.translation.count("Hund") >= 200 // 23
 
 
+def test_a_line_that_fits_but_is_longer_than_any_learnt_loses_no_sentence(translator):
+    line = "dog sees cat. Cat hears. Bird likes lion."
+    assert len(translator.tokenizer.encode([line]).values) < translator.max_length
+    parts = translator.predict(["dog sees cat.", "Cat hears.", "Bird likes lion."])
+    assert translator.predict(line).translation == " ".join(each.translation for each in parts)
+
+
+@pytest.mark.parametrize(
+    ("reference", "name"),
+    [
+        ("Öffnungszeiten ändern", "13a"),
+        ("Настройки конфиденциальности", "13a"),
+        ("請打開 Windows 的設定。", "zh"),
+        ("東京都知事選挙の結果を発表。", "char"),
+        ("สุนัขวิ่ง ในสวน", "char"),
+    ],
+)
+def test_bleu_counts_characters_only_in_scripts_without_spaces(reference, name):
+    assert _bleu_tokenizer([reference] * 3) == name
+
+
+def test_a_wordpiece_vocabulary_works_with_a_warning_of_what_it_loses(flags, trained, tmp_path):
+    words = [*NOUNS, *VERBS, "hund", "kater", "vogel", "bar", "lowe", "sieht", "hort", "mag"]
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", ".", "such", "##t", *words]
+    lines = ["dog\u2028sees.", "", "cat\rhears."]
+    own = {"vocab_file": write(tmp_path / "vocab.txt", pieces), "output_dir": tmp_path / "out"}
+    own |= {"predict_file": write(tmp_path / "lines", lines), "num_train_steps": 4}
+    own |= {"eval_steps": 2, "precision": "float16", "micro_batch_size": 3, "train_batch_size": 8}
+    log = run_bert("run_translation", "--do_train", "--do_predict", **flags | own)
+    assert '"Bär mag." becomes "bar mag ."' in log and "vocabulary changes" not in trained[1]
+    assert (tmp_path / "out/translations.txt").read_text().count("\n") == len(lines)
+
+
 def test_files_as_windows_saves_them_give_the_same_scores(flags, trained, tmp_path):
     saved = {
         name: write(
@@ -150,17 +184,22 @@ def test_a_trained_model_trains_on_and_unusable_pairs_are_counted(flags, trained
         ({"bert_config_file": "tiny"}, "needs an encoder-decoder"),
         ({"do_predict": True}, "--do_predict needs --predict_file"),
         ({"train_batch_size": 4, "train_batch_tokens": 9}, "not both"),
+        ({"num_train_epochs": 0}, "nothing to train"),
+        ({"train_source": "blank", "train_target": "blank"}, "blank has no text"),
     ],
 )
 def test_a_mistake_stops_the_run_before_any_work(flags, tmp_path, changes, message):
-    given = flags | {name: flags.get(value, value) for name, value in changes.items()}
+    files = flags | {"blank": write(tmp_path / "blank", [""])}
+    given = flags | {name: files.get(value, value) for name, value in changes.items()}
     given = {name: value for name, value in given.items() if value is not None}
     with pytest.raises(SystemExit, match=message):
         run_bert("run_translation", "--do_train", output_dir=tmp_path, **given)
     assert not (tmp_path / "cache").exists()
 
 
-def test_encoders_and_translation_models_are_not_mistaken_for_each_other(trained, small_model):
+def test_encoders_and_translators_are_not_mistaken_for_each_other(trained, small_model, tmp_path):
+    with pytest.raises(SystemExit, match="translation model can't be exported"):
+        run_bert("export_model", init_checkpoint=trained[0], output_dir=tmp_path)
     with pytest.raises(UserError, match="no trained translation head"):
         bert.Translator.load(small_model)
     with pytest.raises(UserError, match="not a translation model"):

@@ -1,6 +1,7 @@
 """Two files that translate each other line for line."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Iterator
 from typing import Self
@@ -16,6 +17,8 @@ from bert.tasks.translation import Pairs
 from bert.text.tokenizer import Tokenizer, warn_if_many_unknown
 
 logger = logging.getLogger(__name__)
+
+_LINES_TO_SPELL, _HIGH_MISSPELT_SHARE = 1000, 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +43,8 @@ class ParallelText:
                 f"{source} has {used:,} lines but {target} has {other_used:,}. They must translate "
                 "each other line for line."
             )
+        if not (used and other_used):
+            raise UserError(f"{target if used else source} has no text.")
         return cls(name, (source, target), options.encoding, max(used, other_used))
 
     @property
@@ -47,13 +52,8 @@ class ParallelText:
         return " ".join([*map(storage.digest, self.paths), self.encoding])
 
     def sides(self) -> list[Iterator[str]]:
-        return [
-            (
-                line
-                for _, line in zip(range(self.count), read_lines(path, self.encoding), strict=False)
-            )
-            for path in self.paths
-        ]
+        lines = (read_lines(path, self.encoding) for path in self.paths)
+        return [itertools.islice(side, self.count) for side in lines]
 
 
 def _count(path: str, encoding: str) -> tuple[int, int]:
@@ -62,6 +62,21 @@ def _count(path: str, encoding: str) -> tuple[int, int]:
     for lines, line in enumerate(read_lines(path, encoding), start=1):
         used = lines if line.strip() else used
     return lines, used
+
+
+def warn_if_misspelt(text: ParallelText, tokenizer: Tokenizer) -> None:
+    """A vocabulary that loses case, accents or spacing suits an encoder, but not a writer."""
+    sample = itertools.islice(filter(str.strip, text.sides()[1]), _LINES_TO_SPELL)
+    lines = [" ".join(line.split()) for line in sample]
+    spelt = (tokenizer.decode(ids.tolist()).strip() for ids in tokenizer.encode(lines))
+    changed = [pair for pair in zip(lines, spelt, strict=True) if pair[0] != pair[1]]
+    if len(changed) > _HIGH_MISSPELT_SHARE * len(lines):
+        before, after = min(changed, key=lambda pair: len(pair[0]))
+        logger.warning(
+            f"The vocabulary changes {len(changed):,} of the first {len(lines):,} lines of "
+            f'{text.paths[1]}: "{before:.200}" becomes "{after:.200}". Translations will be '
+            "written, and scored, in that way."
+        )
 
 
 def encode_pairs(

@@ -14,6 +14,8 @@ _LEAST_BATCH_TOKENS, _MOST_BATCH_TOKENS = 1024, 131_072
 def check_lengths(options: FromScratch) -> None:
     if options.train_batch_size and options.train_batch_tokens:
         raise UserError("Give --train_batch_tokens or --train_batch_size, not both.")
+    if options.do_train and options.num_train_epochs == 0:
+        raise UserError("--num_train_epochs=0 leaves nothing to train. Leave out --do_train.")
     asked_steps(options, examples=1, batch_size=1)
 
 

@@ -5,6 +5,7 @@ import functools
 import itertools
 import logging
 import math
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,7 +17,7 @@ from bert.files import storage
 from bert.files.lines import read_lines
 from bert.jobs.new_vocabulary import own_or_new_tokenizer
 from bert.jobs.own_data import write_json
-from bert.jobs.parallel_text import ParallelText, encode_pairs
+from bert.jobs.parallel_text import ParallelText, encode_pairs, warn_if_misspelt
 from bert.jobs.run_length import asked_steps, check_lengths, suited_batch_tokens
 from bert.jobs.translation_options import TranslationOptions
 from bert.report.blocks import Cards
@@ -33,6 +34,11 @@ logger = logging.getLogger(__name__)
 
 LENGTH, EPOCHS, MOST_WARMUP_STEPS = 256, 30, 4000
 _LINES_AT_ONCE = 10_000
+_USUAL_SHARE = 0.99  # of the sources; a longer line is translated a sentence at a time
+_IDEOGRAPH = re.compile("[\u4e00-\u9fff]")
+_OTHER_UNSPACED = re.compile(  # Thai, Lao, Tibetan and Burmese; Khmer; kana
+    "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]"
+)
 
 
 def run_translation(options: TranslationOptions) -> None:
@@ -52,8 +58,13 @@ def run_translation(options: TranslationOptions) -> None:
         data[text.name], own_facts = encode_pairs(text, tokenizer, length)
         facts += own_facts
     if train:
-        ratio = len(data["train"].target.values) / len(data["train"].source.values)
-        settings |= {"label_smoothing": options.label_smoothing, "length_ratio": round(ratio, 2)}
+        warn_if_misspelt(train, tokenizer)
+        source, target = data["train"].source, data["train"].target
+        settings |= {
+            "label_smoothing": options.label_smoothing,
+            "length_ratio": round(len(target.values) / len(source.values), 2),
+            "usual_length": math.ceil(np.quantile(source.lengths, _USUAL_SHARE)),
+        }
     task = job.build(Translation, Head("translation", settings=settings))
     scorer = dev and _Scorer(options, job, task, dev, data["eval"])
 
@@ -166,9 +177,10 @@ class _Scorer:
 def _bleu_tokenizer(references: list[str]) -> str:
     """The usual one splits at spaces, so it scores about 0 in a language written without them."""
     text = "".join(references)
-    is_spaced = text.count(" ") > len(text) / 20 or text.isascii()
-    ideographs = sum("\u4e00" <= letter <= "\u9fff" for letter in text)
-    return "zh" if ideographs > len(text) / 2 else "13a" if is_spaced else "char"
+    for name, script in ("char", _OTHER_UNSPACED), ("zh", _IDEOGRAPH):
+        if len(script.findall(text)) > len(text) / 10:
+            return name
+    return "13a"
 
 
 def _write_translations(job: Job, translate: Translate, lines: Iterator[str]) -> None:

@@ -44,8 +44,11 @@ class Translate:
             ],
         }
         self.forward, self.tokenizer = make_forward(task), tokenizer
-        self.room = task.head.settings["max_seq_length"] - 1
-        self.growth = _MOST_GROWTH * max(task.head.settings.get("length_ratio", 1.0), 1.0)
+        settings = task.head.settings
+        self.room = settings["max_seq_length"] - 1
+        # A model drops most of a line that is much longer than those it learnt from.
+        self.usual_length = min(settings.get("usual_length", self.room), self.room)
+        self.growth = _MOST_GROWTH * max(settings.get("length_ratio", 1.0), 1.0)
         self.longest = task.encoder.config.max_length
 
     def __call__(self, lines: Sequence[str], progress: str | None = None) -> list[Translated]:
@@ -63,7 +66,7 @@ class Translate:
     def _parts(self, lines: Sequence[str]) -> tuple[Ragged, np.ndarray]:
         """Runs of ids that the model can read, none of them empty, and the line of each."""
         ids, owners = self.tokenizer.encode(lines), np.arange(len(lines))
-        if (is_long := ids.lengths > self.room).any():
+        if (is_long := ids.lengths > self.usual_length).any():
             split = [
                 split_sentences(t) if long else [t] for t, long in zip(lines, is_long, strict=True)
             ]
