@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 CONFIG = BertConfig.transformer(
     70, intermediate_size=64, hidden_dropout_prob=0.0, norm_first=True, **SIZES
 )
+RECIPE = {"num_train_steps": 160, "train_batch_tokens": 256, "average_checkpoints": 3}
 
 
 def pairs(count, seed):
@@ -50,8 +52,7 @@ def flags(tmp_path_factory):
 @pytest.fixture(scope="module")
 def trained(flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("translation")
-    settings = {"num_train_steps": 160, "train_batch_tokens": 256, "average_checkpoints": 3}
-    settings |= {"predict_file": flags["eval_source"], "output_dir": folder}
+    settings = RECIPE | {"predict_file": flags["eval_source"], "output_dir": folder}
     return folder, run_bert("run_translation", "--do_train", "--do_predict", **flags, **settings)
 
 
@@ -88,6 +89,15 @@ def test_the_model_is_the_mean_of_its_last_checkpoints(trained):
     kernel = model.decoder.blocks[0].source_attention.query.kernel
     np.testing.assert_allclose(kernel, np.mean(last, axis=0), atol=1e-6)
     assert np.abs(kernel - last[-1]).max() > 1e-4
+
+
+def test_a_rerun_keeps_the_mean_after_old_checkpoints_are_deleted(flags, trained, tmp_path):
+    folder, weights = shutil.copytree(trained[0], tmp_path / "run"), "model/model.safetensors"
+    for path in folder.glob("model.ckpt-15*"):
+        path.unlink()
+    own = {name: value for name, value in flags.items() if not name.startswith("eval")}
+    run_bert("run_translation", "--do_train", output_dir=folder, **own | RECIPE)
+    assert (folder / weights).read_bytes() == (trained[0] / weights).read_bytes()
 
 
 def test_every_interface_gives_the_same_translations(flags, trained, translator, tmp_path):

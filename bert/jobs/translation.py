@@ -66,11 +66,11 @@ def run_translation(options: TranslationOptions) -> None:
             "usual_length": math.ceil(np.quantile(source.lengths, _USUAL_SHARE)),
         }
     task = job.build(Translation, Head("translation", settings=settings))
-    scorer = dev and _Scorer(options, job, task, dev, data["eval"])
+    scorer = _Scorer(options, job, task, dev, data["eval"]) if dev else None
 
     with Report(job, "Translation", facts) as report:
         if train:
-            evaluation = scorer and Evaluation(scorer.metrics, "bleu", scorer.pairs.fingerprint)
+            evaluation = scorer.evaluation() if scorer else None
             job.train(task, data["train"], _recipe(options, job, data["train"]), evaluation)
         if scorer:
             job.write_results(metrics := scorer.metrics())
@@ -150,6 +150,9 @@ class _Scorer:
             ),
             "chrf": sacrebleu.CHRF(references=[self.references]),
         }
+
+    def evaluation(self) -> Evaluation:
+        return Evaluation(self.metrics, "bleu", self.pairs.fingerprint)
 
     def metrics(self) -> dict[str, float]:
         losses = self.forward(self.pairs.draw(np.arange(len(self.pairs))))["words"].values

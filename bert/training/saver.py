@@ -126,8 +126,12 @@ class Saver:
     def load_best(self, step: int) -> None:
         self._load_mean([self._prefix(step, _BEST)])
 
-    def load_mean(self, steps: Collection[int]) -> None:
-        self._load_mean([self._prefix(step) for step in steps])
+    def load_mean(self, steps: Collection[int], is_written: bool) -> None:
+        """Once `model/` holds the mean, deleting checkpoints to free space must not change it."""
+        model, prefixes = self.run.path(MODEL_FOLDER), [self._prefix(step) for step in steps]
+        are_kept = all(storage.exists(f"{prefix}.index") for prefix in prefixes)
+        uses_model = is_written and not are_kept and storage.exists(model)
+        self._load_mean([model] if uses_model else prefixes)
 
     def _load_mean(self, prefixes: list[str]) -> None:
         weights, count = self.task.trained_weights(), 0

@@ -60,18 +60,20 @@ class Trainer:
                     self._save()
                     logger.info(f"Stopped and saved at step {progress.step}. Rerun to resume.")
                     sys.exit(128 + stop.args[0])
+        was_averaged = progress.is_averaged
         self._choose_weights()
         self.saver.write_model(self.step.task.stored_weights())
+        if progress.is_averaged != was_averaged:  # last, so that it vouches for `model/`
+            self.saver.amend(progress)
         return progress.model_step
 
     def _choose_weights(self) -> None:
         progress, best = self.progress, self.progress.best_score
         can_average = len(self.averaged) > 1 and progress.step == self.recipe.num_train_steps
         if can_average and progress.is_averaged is not False:
-            self.saver.load_mean(self.averaged)
+            self.saver.load_mean(self.averaged, is_written=bool(progress.is_averaged))
             if progress.is_averaged is None:
                 progress.is_averaged = best is None or self._score("Averaged")[0] >= best
-                self.saver.amend(progress)
         if progress.is_averaged:
             logger.info(f"Keeping the mean of the last {len(self.averaged)} checkpoints.")
         elif progress.best_step is not None:
