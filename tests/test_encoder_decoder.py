@@ -18,7 +18,7 @@ from bert.ragged import Ragged
 from bert.tasks.translation import Pairs, Translation
 from bert.text.loading import load_tokenizer
 
-START, END, WORDS = 0, 1, 5
+START, END, WORDS = 0, 1, 6
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 
 
@@ -105,7 +105,7 @@ def test_a_search_does_not_depend_on_its_batch_and_skips_banned_words(model, sou
     settings = {"max_length": 6, "beam_size": 3, "banned_ids": [START, 3]}
     rows, scores = search(model, ids, mask, **settings)
     few, few_scores = search(model, ids[1:3, :3], mask[1:3, :3], **settings)
-    assert rows[1:3] == few and set(sum(rows, [])) <= {2, 4}  # noqa: RUF017
+    assert rows[1:3] == few and set(sum(rows, [])) <= {2, 4, 5}  # noqa: RUF017
     np.testing.assert_allclose(scores[1:3], few_scores, atol=1e-5)
 
 
@@ -222,8 +222,8 @@ def test_mistakes_are_named(model, sources):
     ids, mask = sources
     with pytest.raises(UserError, match="1 for a token and 0 for padding"):
         model.encode(ids, mask[:, None, None, :])
-    with pytest.raises(UserError, match="target holds 5, but the model's vocab_size is 5"):
-        model(ids, ids * 0 + 5)
+    with pytest.raises(UserError, match="target holds 6, but the model's vocab_size is 6"):
+        model(ids, ids * 0 + 6)
     with pytest.raises(UserError, match="not a translation model"):
         bert.BertModel(model.config)
     with pytest.raises(UserError, match="needs an encoder-decoder"):

@@ -12,6 +12,7 @@ from conftest import read_json_lines, read_results, run_bert
 import bert
 from bert import BertConfig, UserError
 from bert.checkpoints.loading import open_checkpoint
+from bert.corpus.vocabulary import train_tokenizer
 from bert.jobs.translation import _bleu_tokenizer
 
 NOUNS = {"dog": "Hund", "cat": "Kater", "bird": "Vogel", "bear": "Bär", "lion": "Löwe"}
@@ -214,3 +215,11 @@ def test_encoders_and_translators_are_not_mistaken_for_each_other(trained, small
         bert.Translator.load(small_model)
     with pytest.raises(UserError, match="not a translation model"):
         bert.BertModel.from_pretrained(trained[0])
+
+
+def test_a_learnt_vocabulary_writes_text_back_as_it_was():
+    lines = ["他说，好！ 5 m² café…"] * 3000 + ["7"]
+    made = [train_tokenizer(lines, 40, vocab_type="sentencepiece", for_writing=True) for _ in "ab"]
+    texts = ["他说，好！ 5 m² café…", "cafe\u0301\t7\xa0m²"]
+    assert [made[0].decode(ids) for ids in made[0].encode(texts)] == [texts[0], "café 7 m²"]
+    assert made[0].files() == made[1].files()

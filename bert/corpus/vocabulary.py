@@ -5,8 +5,10 @@ import io
 import logging
 import random
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import sentencepiece
 import tokenizers
@@ -33,14 +35,21 @@ def train_tokenizer(
     *,
     vocab_type: str = "wordpiece",
     lower_case: bool = False,
+    for_writing: bool = False,
     seed: int = 12345,
     sample_characters: int = SAMPLE_CHARACTERS,
 ) -> Tokenizer:
-    """A tokenizer of `vocab_size` tokens, or fewer if the text has too few words to fill it."""
+    """A tokenizer of `vocab_size` tokens, or fewer if the text has too few words to fill it.
+
+    A SentencePiece model `for_writing` keeps characters such as ， and ², which NFKC would replace.
+    """
     lines = sample_lines(documents, sample_characters, seed)
     logger.info(f"Learning a vocabulary from {sum(map(len, lines)):,} characters.")
-    train = {"wordpiece": _train_wordpiece, "sentencepiece": _train_sentencepiece}[vocab_type]
-    tokenizer = train(lines, vocab_size, lower_case)
+    if vocab_type == "wordpiece":
+        tokenizer = _train_wordpiece(lines, vocab_size, lower_case)
+    else:
+        settings = _writing_settings(lines, lower_case) if for_writing else {}
+        tokenizer = _train_sentencepiece(lines, vocab_size, lower_case, settings)
     if tokenizer.size < vocab_size:
         logger.warning(f"The text fills only {tokenizer.size:,} of {vocab_size:,} tokens.")
     return tokenizer
@@ -110,7 +119,22 @@ def _repeat(words: Counter[str], alphabet: set[str]) -> Iterator[str]:
                 yield f"{word} " * min(100, count - done)
 
 
-def _train_sentencepiece(lines: list[str], size: int, lower_case: bool) -> Tokenizer:
+def _writing_settings(lines: list[str], lower_case: bool) -> dict[str, Any]:
+    """NFC and plain spaces, which SentencePiece has no name for; and even the rarest digit."""
+    letters = [each for each in map(chr, range(0x20000)) if unicodedata.is_normalized("NFC", each)]
+    rules = {unicodedata.normalize("NFD", each): each for each in letters}
+    rules |= {each: " " for each in map(chr, range(0x3001)) if each.isspace()}
+    normalizer = sentencepiece.SentencePieceNormalizer(
+        norm_map=[(old, new) for old, new in rules.items() if old != new]
+    )
+    used = set().union(*(map(str.lower, lines) if lower_case else lines))
+    required = "".join(sorted(each for each in used if "!" <= each <= "~"))
+    return {"normalizer": normalizer, "required_chars": required}
+
+
+def _train_sentencepiece(
+    lines: list[str], size: int, lower_case: bool, settings: dict[str, Any]
+) -> Tokenizer:
     sentences = (sentence for line in lines for sentence in split_sentences(line))
     data = io.BytesIO()
     try:
@@ -129,6 +153,7 @@ def _train_sentencepiece(lines: list[str], size: int, lower_case: bool) -> Token
             control_symbols=[BERT_NAMES[role] for role in ("cls", "sep", "mask")],
             num_threads=8,  # the result depends on it
             minloglevel=2,
+            **settings,
         )
     except (RuntimeError, ValueError) as error:
         if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):

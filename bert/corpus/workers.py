@@ -1,15 +1,15 @@
 """Runs a function on all cores, in order and with only a few results in memory."""
 
-import collections
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import Any, TypeVar
 
+from bert.ahead import map_ahead
 from bert.errors import UserError
 
 Item = TypeVar("Item")
@@ -29,14 +29,9 @@ def map_in_order(
         return
     # A spawned worker imports the main module again, and with it perhaps TensorFlow.
     context = multiprocessing.get_context("fork" if linux else "spawn")
-    pending: collections.deque[Future[Result]] = collections.deque()
+    pool = ProcessPoolExecutor(workers, context, _start, (function,))
     try:
-        with ProcessPoolExecutor(workers, context, _start, (function,)) as pool:
-            for item in items:
-                pending.append(pool.submit(_call, item))
-                if len(pending) > 2 * workers:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
+        yield from map_ahead(pool, _call, items, 2 * workers)
     except BrokenExecutor as error:
         raise UserError("A worker process was killed, perhaps for lack of memory.") from error
 

@@ -30,6 +30,7 @@ def own_or_new_tokenizer(
         return start.tokenizer
     size = size or start.config.vocab_size
     settings: Any = {"vocab_type": vocab_type, "lower_case": bool(options.do_lower_case)}
+    settings |= {"for_writing": True} if start.config.is_encoder_decoder else {}
     key = hashlib.sha256(f"{fingerprint} {size} {settings}".encode()).hexdigest()
     folder = posixpath.join(cache_dir, f"vocab-{key[:16]}")
     if not has_vocabulary(folder):

@@ -6,6 +6,7 @@ wide one is exhaustive. A sentence leaves the batch once nothing in its beam can
 Sizes: S sentences still in the batch, H hypotheses of each, V words.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -96,11 +97,24 @@ def _best_extensions(
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """For each sentence, best first: the new total, the hypothesis extended, and the word."""
     each = min(beam_size, log_probs.shape[-1])
-    gains, words = tf.math.top_k(log_probs, each)  # so that no sum runs over the vocabulary
+    gains, words = _top_k(log_probs, each)  # so that no sum runs over the vocabulary
     by_sentence = [tf.shape(totals)[0], -1]
     candidates = tf.reshape(tf.reshape(totals, [-1, 1]) + gains, by_sentence)
     totals, chosen = tf.math.top_k(candidates, tf.minimum(beam_size, tf.shape(candidates)[1]))
     return totals, chosen // each, tf.gather(tf.reshape(words, by_sentence), chosen, batch_dims=1)
+
+
+def _top_k(values: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """The best lie in the k stretches with the best maxima, which are far quicker to find."""
+    count = values.shape[-1]
+    size = max(n for n in range(1, math.isqrt(count) + 1) if count % n == 0)
+    stretches = tf.reshape(values, [-1, count // size, size])
+    _, chosen = tf.math.top_k(tf.reduce_max(stretches, -1), min(k, count // size))
+    candidates = tf.reshape(
+        tf.gather(stretches, chosen, batch_dims=1), [-1, chosen.shape[1] * size]
+    )
+    best, places = tf.math.top_k(candidates, k)
+    return best, tf.gather(chosen, places // size, batch_dims=1) * size + places % size
 
 
 def _keep_better(found: Found, sentences: tf.Tensor, new: Found) -> Found:

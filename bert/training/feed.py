@@ -1,13 +1,13 @@
 """Which examples a step gets. The seed and the step alone decide, so resuming replays nothing."""
 
-import collections
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
+from bert.ahead import map_ahead
 from bert.batch import Batch, Examples, Shapes, make_batch
 from bert.corpus.permutation import permute
 from bert.training.replicas import Replicas
@@ -60,10 +60,4 @@ class Feed:
         ]
 
     def prefetch(self, steps: range) -> Iterator[list[list[Batch]]]:
-        with ThreadPoolExecutor(1) as thread:
-            ready: collections.deque[Future[list[list[Batch]]]] = collections.deque()
-            for step in steps:
-                ready.append(thread.submit(self.batches, step))
-                if len(ready) > _STEPS_AHEAD:
-                    yield ready.popleft().result()
-            yield from (future.result() for future in ready)
+        return map_ahead(ThreadPoolExecutor(1), self.batches, steps, _STEPS_AHEAD)

@@ -1,10 +1,16 @@
 """The one forward loop, for evaluation, prediction and features alike."""
 
+import itertools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from bert.batch import Batch, Examples, make_batch
+from bert.ahead import map_ahead
+from bert.batch import LONG_ROW, Batch, Examples, make_batch
 from bert.nn.fusion import compiled
 from bert.ragged import Ragged
 from bert.training.engine import Engine
@@ -35,24 +41,35 @@ class Forward:
     def __call__(self, examples: Examples, progress: str | None = None) -> dict[str, Ragged]:
         """Each target's outputs, with a row for each example, in the examples' order."""
         results: dict[str, Ragged] = {}
-        replicas, count = self.replicas, self.replicas.count
         hidden = None if progress else True  # None shows the bar on a terminal only
         with tqdm(desc=progress, total=len(examples), disable=hidden, leave=False) as bar:
-            for group in self._groups(examples):
-                replicas.workers.between_batches()
-                parts = replicas.own([group[first::count] for first in range(count)])
-                batches = [make_batch(examples.take(part), self.engine.shapes) for part in parts]
-                for part, outputs in zip(parts, self._outputs(batches), strict=True):
-                    for name, tensor in outputs.items():
-                        values, positions = tensor.numpy(), examples.targets[name].positions
-                        if name not in results:
-                            shape = (len(positions.values), *values.shape[1:])
-                            results[name] = positions.with_values(np.zeros(shape, values.dtype))
-                        places = positions.places(part)
-                        results[name].values[places] = values[: len(places)]
-                bar.update(len(group))
-        merge = replicas.workers.merge
+            for part, outputs in itertools.chain.from_iterable(self._passes(examples)):
+                for name, tensor in outputs.items():
+                    values, positions = tensor.numpy(), examples.targets[name].positions
+                    if name not in results:
+                        shape = (len(positions.values), *values.shape[1:])
+                        results[name] = positions.with_values(np.zeros(shape, values.dtype))
+                    places = positions.places(part)
+                    results[name].values[places] = values[: len(places)]
+                bar.update(len(part) * self.replicas.workers.count)
+        merge = self.replicas.workers.merge
         return {name: rows.with_values(merge(rows.values)) for name, rows in results.items()}
+
+    def _passes(self, examples: Examples) -> Iterator[list[tuple[np.ndarray, Any]]]:
+        """For each pass, the examples and outputs of each of this worker's devices."""
+        replicas, count, groups = self.replicas, self.replicas.count, self._groups(examples)
+
+        def run(group: np.ndarray) -> list[tuple[np.ndarray, Any]]:
+            parts = replicas.own([group[first::count] for first in range(count)])
+            batches = [make_batch(examples.take(part), self.engine.shapes) for part in parts]
+            return list(zip(parts, self._outputs(batches), strict=True))
+
+        # A second pass fills the gaps that one leaves on the cores, where memory allows.
+        overlaps = count == 1 and len(groups) > 1 and examples.ids.lengths.max() <= LONG_ROW
+        passes = map_ahead(ThreadPoolExecutor(2), run, groups, 2) if overlaps else map(run, groups)
+        for done in passes:
+            replicas.workers.between_batches()
+            yield done
 
     def _groups(self, examples: Examples) -> list[np.ndarray]:
         """A batch for each replica. The longest go first, so too little memory shows at once."""
