@@ -43,8 +43,8 @@ def random_model(config):
     return BertModel(BertConfig(**config, initializer_range=0.15))
 
 
-def engine_gradients(loss_of, weights, examples, precision, seconds=100):
-    """The loss and its gradients, computed as on a CPU, which compiles only for a long run."""
+def engine_gradients(loss_of, weights, examples, precision, seconds=100, device="CPU"):
+    """The loss and its gradients, by that device's policy. A CPU compiles only for a long run."""
 
     def gradients(batches):
         with tf.GradientTape() as tape:
@@ -52,7 +52,7 @@ def engine_gradients(loss_of, weights, examples, precision, seconds=100):
         found = tape.gradient(loss, {name: weight.value for name, weight in weights.items()})
         return loss, {name: tf.convert_to_tensor(each) for name, each in found.items()}
 
-    engine = choose_engine("CPU", precision, 1024, training=True, seconds=seconds)
+    engine = choose_engine(device, precision, 1024, training=True, seconds=seconds)
     return engine.trace(gradients)([make_batch(examples, engine.shapes)])
 
 
@@ -136,7 +136,8 @@ def test_the_forward_loop_returns_each_example_to_its_place():
         np.testing.assert_allclose(states[:, 0], alone, atol=2e-5)
 
 
-def test_long_rows_equal_the_plain_computation():
+@pytest.mark.parametrize("device", ["CPU", "GPU"])
+def test_long_rows_equal_the_plain_computation(device):
     """Local and global layers. The second row has a sequence that straddles two parts."""
     random, lengths, model = np.random.default_rng(0), [700, 490, 60, 3], random_model(MODERN)
     probes = np.float32(random.normal(size=(sum(lengths), MODERN["hidden_size"])))
@@ -152,7 +153,7 @@ def test_long_rows_equal_the_plain_computation():
         states = [reference.encode_modern(weights, MODERN, ids) for ids in examples.ids]
         return tf.reduce_sum(tf.concat(states, 0) * probes)
 
-    loss, gradients = engine_gradients(ours, weights, examples, "float32")
+    loss, gradients = engine_gradients(ours, weights, examples, "float32", device=device)
     expected_loss, expected = reference.gradients(plain, weights)
     assert float(loss) == pytest.approx(expected_loss, abs=5e-3)
     assert_near(gradients, expected, 1e-4)

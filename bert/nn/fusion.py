@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 
 _fusing = contextvars.ContextVar("fusing", default=False)
 
@@ -43,12 +44,19 @@ def fusable(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def fused(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
-    """Positional arguments are nests of tensors or None; keyword arguments are constants."""
+def fused(
+    function: Callable[..., tf.Tensor], also_in_xla: bool = False
+) -> Callable[..., tf.Tensor]:
+    """Positional arguments are nests of tensors or None; keyword arguments are constants.
+
+    `also_in_xla` recomputes it in a step that is compiled whole too, to save memory there.
+    """
     forward = compiled(function)
 
     @compiled
     def backward(inputs: Any, upstream: tf.Tensor, **constants: Any) -> list[tf.Tensor]:
+        if also_in_xla:
+            inputs, upstream = _disguised((inputs, upstream))
         with tf.GradientTape() as tape:
             tape.watch(_floats(inputs))
             output = function(*inputs, **constants)
@@ -56,7 +64,7 @@ def fused(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
 
     @functools.wraps(function)
     def call(*inputs: Any, **constants: Any) -> tf.Tensor:
-        if not _fusing.get():
+        if not (_fusing.get() or (also_in_xla and tf.__internal__.get_enclosing_xla_context())):
             return function(*inputs, **constants)
         inputs = _map_tensors(tf.convert_to_tensor, inputs)
 
@@ -70,6 +78,12 @@ def fused(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
         return recomputing(*_floats(inputs))
 
     return call
+
+
+def _disguised(nest: Any) -> Any:
+    """The same tensors, but XLA can't tell, so it doesn't merge a recomputation away."""
+    held = iter(optimization_barrier(*(item for item in tf.nest.flatten(nest) if item is not None)))
+    return _map_tensors(lambda item: tf.ensure_shape(next(held), item.shape), nest)
 
 
 def _floats(nest: Any) -> list[tf.Tensor]:

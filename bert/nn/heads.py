@@ -24,8 +24,11 @@ class Pattern:
     causal: bool = False  # a token sees no later one
 
     def frequencies(self, depth: int) -> np.ndarray:
-        """How far each pair of a head's values turns for each position, in radians."""
-        return 1 / self.rotary_base ** (np.arange(0, depth, 2, dtype=np.float32) / depth)
+        """How far each pair of a head's values turns for each position, in radians.
+
+        Rounded as transformers rounds them, since thousands of positions magnify the last bit.
+        """
+        return 1 / (self.rotary_base ** (np.arange(0, depth, 2) / depth)).astype(np.float32)
 
 
 class Rows(NamedTuple):
@@ -53,7 +56,7 @@ def attend(qkv: list[Affine], queries: Rows, keys: Rows, pattern: Pattern) -> tf
         own = slice(start, start + LONG_ROW)
         seen = slice(max(start - reach, 0), own.stop + reach) if reach else slice(None)
         heads = query[:, :, own], key[:, :, seen], value[:, :, seen]
-        parts.append(fused_mix(*heads, queries.part(own), keys.part(seen), pattern=pattern))
+        parts.append(_recomputed_mix(*heads, queries.part(own), keys.part(seen), pattern=pattern))
     return tf.concat(parts, axis=1)
 
 
@@ -79,7 +82,7 @@ def mix(
     return tf.reshape(context, [*_grid_shape(queries.sequence), pattern.heads * value.shape[-1]])
 
 
-fused_mix = fused(mix)
+_recomputed_mix = fused(mix, also_in_xla=True)
 
 
 @fused
