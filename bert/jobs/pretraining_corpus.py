@@ -25,7 +25,7 @@ from bert.training.recipe import Recipe, size_beside_base
 logger = logging.getLogger(__name__)
 
 LENGTH, ORIGINAL_MASKED_SHARE, MASKED_SHARE = 128, 0.15, 0.3
-_STEADY_SHARE = 0.3  # of a run from scratch, before the rate starts to fall
+_STEADY_SHARE = 0.6  # of a run from scratch, before the rate starts to fall
 
 
 def plan_for_corpus(options: PretrainingOptions, job: Job) -> Plan:
@@ -99,11 +99,10 @@ def _recipe(options: PretrainingOptions, config: BertConfig, data: DocumentData)
     # Documents' ends add tokens. Spare rows keep them from pushing a batch up to the next shape.
     size = options.train_batch_size or rows - rows // 32
     steps = asked_steps(options, len(data), size) or math.ceil(len(data) / size)
-    passes = steps * size / len(data)  # more of them need more weight decay, against memorizing
     if options.do_train:
         logger.info(
             f"The corpus has {data.cache.num_tokens:,} tokens. This run sees "
-            f"{steps * size * length:,}, in {passes:.3g} passes."
+            f"{steps * size * length:,}, in {steps * size / len(data):.3g} passes."
         )
     # Post-norm blocks diverge more easily, and a trained model has more to lose.
     is_bold = is_new and config.model_type == "modernbert"
@@ -114,7 +113,7 @@ def _recipe(options: PretrainingOptions, config: BertConfig, data: DocumentData)
         recipe,
         decay_start=min(max(decay_start, recipe.num_warmup_steps), steps - 1),
         muon=is_bold,
-        weight_decay=round(0.1 * min(max(passes, 1), 4), 2) if is_bold else recipe.weight_decay,
+        weight_decay=0.1 if is_bold else recipe.weight_decay,
         bias_correction=True,
         beta_2=0.98,
     )

@@ -99,9 +99,24 @@ def classification(bench: Bench, task: str, model: str, precision: str) -> Itera
     theirs = bench.peer_training(
         rows, task="classify", model=model, size=32, steps=9, precision=precision
     )
+    if bench.original and task == "MRPC":
+        theirs.append(original_fine_tuning(bench, steps=3))
     flops = base_flops(rows, 3) if model == BASE else 0
     work = f"Fine-tuning {model.partition('/')[2]} on {task}, {precision}"
     yield Comparison(work, "examples/s", [ours, *theirs], flops, precision)
+
+
+def original_fine_tuning(bench: Bench, steps: int) -> Timing:
+    """On MRPC. It logs no rate in a short run, so this takes a one-step run from a longer one."""
+    lines = (bench.data / "glue/MRPC/train.tsv").read_text("utf-8-sig").split("\n")
+    command = [bench.original, "-m", "bert.run_classifier", "--task_name=MRPC", "--do_train"]
+    command += [*bench.original_flags(), "--num_train_epochs=1", "--data_dir=short"]
+    seconds = []
+    for count in 1, 1 + steps:
+        bench.write("short/train.tsv", "\n".join(lines[: 32 * count + 1]))
+        timing = whole("the original", [*command, f"--output_dir={count}"], 1, 1, bench.folder)
+        seconds.append(1 / timing.rates[0])
+    return timing._replace(rates=[32 * steps / (seconds[1] - seconds[0])])
 
 
 def squad(bench: Bench) -> Iterator[Comparison]:
@@ -235,6 +250,28 @@ def preparation(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("Making pretraining batches, one thread", "tokens/s", timings)
 
 
+def tenfold(bench: Bench) -> Iterator[Comparison]:
+    """Each command on an input and on ten times as much, with BERT-Tiny."""
+    out, tiny = bench.folder / "out", {"init_checkpoint": TINY}
+    vocabulary = {"vocab_file": open_checkpoint(TINY).folder, "dupe_factor": 1}
+    commands = {
+        "predict": {**tiny, "pooling": "mean", "output_file": f"{out}.npy"},
+        "extract_features": {**tiny, "layers": -1, "output_file": f"{out}.jsonl"},
+        "create_pretraining_data": {**vocabulary, "output_file": f"{out}.tfrecord"},
+    }
+    for name, flags in commands.items():
+        timings = []
+        for count in 5000, 50_000:
+            text = bench.sentences(count)
+            lines = text.read_text().splitlines(keepends=True)
+            if name == "create_pretraining_data":  # documents of 20 lines
+                text.write_text("".join(s + "\n" * (n % 20 == 19) for n, s in enumerate(lines)))
+            timings.append(
+                whole(f"{count:,} lines", bert(name, input_file=text, **flags), count, 1)
+            )
+        yield Comparison(f"`{name}`, whole process", "lines/s", timings)
+
+
 CASES = {
     "mrpc": functools.partial(classification, task="MRPC", model=BASE, precision="bfloat16"),
     "sst-2": functools.partial(classification, task="SST-2", model=BASE, precision="bfloat16"),
@@ -256,4 +293,5 @@ CASES = {
     "features": features,
     "start": first_result,
     "preparation": preparation,
+    "tenfold": tenfold,
 }
