@@ -133,7 +133,7 @@ def test_the_forward_loop_returns_each_example_to_its_place():
     results = Forward(task, engine, batch_size=2)(examples)["states"]
     for ids, segments, states in zip(examples.ids, examples.segments, results, strict=True):
         alone = model(ids[None], None, segments[None]).sequence_output[0]
-        np.testing.assert_allclose(states[:, 0], alone, atol=2e-5)
+        np.testing.assert_allclose(states, alone, atol=2e-5)
 
 
 @pytest.mark.parametrize("device", ["CPU", "GPU"])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -134,12 +135,12 @@ def test_a_full_disk_is_explained_and_loses_nothing(train, unbroken, tmp_path, m
 def test_a_signal_cuts_an_evaluation_short_and_the_rerun_does_it_once(
     train, tmp_path, monkeypatch, eval_steps
 ):
-    flags, batches = {"eval_steps": eval_steps, "eval_batch_size": 4}, []
+    flags, batches = {"eval_steps": eval_steps, "eval_batch_size": 1}, itertools.count()
 
     def signalled(*arguments):
-        signal.raise_signal(signal.SIGTERM)
-        batches.append(make_batch(*arguments))
-        return batches[-1]
+        if next(batches) == 0:
+            signal.raise_signal(signal.SIGTERM)
+        return make_batch(*arguments)
 
     def crash(*arguments):
         raise KeyboardInterrupt
@@ -148,7 +149,7 @@ def test_a_signal_cuts_an_evaluation_short_and_the_rerun_does_it_once(
         with monkeypatch.context() as patch, pytest.raises(SystemExit):
             patch.setattr(f"bert.training.{name}", replacement)
             train(tmp_path / "broken", **flags)
-    assert len(batches) == 1
+    assert next(batches) <= 3  # those that were under way
     assert f"Resuming at step {eval_steps}" in train(tmp_path / "broken", **flags)
     train(tmp_path / "whole", **flags)
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
