@@ -48,3 +48,8 @@ def read_lines(
                 f"{path}, line {number}: this is not {encoding} text ({found}). Save the file as"
                 " UTF-8, or name its encoding, as in --encoding=cp1252 or --encoding=utf-16."
             ) from None
+
+
+def count_checked_lines(path: str, encoding: str) -> int | None:
+    """Reads a file through, so that a bad line shows before the long work. None for a pipe."""
+    return None if storage.is_stream(path) else sum(1 for _ in read_lines(path, encoding))

@@ -15,13 +15,17 @@ class PredictorOptions(ModelOptions):
     )
 
 
-class LongTextOptions(PredictorOptions):
+class WindowOptions(Options):
     long_text: str = option(
         default="auto",
         choices=("auto", "cut", "windows"),
         help="Whether a classifier cuts text past the length, or reads it in windows. auto cuts, "
         "unless the model was trained with windows.",
     )
+
+
+class LongTextOptions(PredictorOptions, WindowOptions):
+    pass
 
 
 class CandidateOptions(PredictorOptions):

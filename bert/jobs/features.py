@@ -12,8 +12,7 @@ import orjson
 from bert.checkpoints.declarations import declares
 from bert.checkpoints.head import Head
 from bert.errors import UserError
-from bert.files import storage
-from bert.files.lines import read_lines
+from bert.files.lines import count_checked_lines, read_lines
 from bert.inference.embedder import Embedder, require_encoder
 from bert.inference.predictor import Input, Predictor
 from bert.jobs.options import FeatureOptions
@@ -31,10 +30,9 @@ _VALUES_AT_ONCE = 1 << 27  # if every character were a token
 
 def extract_features(options: FeatureOptions) -> None:
     pools = _pools(options)
-    source, total = input_path(options.input_file), None
+    source = input_path(options.input_file)
     check_output(options.output_file, [source, options.vocab_file, options.bert_config_file])
-    if not storage.is_stream(source):  # so that a bad line shows before the long work
-        total = sum(1 for _ in read_lines(source, options.encoding))
+    total = count_checked_lines(source, options.encoding)
     start = find_start(options)
     model = Embedder(start, options) if pools else _States(start, options)
     width = model.width if isinstance(model, Embedder) else None

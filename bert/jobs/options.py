@@ -7,6 +7,7 @@ from bert.inference.options import (
     EmbedderOptions,
     LongTextOptions,
     SearchOptions,
+    WindowOptions,
 )
 from bert.options import Options, option
 from bert.tasks.columns import ColumnOptions
@@ -27,7 +28,7 @@ class OwnDataOptions(Options):
     )
 
 
-class ClassifierOptions(FineTuningOptions, OwnDataOptions, ColumnOptions):
+class ClassifierOptions(FineTuningOptions, OwnDataOptions, ColumnOptions, WindowOptions):
     task_name: str | None = option(
         default=None,
         help="cola, sst-2, mrpc, sts-b, qqp, mnli, qnli, rte, wnli, xnli, or file.py:MyProcessor.",
@@ -36,12 +37,6 @@ class ClassifierOptions(FineTuningOptions, OwnDataOptions, ColumnOptions):
     language: str = option(default="zh", help="XNLI's language.")
     class_weights: str | None = option(
         default=None, help="balanced, or weights by label, as in spam=5,ham=1."
-    )
-    long_text: str = option(
-        default="auto",
-        choices=("auto", "cut", "windows"),
-        help="Whether text past the length is cut, or read in windows. auto cuts, unless the "
-        "model was trained with windows.",
     )
 
 

@@ -16,8 +16,8 @@ from bert.errors import UserError
 from bert.files import storage
 from bert.jobs.new_vocabulary import own_or_new_tokenizer
 from bert.jobs.options import PretrainingOptions
-from bert.jobs.pretraining_plan import Plan, pretraining_recipe
-from bert.jobs.run_length import asked_steps, check_lengths, suited_batch_tokens
+from bert.jobs.pretraining_plan import Plan
+from bert.jobs.run_length import asked_steps, check_lengths, plain_recipe, suited_batch_tokens
 from bert.tasks.documents import DocumentData
 from bert.training.job import Job
 from bert.training.recipe import Recipe, size_beside_base
@@ -107,7 +107,7 @@ def _recipe(options: PretrainingOptions, config: BertConfig, data: DocumentData)
     # Post-norm blocks diverge more easily, and a trained model has more to lose.
     is_bold = is_new and config.model_type == "modernbert"
     rate = _rate(config, size * length) * (2 if is_bold else 1 / 4)
-    recipe = pretraining_recipe(options, steps, size, rate)
+    recipe = plain_recipe(options, steps, size, rate)
     decay_start = int(steps * _STEADY_SHARE) if is_new else recipe.num_warmup_steps
     return dataclasses.replace(
         recipe,

@@ -9,8 +9,8 @@ from bert.corpus.records import Records
 from bert.errors import UserError
 from bert.files import storage
 from bert.jobs.options import PretrainingOptions
-from bert.jobs.pretraining_plan import Plan, pretraining_recipe
-from bert.jobs.run_length import asked_steps
+from bert.jobs.pretraining_plan import Plan
+from bert.jobs.run_length import asked_steps, plain_recipe
 from bert.tasks.records import RecordData
 from bert.training.job import Job
 from bert.training.recipe import ORIGINAL_BATCH_SIZE, ORIGINAL_RATE
@@ -34,7 +34,7 @@ def plan_for_records(options: PretrainingOptions, job: Job) -> Plan:
     size = options.train_batch_size or ORIGINAL_BATCH_SIZE
     steps = asked_steps(options, len(train), size) or ORIGINAL_STEPS
     head = Head("pretraining", settings={"max_seq_length": length, "next_sentence": True})
-    return Plan(head, train, held_out, pretraining_recipe(options, steps, size, ORIGINAL_RATE))
+    return Plan(head, train, held_out, plain_recipe(options, steps, size, ORIGINAL_RATE))
 
 
 def _open_records(patterns: str, options: PretrainingOptions, job: Job) -> RecordData:

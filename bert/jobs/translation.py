@@ -14,11 +14,11 @@ import sacrebleu
 from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.files import storage
-from bert.files.lines import read_lines
+from bert.files.lines import count_checked_lines, read_lines
 from bert.jobs.new_vocabulary import own_or_new_tokenizer
 from bert.jobs.own_data import write_json
 from bert.jobs.parallel_text import ParallelText, encode_pairs, warn_if_misspelt
-from bert.jobs.run_length import asked_steps, check_lengths, suited_batch_tokens
+from bert.jobs.run_length import asked_steps, check_lengths, plain_recipe, suited_batch_tokens
 from bert.jobs.translation_options import TranslationOptions
 from bert.report.blocks import Cards
 from bert.report.run import Report
@@ -27,7 +27,7 @@ from bert.tasks.translation import Pairs, Search, Translation
 from bert.text.tokenizer import Tokenizer
 from bert.training.forward import Forward
 from bert.training.job import Job
-from bert.training.recipe import Recipe, learning_rate
+from bert.training.recipe import Recipe
 from bert.training.trainer import Evaluation
 
 logger = logging.getLogger(__name__)
@@ -84,8 +84,7 @@ def run_translation(options: TranslationOptions) -> None:
 def _lines_to_translate(options: TranslationOptions) -> Iterator[str]:
     if not (path := options.predict_file):
         raise UserError("--do_predict needs --predict_file.")
-    if not storage.is_stream(path):  # so that a bad line shows before the long work
-        sum(1 for _ in read_lines(path, options.encoding))
+    count_checked_lines(path, options.encoding)
     return read_lines(path, options.encoding)
 
 
@@ -105,21 +104,15 @@ def _recipe(options: TranslationOptions, job: Job, data: Pairs) -> Recipe:
     by_tokens = max(round(suited_batch_tokens(options, seen) / data.mean_length), 1)
     size = min(options.train_batch_size or by_tokens, len(data))
     steps = asked_steps(options, len(data), size) or math.ceil(EPOCHS * len(data) / size)
-    warmup = options.num_warmup_steps
-    rate = 0.5 / job.start.config.hidden_size
-    return Recipe(
-        num_train_steps=steps,
-        num_warmup_steps=min(steps // 10, MOST_WARMUP_STEPS) if warmup is None else warmup,
-        train_batch_size=size,
-        learning_rate=learning_rate(options, rate / 4 if options.init_checkpoint else rate),
+    rate = 0.5 / job.start.config.hidden_size / (4 if options.init_checkpoint else 1)
+    return dataclasses.replace(
+        plain_recipe(options, steps, size, rate, MOST_WARMUP_STEPS),
         decay_start=None,
         muon=not options.init_checkpoint,
         weight_decay=0.1,
         beta_2=0.98,
         bias_correction=True,
         averaged_checkpoints=options.average_checkpoints,
-        eval_steps=options.eval_steps or (options.early_stopping_patience and max(steps // 20, 1)),
-        early_stopping_patience=options.early_stopping_patience,
     )
 
 

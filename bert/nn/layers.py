@@ -132,9 +132,8 @@ def read(weight: keras.Variable | None) -> tf.Tensor | None:
 
 @fused
 def activate(inputs: Affine, gate: Affine | None = None, *, activation: str) -> tf.Tensor:
-    values = ACTIVATIONS[activation](
-        inputs.biased()
-    )  # without XLA, oneDNN fuses it with the product
+    # Without XLA, oneDNN fuses the bias and the activation with the product.
+    values = ACTIVATIONS[activation](inputs.biased())
     return tf.cast(values if gate is None else values * gate.biased(), inputs.product.dtype)
 
 
