@@ -5,7 +5,7 @@ bert create_pretraining_data --input_file='wiki/*.gz' --vocab_file=vocab.txt \\
 """
 
 from bert import cli
-from bert.corpus.pretraining_data import PretrainingDataOptions, create_pretraining_data
+from bert.jobs.pretraining_data import PretrainingDataOptions, create_pretraining_data
 
 
 def main() -> None:

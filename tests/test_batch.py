@@ -13,7 +13,7 @@ from bert.checkpoints.head import Head
 from bert.nn.layers import named_weights
 from bert.ragged import Ragged
 from bert.tasks.features import Features
-from bert.tasks.masked_lm import MaskedLM
+from bert.tasks.pretraining.task import MaskedLM
 from bert.training.engine import choose_engine
 from bert.training.forward import Forward
 

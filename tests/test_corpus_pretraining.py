@@ -14,8 +14,8 @@ from bert.checkpoints.loading import open_checkpoint
 from bert.corpus.cache import open_cache
 from bert.corpus.documents import Corpus
 from bert.corpus.masking import mask_tokens
-from bert.tasks.documents import DocumentData
-from bert.tasks.head_start import look_at_neighbours
+from bert.tasks.pretraining.documents import DocumentData
+from bert.tasks.pretraining.head_start import look_at_neighbours
 from bert.text.loading import load_tokenizer
 from bert.text.wordpiece import wordpiece_tokenizer
 

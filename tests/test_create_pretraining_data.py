@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bert.corpus.pretraining_data import PretrainingDataOptions, create_pretraining_data
 from bert.corpus.records import Records
 from bert.errors import UserError
+from bert.jobs.pretraining_data import PretrainingDataOptions, create_pretraining_data
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 CLS, SEP, MASK, FIRST = 2, 3, 4, 5
@@ -77,8 +77,8 @@ def test_records_hold_true_and_random_pairs_in_the_original_layout():
 
 
 def test_only_the_seed_changes_the_bytes(monkeypatch):
-    monkeypatch.setattr("bert.corpus.pretraining_data._TOKENS_PER_TASK", 128 * 50)
-    monkeypatch.setattr("bert.corpus.pretraining_data._DOCUMENTS_PER_TASK", 7)
+    monkeypatch.setattr("bert.jobs.pretraining_data._TOKENS_PER_TASK", 128 * 50)
+    monkeypatch.setattr("bert.jobs.pretraining_data._DOCUMENTS_PER_TASK", 7)
     whole = create(output_file="one")
     create(output_file="three", num_workers=3)
     create(output_file="other", random_seed=1)

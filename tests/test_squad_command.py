@@ -10,9 +10,9 @@ from scipy.special import log_softmax
 from bert import BertConfig, BertModel
 from bert.batch import Shapes, make_batch
 from bert.checkpoints.head import Head
-from bert.tasks import span
-from bert.tasks.span_decoding import Rules
-from bert.tasks.span_windows import make_windows
+from bert.tasks.spans import task as span
+from bert.tasks.spans.decoding import Rules
+from bert.tasks.spans.windows import make_windows
 from bert.text.wordpiece import wordpiece_tokenizer
 
 LAYOUT = {"max_seq_length": 16, "doc_stride": 8, "max_query_length": 4}

@@ -10,10 +10,10 @@ from conftest import LETTERS, VOCABULARY
 
 from bert.errors import UserError
 from bert.files.squad import Gold, Question, Squad, read_squad
-from bert.tasks.span_decoding import Rules, decode
-from bert.tasks.span_labels import label_windows
-from bert.tasks.span_metrics import best_thresholds, measure
-from bert.tasks.span_windows import make_windows
+from bert.tasks.spans.decoding import Rules, decode
+from bert.tasks.spans.labels import label_windows
+from bert.tasks.spans.metrics import best_thresholds, measure
+from bert.tasks.spans.windows import make_windows
 from bert.text.loading import load_tokenizer
 from bert.text.wordpiece import wordpiece_tokenizer
 

@@ -12,8 +12,8 @@ from conftest import CONFIG, VOCABULARY, read_json_lines, read_results, run_bert
 
 from bert import BertConfig, BertModel
 from bert.checkpoints.head import Head
-from bert.tasks.entities import complete_tags, entity_scores, find_entities, has_scheme
-from bert.tasks.tagger import Tagger, Words
+from bert.tasks.tagging.entities import complete_tags, entity_scores, find_entities, has_scheme
+from bert.tasks.tagging.task import Tagger, Words
 from bert.text.loading import load_tokenizer
 from bert.text.wordpiece import wordpiece_tokenizer
 

@@ -5,8 +5,8 @@ import dataclasses
 from bert.errors import UserError
 from bert.inference.options import LongTextOptions
 from bert.inference.predictor import Input, Predictor
-from bert.tasks import classifier
-from bert.tasks.class_metrics import Classification, classifications
+from bert.tasks.classification import task as classifier
+from bert.tasks.classification.metrics import Classification, classifications
 from bert.training.start import Start
 
 

@@ -102,7 +102,7 @@ class Embedder(Predictor[Embedding]):
 
     @functools.cached_property
     def _by_token(self) -> tuple[Features, Forward]:
-        task = Features(self.task.encoder, self.task.head)
+        task = Features(self.task.model, self.task.head)
         return task, Forward(task, self.engine, self.options.batch_size)
 
     def _cased(self, texts: Sequence[str]) -> Sequence[str]:

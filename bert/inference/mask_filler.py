@@ -13,7 +13,7 @@ import numpy as np
 from bert.inference.options import CandidateOptions
 from bert.inference.predictor import Input, Predictor
 from bert.ragged import Ragged, decimals
-from bert.tasks.mask_filling import MaskFilling
+from bert.tasks.pretraining.mask_filling import MaskFilling
 from bert.text.words import Words
 from bert.training.start import Start
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from bert.inference.options import AnswerOptions
 from bert.inference.predictor import Input, Predictor
-from bert.tasks import span, span_decoding
-from bert.tasks.span_decoding import Prediction, Rules
-from bert.tasks.span_windows import DEFAULT_SETTINGS, make_windows
+from bert.tasks.spans import decoding as span_decoding
+from bert.tasks.spans import task as span
+from bert.tasks.spans.decoding import Prediction, Rules
+from bert.tasks.spans.windows import DEFAULT_SETTINGS, make_windows
 from bert.text.fitting import CutCount
 from bert.training.start import Start
 

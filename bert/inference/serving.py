@@ -17,7 +17,7 @@ Outputs = dict[str, tf.Tensor]
 
 
 def serve(model: Any, input_ids: Any, input_mask: Any, token_type_ids: Any) -> Outputs:
-    encoded = model.task.encoder(input_ids, input_mask, token_type_ids)
+    encoded = model.task.model(input_ids, input_mask, token_type_ids)
     return HEADS[model.kind](model, encoded, input_ids, tf.cast(input_mask, tf.bool))
 
 

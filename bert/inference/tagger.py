@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from bert.errors import UserError
 from bert.inference.options import PredictorOptions
 from bert.inference.predictor import Input, Inputs, Predictor
-from bert.tasks import tagger
-from bert.tasks.entities import Mention, has_scheme, mentions
+from bert.tasks.tagging import task as tagger
+from bert.tasks.tagging.entities import Mention, has_scheme, mentions
 from bert.text.words import Span, Words, split_words
 from bert.training.start import Start
 

@@ -2,8 +2,8 @@
 
 from bert.inference.options import TranslatorOptions
 from bert.inference.predictor import Input, Predictor
-from bert.tasks.translating import Translate, Translated
-from bert.tasks.translation import Search
+from bert.tasks.translation.search import Translate, Translated
+from bert.tasks.translation.task import Search
 from bert.training.start import Start
 
 

@@ -17,8 +17,8 @@ from bert.jobs.own_data import write_json, write_json_lines
 from bert.report.classes import classifier_findings
 from bert.report.inputs import Facts, describe
 from bert.report.run import Report
-from bert.tasks import class_metrics
-from bert.tasks.classifier import MOST_WINDOWED_TOKENS, Classifier
+from bert.tasks.classification import metrics as class_metrics
+from bert.tasks.classification.task import MOST_WINDOWED_TOKENS, Classifier
 from bert.tasks.glue import submission_text
 from bert.tasks.rows import Rows
 from bert.text.fitting import Texts, covering_length, report_cut

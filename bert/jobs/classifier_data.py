@@ -10,7 +10,7 @@ from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.jobs.options import ClassifierOptions
 from bert.jobs.own_data import held_out_settings, require_files
-from bert.tasks.class_metrics import DEFAULT_METRICS
+from bert.tasks.classification.metrics import DEFAULT_METRICS
 from bert.tasks.columns import Columns, choose_columns, read_rows
 from bert.tasks.glue import load_task
 from bert.tasks.rows import Rows, hold_out, listed, quoted, to_number

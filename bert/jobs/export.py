@@ -90,7 +90,7 @@ def _check_folder(options: ExportOptions) -> None:
 
 def _write(model: Any, format: str, folder: Path) -> None:
     task, checkpoint, files = model.task, model.start.checkpoint, model.tokenizer.files()
-    head, config, length = None, task.encoder.config, {"max_seq_length": model.max_length}
+    head, config, length = None, task.model.config, {"max_seq_length": model.max_length}
     if model.kind == "features":
         weights = task.stored_weights()
         for name in read_declared(checkpoint.folder).files:

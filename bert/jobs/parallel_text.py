@@ -13,7 +13,7 @@ from bert.files import storage
 from bert.files.lines import read_lines
 from bert.jobs.translation_options import TranslationOptions
 from bert.report.inputs import Facts, describe
-from bert.tasks.translation import Pairs
+from bert.tasks.translation.task import Pairs
 from bert.text.tokenizer import Tokenizer, warn_if_many_unknown
 
 logger = logging.getLogger(__name__)

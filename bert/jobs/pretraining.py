@@ -14,9 +14,9 @@ from bert.jobs.pretraining_plan import Plan
 from bert.jobs.pretraining_records import plan_for_records
 from bert.report.inputs import Facts, describe_counts
 from bert.report.run import Report
-from bert.tasks.documents import DocumentData
-from bert.tasks.head_start import guess_by_frequency, look_at_neighbours
-from bert.tasks.masked_lm import MaskedLM
+from bert.tasks.pretraining.documents import DocumentData
+from bert.tasks.pretraining.head_start import guess_by_frequency, look_at_neighbours
+from bert.tasks.pretraining.task import MaskedLM
 from bert.training.feed import Data
 from bert.training.forward import Forward
 from bert.training.job import Job
@@ -50,8 +50,8 @@ def run_pretraining(options: PretrainingOptions) -> None:
         if options.init_checkpoint:
             before["masked_lm_loss_before"] = loss = metrics()["masked_lm_loss"]
             logger.info(f"The held-out loss before training is {loss:.4f}.")
-        elif task.encoder.is_modern:
-            look_at_neighbours(task.encoder)
+        elif task.model.is_modern:
+            look_at_neighbours(task.model)
     with Report(job, "Pretraining", _describe(options, plan)) as report:
         if options.do_train:
             evaluation = (

@@ -18,7 +18,7 @@ from bert.jobs.new_vocabulary import own_or_new_tokenizer
 from bert.jobs.options import PretrainingOptions
 from bert.jobs.pretraining_plan import Plan
 from bert.jobs.run_length import asked_steps, check_lengths, plain_recipe, suited_batch_tokens
-from bert.tasks.documents import DocumentData
+from bert.tasks.pretraining.documents import DocumentData
 from bert.training.job import Job
 from bert.training.recipe import Recipe, size_beside_base
 

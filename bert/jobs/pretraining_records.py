@@ -11,7 +11,7 @@ from bert.files import storage
 from bert.jobs.options import PretrainingOptions
 from bert.jobs.pretraining_plan import Plan
 from bert.jobs.run_length import asked_steps, plain_recipe
-from bert.tasks.records import RecordData
+from bert.tasks.pretraining.records import RecordData
 from bert.training.job import Job
 from bert.training.recipe import ORIGINAL_BATCH_SIZE, ORIGINAL_RATE
 

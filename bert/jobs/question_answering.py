@@ -17,11 +17,11 @@ from bert.jobs.options import SquadOptions
 from bert.report.inputs import Facts, describe
 from bert.report.run import Report
 from bert.report.spans import answer_findings
-from bert.tasks import span_metrics
-from bert.tasks.span import SpanFinder, answer
-from bert.tasks.span_decoding import Prediction, Rules
-from bert.tasks.span_labels import label_windows
-from bert.tasks.span_windows import DEFAULT_SETTINGS, Windows, make_windows
+from bert.tasks.spans import metrics as span_metrics
+from bert.tasks.spans.decoding import Prediction, Rules
+from bert.tasks.spans.labels import label_windows
+from bert.tasks.spans.task import SpanFinder, answer
+from bert.tasks.spans.windows import DEFAULT_SETTINGS, Windows, make_windows
 from bert.text.sequences import special_count
 from bert.text.tokenizer import warn_if_many_unknown
 from bert.training.job import Job

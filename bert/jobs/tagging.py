@@ -16,10 +16,10 @@ from bert.jobs.own_data import held_out_settings, require_files, write_json, wri
 from bert.report.inputs import describe
 from bert.report.run import Report
 from bert.report.spans import tagger_findings
-from bert.tasks.class_metrics import class_scores
-from bert.tasks.entities import complete_tags, entity_scores, has_scheme, mentions
+from bert.tasks.classification.metrics import class_scores
 from bert.tasks.rows import Rows, hold_out, listed, quoted
-from bert.tasks.tagger import Tagged, Tagger
+from bert.tasks.tagging.entities import complete_tags, entity_scores, has_scheme, mentions
+from bert.tasks.tagging.task import Tagged, Tagger
 from bert.text.fitting import covering_length
 from bert.text.tokenizer import warn_if_many_unknown
 from bert.text.words import Words

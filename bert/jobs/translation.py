@@ -22,8 +22,8 @@ from bert.jobs.run_length import asked_steps, check_lengths, plain_recipe, suite
 from bert.jobs.translation_options import TranslationOptions
 from bert.report.blocks import Cards
 from bert.report.run import Report
-from bert.tasks.translating import Translate
-from bert.tasks.translation import Pairs, Search, Translation
+from bert.tasks.translation.search import Translate
+from bert.tasks.translation.task import Pairs, Search, Translation
 from bert.text.tokenizer import Tokenizer
 from bert.training.forward import Forward
 from bert.training.job import Job
@@ -121,7 +121,7 @@ def _translate(
 ) -> Translate:
     forward = functools.partial(job.forward, batch_size=batch_size)
     search = options.beam_size, options.length_penalty
-    return Translate(Search(task.encoder, task.head), forward, job.start.tokenizer, *search)
+    return Translate(Search(task.model, task.head), forward, job.start.tokenizer, *search)
 
 
 @dataclasses.dataclass

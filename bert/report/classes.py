@@ -9,7 +9,7 @@ import numpy as np
 from bert.checkpoints.head import Head
 from bert.report.blocks import Block, Cards, Cell, Matrix, Share, Table
 from bert.report.charts import scatter
-from bert.tasks.class_metrics import class_scores, decide, label_array
+from bert.tasks.classification.metrics import class_scores, decide, label_array
 from bert.tasks.rows import Rows
 
 MISTAKES = "Most confident mistakes"

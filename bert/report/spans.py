@@ -11,10 +11,10 @@ from bert.files.conll import Sentence
 from bert.files.squad import Question, Squad
 from bert.report.blocks import Block, Cards, Cell, Share, Table, excerpt
 from bert.report.classes import MISTAKES, confusion, score_table
-from bert.tasks.entities import Entity, find_entities
-from bert.tasks.span_decoding import Answer, Prediction
-from bert.tasks.span_metrics import question_scores
-from bert.tasks.tagger import Tagged
+from bert.tasks.spans.decoding import Answer, Prediction
+from bert.tasks.spans.metrics import question_scores
+from bert.tasks.tagging.entities import Entity, find_entities
+from bert.tasks.tagging.task import Tagged
 
 _NONE = "(none)"
 

@@ -33,7 +33,7 @@ class Features(Task):
         return Examples(sequences.ids, sequences.segments, {"states": Labels.at(positions)})
 
     def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:  # [K, layers * width]
-        states = self.chosen(self.encoder.encode(batch.tokens, precision)[1:])
+        states = self.chosen(self.model.encode(batch.tokens, precision)[1:])
         return {"states": tf.gather(states, batch.targets["states"].slots)}
 
     def chosen(self, layers: Any) -> tf.Tensor:
@@ -47,15 +47,15 @@ class Pooled(Features):
     `settings["pooling"]` lists the ways to pool, whose results are put side by side.
     """
 
-    def __init__(self, encoder: BertModel, head: Head) -> None:
-        super().__init__(encoder, head)
+    def __init__(self, model: BertModel, head: Head) -> None:
+        super().__init__(model, head)
         self.uses_pooler = "pooler" in head.settings["pooling"]
 
     def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
         tokens, slots = batch.tokens, batch.targets["states"].slots
         firsts = tf.gather(tf.gather(tokens.positions, slots), tf.maximum(tokens.sequence, 0))
         owners = tf.where(tokens.positions >= firsts, tokens.sequence, FILLER)
-        states = self.chosen(self.encoder.encode(tokens, precision)[1:])
+        states = self.chosen(self.model.encode(tokens, precision)[1:])
         return {"states": self.pool(states, owners, slots)}
 
     def pool(self, states: tf.Tensor, owners: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
@@ -63,7 +63,7 @@ class Pooled(Features):
 
         def pooled(way: str) -> tf.Tensor:
             if way == "pooler":
-                return self.encoder.pooler(pooled(self.encoder.config.classifier_pooling))
+                return self.model.pooler(pooled(self.model.config.classifier_pooling))
             if way == "cls":
                 return tf.gather(states, slots)
             return REDUCTIONS[way](states, owners, tf.size(slots))
@@ -78,7 +78,7 @@ def word_vectors(task: Features, forward: Forward, words: Words, pooling: str) -
     """Each sentence's vectors: of its words' `first` tokens, or the `mean` of their tokens."""
     settings, firsts = task.head.settings, words.firsts.values
     if not len(firsts):
-        width = len(settings["layers"]) * task.encoder.config.hidden_size
+        width = len(settings["layers"]) * task.model.config.hidden_size
         return words.firsts.with_values(np.zeros((0, width), np.float32))
     count = len(words.ids.values)
     tokens = Words(words.tokenizer, words.ids, words.ids.with_values(np.arange(count)))

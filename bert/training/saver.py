@@ -49,7 +49,7 @@ class Saver:
             return
         self.run.confirm()
         config, best, prefix = (
-            self.task.encoder.config,
+            self.task.model.config,
             self._unsaved_best,
             self._prefix(progress.step),
         )
@@ -85,7 +85,7 @@ class Saver:
             self.run.confirm()
             task, folder = self.task, self.run.path(MODEL_FOLDER)
             weights = {name: values[name] for name in task.exported_weights()}
-            write_model(folder, task.encoder.config, weights, task.head, self.tokenizer_files)
+            write_model(folder, task.model.config, weights, task.head, self.tokenizer_files)
 
     def restore(self, state: Mapping[str, Any]) -> Progress:
         """Loads the newest checkpoint that is whole, if there is any."""
@@ -155,7 +155,7 @@ class Saver:
     def _open(self, source: str) -> Checkpoint:
         if not (storage.exists(f"{source}.index") or storage.is_dir(source)):  # nor on the hub
             raise DamagedCheckpointError(f"{source} is missing, or has lost its .index.")
-        return open_checkpoint(source, self.task.encoder.config)
+        return open_checkpoint(source, self.task.model.config)
 
     def _share(self, variables: Mapping[str, Any]) -> None:
         for variable in variables.values() if self.workers.count > 1 else ():

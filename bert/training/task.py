@@ -23,9 +23,9 @@ class Task(Layer):
     uses_pooler = True
     logits_per_token = 0.0  # where they are many enough to count in memory
 
-    def __init__(self, encoder: Any, head: Head) -> None:
+    def __init__(self, model: Any, head: Head) -> None:
         super().__init__()
-        self.encoder, self.head = encoder, head
+        self.model, self.head = model, head
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, Any]:
         """The head, applied to the last layer's states."""
@@ -41,7 +41,7 @@ class Task(Layer):
 
     def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
         slots = [target.slots for target in batch.targets.values()]
-        last = self.encoder.encode(batch.tokens, precision, batch.noise, tf.concat(slots, 0))[-1]
+        last = self.model.encode(batch.tokens, precision, batch.noise, tf.concat(slots, 0))[-1]
         states = tf.split(last, [tf.size(part) for part in slots])
         return self.logits(dict(zip(batch.targets, states, strict=True)), batch)
 
@@ -50,10 +50,10 @@ class Task(Layer):
         return {}
 
     def output_layer(self, outputs: int) -> Dense:
-        return Dense(self.encoder.config.hidden_size, outputs, Style(tf.zeros))
+        return Dense(self.model.config.hidden_size, outputs, Style(tf.zeros))
 
     def stored_weights(self) -> dict[str, keras.Variable]:
-        return {name.removeprefix("encoder/"): weight for name, weight in named_weights(self)}
+        return {name.removeprefix("model/"): weight for name, weight in named_weights(self)}
 
     def trained_weights(self) -> dict[str, keras.Variable]:
         idle = () if self.uses_pooler else ("pooler/", "next_sentence/")

@@ -17,8 +17,8 @@ from bert.modeling import BertModel
 from bert.nn.fusion import compiled
 from bert.optimization import create_optimizer
 from bert.ragged import Ragged
-from bert.tasks.classifier import Classifier
-from bert.tasks.masked_lm import MaskedLM
+from bert.tasks.classification.task import Classifier
+from bert.tasks.pretraining.task import MaskedLM
 from bert.training.engine import choose_engine
 from bert.training.replicas import Replicas
 from bert.training.step import Step

@@ -64,7 +64,7 @@ def feed(model, text, cache):
     from bert.corpus.cache import open_cache
     from bert.corpus.documents import Corpus
     from bert.corpus.masking import mask_tokens
-    from bert.tasks.documents import DocumentData
+    from bert.tasks.pretraining.documents import DocumentData
     from bert.training.feed import Feed
     from bert.training.replicas import Replicas
 

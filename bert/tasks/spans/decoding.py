@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bert.ragged import Ragged, ranges
-from bert.tasks.span_windows import Windows
+from bert.tasks.spans.windows import Windows
 from bert.text.sequences import has_most_context
 
 NO_SPAN_ODDS = 1e6  # finite, so that it is valid JSON

@@ -8,7 +8,7 @@ import tensorflow as tf
 from bert.batch import Batch, Examples, Labels
 from bert.nn.layers import Affine
 from bert.ragged import Ragged
-from bert.tasks.masked_lm import MaskedLM
+from bert.tasks.pretraining.task import MaskedLM
 from bert.text.words import Words
 
 

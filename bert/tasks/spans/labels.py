@@ -8,7 +8,7 @@ import numpy as np
 
 from bert.errors import UserError
 from bert.files.squad import Gold, Question, Squad
-from bert.tasks.span_windows import Windows
+from bert.tasks.spans.windows import Windows
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import numpy as np
 from bert.batch import Labels
 from bert.corpus.sentences import split_sentences
 from bert.ragged import Ragged
-from bert.tasks.translation import Search, source_examples
+from bert.tasks.translation.task import Search, source_examples
 from bert.text.sequences import windows
 from bert.text.tokenizer import Tokenizer
 from bert.training.forward import Forward
@@ -40,7 +40,7 @@ class Translate:
             "length_penalty": length_penalty,
             "banned_ids": [
                 *(index for index in tokenizer.special_ids.tolist() if index != tokenizer.sep_id),
-                *range(tokenizer.size, task.encoder.config.vocab_size),
+                *range(tokenizer.size, task.model.config.vocab_size),
             ],
         }
         self.forward, self.tokenizer = make_forward(task), tokenizer
@@ -49,7 +49,7 @@ class Translate:
         # A model drops most of a line that is much longer than those it learnt from.
         self.usual_length = min(settings.get("usual_length", self.room), self.room)
         self.growth = _MOST_GROWTH * max(settings.get("length_ratio", 1.0), 1.0)
-        self.longest = task.encoder.config.max_length
+        self.longest = task.model.config.max_length
 
     def __call__(self, lines: Sequence[str], progress: str | None = None) -> list[Translated]:
         parts, owners = self._parts(lines)

@@ -10,8 +10,8 @@ import tensorflow as tf
 from bert.batch import Batch
 from bert.checkpoints.head import Head
 from bert.modeling import BertModel
-from bert.tasks.span_decoding import Prediction, Rules, decode
-from bert.tasks.span_windows import Windows
+from bert.tasks.spans.decoding import Prediction, Rules, decode
+from bert.tasks.spans.windows import Windows
 from bert.training.forward import Forward
 from bert.training.task import Task
 
@@ -19,13 +19,13 @@ _WINDOWS_AT_ONCE = 512
 
 
 class SpanFinder(Task):
-    def __init__(self, encoder: BertModel, head: Head) -> None:
-        super().__init__(encoder, head)
-        self.uses_pooler = encoder.is_modern  # all of ModernBERT's heads start with that layer
+    def __init__(self, model: BertModel, head: Head) -> None:
+        super().__init__(model, head)
+        self.uses_pooler = model.is_modern  # all of ModernBERT's heads start with that layer
         self.span = self.output_layer(2)
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
-        hidden = self.encoder.pooler(states["span"]) if self.uses_pooler else states["span"]
+        hidden = self.model.pooler(states["span"]) if self.uses_pooler else states["span"]
         return {"span": self.span(tf.cast(hidden, tf.float32)).sum()}
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:

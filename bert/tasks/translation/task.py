@@ -64,11 +64,11 @@ class Translation(Task):
 
     @property
     def logits_per_token(self) -> float:  # type: ignore[override]
-        return self.encoder.config.vocab_size
+        return self.model.config.vocab_size
 
     def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
         assert batch.source is not None
-        model, slots = self.encoder, batch.targets["words"].slots
+        model, slots = self.model, batch.targets["words"].slots
         memory = model.read(batch.source.tokens, precision, batch.source.noise)
         states = model.write(Scene(batch.tokens, memory), precision, batch.noise, slots)
         return {"words": model.generator.logits(states)}
@@ -95,13 +95,13 @@ class Search(Task):
         cells = tf.boolean_mask(tf.stack([tokens.sequence, tokens.positions], 1), is_real)
         # A row for each sentence, which its hypotheses share. A device with no sentence gets one.
         grid = tf.maximum(tf.reduce_max(cells, 0), 0) + 1
-        hidden = tf.boolean_mask(self.encoder.read(tokens, precision).hidden, is_real)
+        hidden = tf.boolean_mask(self.model.read(tokens, precision).hidden, is_real)
         memory = tf.scatter_nd(cells, hidden, [grid[0], grid[1], hidden.shape[-1]])
         mask = tf.scatter_nd(cells, tf.ones_like(cells[:, 0]), grid)
 
         sentence = tf.maximum(tf.gather(tokens.sequence, target.slots), 0)
         limits = tf.math.unsorted_segment_sum(target.weights, sentence, grid[0])
-        found = self.encoder.search(
+        found = self.model.search(
             memory, mask, max_length=limits, precision=precision, **self.search
         )
         places = tf.stack([sentence, tf.range(tf.size(sentence)) - target.leaders], 1)

@@ -16,12 +16,12 @@ from bert.training.task import Task
 
 
 class MaskedLM(Task):
-    def __init__(self, encoder: BertModel, head: Head) -> None:
-        super().__init__(encoder, head)
-        self.masked_lm = WordHead(encoder)
+    def __init__(self, model: BertModel, head: Head) -> None:
+        super().__init__(model, head)
+        self.masked_lm = WordHead(model)
         share = head.settings.get("masking", {}).get("probability", 0.15)
-        self.logits_per_token = share * encoder.config.vocab_size
-        self.is_classic = encoder.config.model_type == "bert"
+        self.logits_per_token = share * model.config.vocab_size
+        self.is_classic = model.config.model_type == "bert"
         self.uses_pooler = head.settings.get("next_sentence", False)
         self.next_sentence = self.output_layer(2) if self.uses_pooler or self.is_classic else None
 
@@ -31,10 +31,10 @@ class MaskedLM(Task):
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, Affine]:
         logits = {
-            "masked_lm": self.masked_lm(states["masked_lm"], read(self.encoder.embedding_table))
+            "masked_lm": self.masked_lm(states["masked_lm"], read(self.model.embedding_table))
         }
         if self.next_sentence and self.uses_pooler:
-            pooled = self.encoder.pooler(states["next_sentence"])
+            pooled = self.model.pooler(states["next_sentence"])
             logits["next_sentence"] = self.next_sentence(tf.cast(pooled, tf.float32))
         return logits
 
@@ -54,9 +54,9 @@ class MaskedLM(Task):
 class WordHead(Transform):
     """Scores every word, with the word embeddings as the output matrix."""
 
-    def __init__(self, encoder: BertModel) -> None:
-        config = encoder.config
-        super().__init__(config.hidden_size, config.hidden_act, True, encoder.style)
+    def __init__(self, model: BertModel) -> None:
+        config = model.config
+        super().__init__(config.hidden_size, config.hidden_act, True, model.style)
         self.bias = self.add_weight((config.vocab_size,), "zeros", name="bias")
 
     def call(self, hidden: tf.Tensor, words: tf.Tensor) -> Affine:  # type: ignore[override]

@@ -7,7 +7,7 @@ Both are only starting values of ordinary weights.
 import numpy as np
 
 from bert.modeling import BertModel
-from bert.tasks.masked_lm import MaskedLM
+from bert.tasks.pretraining.task import MaskedLM
 
 _NEIGHBOURS = (1, -1, 2, -2)  # one for each of the first heads; the others stay random
 _NEIGHBOUR_SCORE = 14.0
@@ -16,20 +16,20 @@ _SLOWEST_TURN = 0.05  # in radians a token: slower rotary frequencies can't tell
 
 
 def guess_by_frequency(task: MaskedLM, counts: np.ndarray) -> None:
-    counts = np.pad(counts, (0, task.encoder.config.vocab_size - len(counts))) + 0.5
+    counts = np.pad(counts, (0, task.model.config.vocab_size - len(counts))) + 0.5
     task.masked_lm.bias.assign(np.log(counts / counts.sum()).astype(np.float32))
 
 
-def look_at_neighbours(encoder: BertModel) -> None:
+def look_at_neighbours(model: BertModel) -> None:
     """For rotary positions. Every embedding gets a shared part, which makes a constant query and
     key. Turning that query by an offset makes its score highest at the token that far away.
     """
-    config, words = encoder.config, encoder.embedding_table.numpy()
+    config, words = model.config, model.embedding_table.numpy()
     width, heads = config.hidden_size, config.num_attention_heads
     shared = np.resize(np.array([1, -1], np.float32), width)  # its mean is zero, so norms keep it
-    encoder.embedding_table.assign(words + _SHARED_SIZE * words.std() * shared)
+    model.embedding_table.assign(words + _SHARED_SIZE * words.std() * shared)
     read_one = shared[:, None] * np.hypot(1, _SHARED_SIZE) / (_SHARED_SIZE * width)
-    for block in encoder.blocks:
+    for block in model.blocks:
         depth = width // heads
         frequencies = block.attention.pattern.frequencies(depth)
         quick = frequencies > _SLOWEST_TURN

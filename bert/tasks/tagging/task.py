@@ -32,9 +32,9 @@ class Tagged(NamedTuple):
 
 
 class Tagger(Task):
-    def __init__(self, encoder: BertModel, head: Head) -> None:
-        super().__init__(encoder, head)
-        self.uses_pooler = encoder.is_modern  # ModernBERT puts that transform before every head
+    def __init__(self, model: BertModel, head: Head) -> None:
+        super().__init__(model, head)
+        self.uses_pooler = model.is_modern  # ModernBERT puts that transform before every head
         self.tagger = self.output_layer(len(head.labels))
 
     def encode(self, words: Words, tags: Sequence[Sequence[str]] | None = None) -> Examples:
@@ -54,9 +54,9 @@ class Tagger(Task):
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, Affine]:
         hidden = tf.cast(states["tag"], tf.float32)
         if self.uses_pooler:
-            hidden = self.encoder.pooler(hidden)
+            hidden = self.model.pooler(hidden)
         noise = derive(select(batch.noise, batch.targets["tag"].slots), purpose=-1)
-        return {"tag": self.tagger(dropout(hidden, noise, self.encoder.config.hidden_dropout_prob))}
+        return {"tag": self.tagger(dropout(hidden, noise, self.model.config.hidden_dropout_prob))}
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
         return {"tag": cross_entropy(logits["tag"], batch.targets["tag"].labels)}

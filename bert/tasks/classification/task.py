@@ -13,7 +13,7 @@ from bert.nn.grid import select
 from bert.nn.layers import Affine
 from bert.nn.losses import cross_entropy
 from bert.ragged import Ragged
-from bert.tasks.class_metrics import label_array
+from bert.tasks.classification.metrics import label_array
 from bert.text.fitting import Texts
 from bert.training.task import Task
 
@@ -23,8 +23,8 @@ MOST_WINDOWED_TOKENS = 65_536  # a row's windows share one batch
 class Classifier(Task):
     """A text that is read in windows gets each label's highest logit, or the mean of its scores."""
 
-    def __init__(self, encoder: BertModel, head: Head) -> None:
-        super().__init__(encoder, head)
+    def __init__(self, model: BertModel, head: Head) -> None:
+        super().__init__(model, head)
         self.classifier = self.output_layer(len(head.labels))
         weights = head.settings.get("class_weights") or [1] * len(head.labels)
         self.class_weights = np.array(weights, np.float32)
@@ -58,9 +58,9 @@ class Classifier(Task):
         return Examples(ids, segments, {"label": Labels.at(positions, values, weights)}, windows)
 
     def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
-        if self.encoder.config.classifier_pooling == "cls":
+        if self.model.config.classifier_pooling == "cls":
             return super().call(batch, precision=precision)
-        last = tf.cast(self.encoder.encode(batch.tokens, precision, batch.noise)[-1], tf.float32)
+        last = tf.cast(self.model.encode(batch.tokens, precision, batch.noise)[-1], tf.float32)
         sequences = tf.size(batch.targets["label"].slots)  # it has an entry for each, in order
         means = tf.math.unsorted_segment_mean(last, batch.tokens.sequence, sequences)
         return self.logits({"label": means}, batch)
@@ -68,8 +68,8 @@ class Classifier(Task):
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
         target, summary = batch.targets["label"], tf.cast(states["label"], tf.float32)
         noise = derive(select(batch.noise, target.slots), purpose=-1)
-        rate = self.encoder.config.hidden_dropout_prob
-        logits = self.classifier(dropout(self.encoder.pooler(summary), noise, rate)).sum()
+        rate = self.model.config.hidden_dropout_prob
+        logits = self.classifier(dropout(self.model.pooler(summary), noise, rate)).sum()
         is_score = self.head.problem_type == "regression"
         combine = tf.math.unsorted_segment_mean if is_score else tf.math.unsorted_segment_max
         by_row = combine(logits, target.leaders, tf.size(target.leaders))

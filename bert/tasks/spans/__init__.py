@@ -1,0 +1,1 @@
+"""Extractive question answering: windows, their labels, the task, decoding and metrics."""

@@ -1,0 +1,1 @@
+"""Translation: the task that trains, the search that translates, and the scores."""
