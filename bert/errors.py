@@ -1,13 +1,25 @@
-"""The one exception that commands show without a traceback, and the one that they don't show."""
+"""How a user's mistake is worded and shown, and the one failure that is not shown."""
 
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 
 class UserError(ValueError):
     """A fault in the user's flags or files. The message names the cause, and the remedy if any."""
+
+
+def quoted(value: object) -> str:
+    """A user's value for a message: short, and with control characters spelled out."""
+    text = str(value)
+    shown = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text[:60])
+    return f'"{shown}..."' if len(text) > 60 else f'"{shown}"'
+
+
+def listed(names: Sequence[str], limit: int = 20) -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(quoted(name)[1:-1] for name in names[:limit]) + more
 
 
 @contextlib.contextmanager

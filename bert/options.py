@@ -1,11 +1,20 @@
-"""Options are frozen dataclasses. Each field holds its default and help once, and is a flag."""
+"""Options are frozen dataclasses. Each field holds its default and help once, and is a flag.
 
+No flag is ignored in silence. One that cannot apply is refused. One that waits for a switch which
+is off, as --learning_rate waits for --do_train, is named in a warning, since scripts keep one list
+of flags and turn the switches.
+"""
+
+import collections
 import dataclasses
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any, dataclass_transform
 
 from bert.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 
 def option(
@@ -15,10 +24,14 @@ def option(
     minimum: float = -math.inf,
     maximum: float = math.inf,
     choices: Sequence[str] = (),
+    used_by: str = "",
 ) -> Any:
-    """A field. Without a default it is required; `None` leaves it to the model or the data."""
-    metadata = {"help": help, "minimum": minimum, "maximum": maximum, "choices": choices}
-    return dataclasses.field(default=default, metadata=metadata)
+    """A field. Without a default it is required; `None` leaves it to the model or the data.
+
+    `used_by` names the switches, with spaces, of which one must be on for the flag to matter.
+    """
+    rules = {"minimum": minimum, "maximum": maximum, "choices": choices, "used_by": used_by.split()}
+    return dataclasses.field(default=default, metadata={"help": help, **rules})
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(option,))
@@ -29,9 +42,9 @@ class Options:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
-            value, rules = getattr(self, field.name), field.metadata
-            given = f"--{field.name}={value}"
+        for name, field in self.fields().items():
+            value, rules = getattr(self, name), field.metadata
+            given = f"--{name}={value}"
             if value is not None and rules["choices"] and value not in rules["choices"]:
                 raise UserError(f"{given}: choose one of {', '.join(rules['choices'])}.")
             if isinstance(value, int | float):
@@ -41,3 +54,37 @@ class Options:
                     raise UserError(f"{given}: the value must be at least {rules['minimum']}.")
                 if value > rules["maximum"]:
                     raise UserError(f"{given}: the value must be at most {rules['maximum']}.")
+
+    @classmethod
+    def fields(cls) -> dict[str, dataclasses.Field[Any]]:
+        return {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+
+    def given(self) -> dict[str, Any]:
+        """The values that differ from their defaults."""
+        fields = self.fields()
+        return {name: value for name, value in vars(self).items() if value != fields[name].default}
+
+    def check(self) -> None:
+        """Refuses flags that don't go together. It reads no file. Subclasses add their rules."""
+
+    def refuse(self, names: str, reason: str) -> None:
+        """If any of these flags is given. `reason` continues the sentence that the flag starts."""
+        for name in filter(self.given().__contains__, names.split()):
+            raise UserError(f"--{name} {reason}")
+
+    def require(self, name: str, needed: str) -> None:
+        if getattr(self, name) and not getattr(self, needed):
+            raise UserError(f"--{name} needs --{needed}.")
+
+    def warn_of_idle_flags(self) -> None:
+        fields, idle = self.fields(), collections.defaultdict(list)
+        for name in self.given():
+            switches = [each for each in fields[name].metadata["used_by"] if each in fields]
+            if switches and not any(getattr(self, each) for each in switches):
+                idle[" or --".join(switches)].append(f"--{name}")
+        for switch, names in idle.items():
+            logger.warning(f"Not used without --{switch}: {', '.join(names)}.")
+
+
+class InputOptions(Options):
+    encoding: str = option(default="utf-8", help="The encoding of input files, such as cp1252.")

@@ -8,17 +8,16 @@ import functools
 import hashlib
 import logging
 import posixpath
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import orjson
 from tqdm import tqdm
 
+from bert.ahead import chunked, map_in_order
 from bert.corpus.disk_array import DiskArray
 from bert.corpus.documents import Corpus
 from bert.corpus.sentences import split_sentences
-from bert.corpus.workers import map_in_order
 from bert.errors import UserError
 from bert.files import storage
 from bert.files.json_files import read_json
@@ -95,7 +94,7 @@ def write_cache(
             file.write(bytes(8))
         bar = tqdm(desc="Tokenizing", unit=" tokens", unit_scale=True, leave=False, disable=None)
         stack.enter_context(bar)
-        for batch in map_in_order(tokenize, _batches(corpus), workers):
+        for batch in map_in_order(tokenize, chunked(corpus, len, _BATCH_CHARACTERS), workers):
             for file, values, before in zip(
                 files, batch, (0, tokens, tokens, sentences), strict=True
             ):
@@ -124,18 +123,6 @@ def write_cache(
     starts = np.linspace(0, tokens - 1, min(tokens, 10_000), dtype=np.int64)
     warn_if_many_unknown(tokenizer, cache.read(starts, np.ones_like(starts)), corpus.patterns)
     return cache
-
-
-def _batches(documents: Iterable[str]) -> Iterator[list[str]]:
-    batch: list[str] = []
-    size = 0
-    for document in documents:
-        batch.append(document)
-        size += len(document)
-        if size >= _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    yield batch
 
 
 def _tokenize(tokenizer: Tokenizer, longest_sentence: int | None, documents: list[str]) -> _Arrays:

@@ -9,12 +9,11 @@ import numpy as np
 
 from bert.checkpoints.declarations import read_declared
 from bert.checkpoints.head import Head
-from bert.errors import UserError
+from bert.errors import UserError, listed, quoted
 from bert.inference.options import EmbedderOptions
 from bert.inference.predictor import Input, Inputs, Predictor
 from bert.ragged import Ragged
 from bert.tasks.features import Features, Pooled, parse_layers, unit_length, word_vectors
-from bert.tasks.rows import listed, quoted
 from bert.text.sequences import FIRST_START
 from bert.text.words import Span, Words, split_words
 from bert.training.forward import Forward

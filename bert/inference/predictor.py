@@ -7,11 +7,12 @@ that a result depends on, so threads can share one.
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
 
+from bert.ahead import chunked
 from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.inference.engine import prediction_engine
@@ -25,7 +26,6 @@ from bert.training.start import SomeTask, Start, find_start
 
 Input = str | tuple[str, ...]  # a text, a pair of texts, or the words of a sentence
 Inputs = Iterable[str | Sequence[str]]
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CHUNK_INPUTS = 2048
@@ -86,7 +86,7 @@ class Predictor(Generic[Result]):
             return item
 
         items = map(checked, itertools.count(), _paired(inputs, second))
-        return chunked(items, size_of, self.chunk_characters)
+        return chunked(items, size_of, self.chunk_characters, CHUNK_INPUTS)
 
     def problem(self, item: Input) -> str | None:
         """Why the model can't take this input, as the end of a sentence about it."""
@@ -136,20 +136,6 @@ class Predictor(Generic[Result]):
         texts = (item if isinstance(item, str) else " ".join(item) for item in chunk)
         if len((ids := self.tokenizer.encode(texts)).values) >= _TOKENS_TO_JUDGE:
             warn_if_many_unknown(self.tokenizer, ids, name)
-
-
-def chunked(items: Iterable[Item], size: Callable[[Item], int], most: int) -> Iterator[list[Item]]:
-    """Lists of up to `CHUNK_INPUTS` items, each ending once its sizes add up to `most`."""
-    chunk: list[Item] = []
-    total = 0
-    for item in items:
-        chunk.append(item)
-        total += size(item)
-        if len(chunk) == CHUNK_INPUTS or total >= most:
-            yield chunk
-            chunk, total = [], 0
-    if chunk:
-        yield chunk
 
 
 def size_of(item: Input) -> int:

@@ -6,10 +6,11 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from bert.ahead import chunked
 from bert.files import storage
 from bert.inference.choice import choose_predictor
 from bert.inference.embedder import Embedder
-from bert.inference.predictor import CHUNK_INPUTS, chunked, size_of
+from bert.inference.predictor import CHUNK_INPUTS, size_of
 from bert.jobs.options import PredictOptions
 from bert.jobs.prediction_input import Reader, Row, input_path
 from bert.jobs.prediction_output import STANDARD_OUTPUT, Record, check_output, with_progress, writer
@@ -32,7 +33,7 @@ def predict(options: PredictOptions) -> None:
     chunks = (
         chunk
         for part in (_as_they_come(rows) if rows.is_stream else [rows])
-        for chunk in chunked(part, lambda row: size_of(row.input), model.chunk_characters)
+        for chunk in chunked(part, _size, model.chunk_characters, CHUNK_INPUTS)
     )
     count = 0
     with writer(output, model.width if isinstance(model, Embedder) else None) as write:
@@ -45,6 +46,10 @@ def predict(options: PredictOptions) -> None:
     model.cuts.report(source)
     target = "standard output" if output in STANDARD_OUTPUT else output
     logger.info(f"Wrote {count:,} rows to {target}.")
+
+
+def _size(row: Row) -> int:
+    return size_of(row.input)
 
 
 def _record(row: Row, result: Any) -> Record:

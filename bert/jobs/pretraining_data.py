@@ -14,6 +14,7 @@ import tempfile
 import numpy as np
 from tqdm import tqdm
 
+from bert.ahead import map_in_order
 from bert.corpus.cache import TokenCache, write_cache
 from bert.corpus.disk_array import DiskArray
 from bert.corpus.documents import Corpus, CorpusOptions
@@ -21,7 +22,6 @@ from bert.corpus.masking import mask_tokens
 from bert.corpus.pairs import PAIR, choose_pairs
 from bert.corpus.permutation import permute
 from bert.corpus.records import Features, encode_records
-from bert.corpus.workers import map_in_order
 from bert.errors import UserError
 from bert.files import storage
 from bert.options import option

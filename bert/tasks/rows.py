@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from bert.errors import UserError
+from bert.errors import UserError, listed, quoted
 
 logger = logging.getLogger(__name__)
 
@@ -72,18 +72,6 @@ class Rows:
 
 def _classes(label: Any) -> tuple[str, ...]:
     return label if isinstance(label, tuple) else (label,) if isinstance(label, str) else ()
-
-
-def quoted(value: object) -> str:
-    """A user's value for a message: short, and with control characters spelled out."""
-    text = str(value)
-    shown = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text[:60])
-    return f'"{shown}..."' if len(text) > 60 else f'"{shown}"'
-
-
-def listed(names: Sequence[str], limit: int = 20) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(quoted(name)[1:-1] for name in names[:limit]) + more
 
 
 def to_number(cell: object) -> float | None:
