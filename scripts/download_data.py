@@ -21,7 +21,7 @@ from typing import Any
 import orjson
 
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 
 logger = logging.getLogger(__name__)
 
@@ -115,21 +115,21 @@ def checked_json(data: bytes) -> bytes:
 
 def download(name: str, arguments: argparse.Namespace) -> None:
     folder, wait = os.path.join(arguments.data_dir, name), arguments.retry_seconds
-    storage.check_output(f"{folder}.zip")
+    writing.check_output(f"{folder}.zip")
     if name == "SQuAD":
         for file in ("train-v1.1.json", "dev-v1.1.json", "train-v2.0.json", "dev-v2.0.json"):
             if not storage.exists(path := os.path.join(folder, file)):
-                storage.write_bytes(
+                writing.write_bytes(
                     path, fetch(f"{arguments.squad_url}/{file}", checked_json, wait)
                 )
     elif storage.is_dir(folder) and storage.list_dir(folder):
         logger.info("%s exists, and stays as it is. Remove it to download it again.", folder)
         return
     elif name == "MRPC":
-        storage.write_folder(folder, mrpc(arguments.glue_url, wait))
+        writing.write_folder(folder, mrpc(arguments.glue_url, wait))
     else:
         url = f"{arguments.glue_url}/glue/data/{ARCHIVES[name]}.zip"
-        storage.write_folder(folder, fetch(url, lambda data: unzip(data, name), wait))
+        writing.write_folder(folder, fetch(url, lambda data: unzip(data, name), wait))
     logger.info("%s is ready.", folder)
 
 

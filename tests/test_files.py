@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 from bert.files.conll import read_sentences
 from bert.files.json_files import read_json, read_json_lines
 from bert.files.lines import read_lines
@@ -28,9 +28,9 @@ def folder(request, tmp_path):
 
 def test_files_round_trip(folder):
     data = b"a\rb\r\n" + random.Random(0).randbytes(3_000_000)
-    storage.write_bytes(f"{folder}/new/a.bin", b"old")
-    storage.write_bytes(f"{folder}/new/a.bin", data)
-    storage.write_bytes(f"{folder}/new/empty", b"")
+    writing.write_bytes(f"{folder}/new/a.bin", b"old")
+    writing.write_bytes(f"{folder}/new/a.bin", data)
+    writing.write_bytes(f"{folder}/new/empty", b"")
     assert storage.read_bytes(f"{folder}/new/a.bin") == data
     with storage.open_binary(f"{folder}/new/a.bin") as file:
         file.seek(2_000_000)
@@ -39,16 +39,16 @@ def test_files_round_trip(folder):
         file.seek(-3, os.SEEK_END)
         assert file.read() == data[-3:]
     assert storage.list_dir(f"{folder}/new") == ["a.bin", "empty"]
-    storage.remove(f"{folder}/new")
-    storage.remove(f"{folder}/new")
+    writing.remove(f"{folder}/new")
+    writing.remove(f"{folder}/new")
     assert not storage.exists(f"{folder}/new")
     with pytest.raises(UserError, match=r"a\.bin: No such file"):
         storage.open_binary(f"{folder}/new/a.bin")
 
 
 def test_a_failed_write_keeps_the_old_file(folder):
-    storage.write_bytes(f"{folder}/a", b"old")
-    with pytest.raises(KeyboardInterrupt), storage.atomic_writer(f"{folder}/a") as file:
+    writing.write_bytes(f"{folder}/a", b"old")
+    with pytest.raises(KeyboardInterrupt), writing.atomic_writer(f"{folder}/a") as file:
         file.write(b"half")
         raise KeyboardInterrupt
     assert storage.read_bytes(f"{folder}/a") == b"old"
@@ -56,15 +56,15 @@ def test_a_failed_write_keeps_the_old_file(folder):
 
 
 def test_a_folder_is_replaced_or_kept_when_the_disk_is_full(folder, monkeypatch):
-    storage.write_folder(f"{folder}/model", {"stale": b"0"})
-    storage.write_folder(f"{folder}/model", {"a": b"1", "sub/b": b"2"})
+    writing.write_folder(f"{folder}/model", {"stale": b"0"})
+    writing.write_folder(f"{folder}/model", {"a": b"1", "sub/b": b"2"})
 
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(UserError, match="model: the disk is full"):
-        storage.write_folder(f"{folder}/model", {"a": b"3"})
+        writing.write_folder(f"{folder}/model", {"a": b"3"})
     assert storage.list_dir(folder) == ["model"]
     assert storage.list_dir(f"{folder}/model") == ["a", "sub"]
     assert storage.read_bytes(f"{folder}/model/a") == b"1"
@@ -73,28 +73,28 @@ def test_a_folder_is_replaced_or_kept_when_the_disk_is_full(folder, monkeypatch)
 def test_a_killed_writer_leaves_only_a_partial_and_needs_no_tensorflow(tmp_path):
     code = f"""
 import os, sys
-from bert.files import storage
+from bert.files import storage, writing
 import bert.tasks.columns, bert.tasks.glue
-with storage.atomic_writer({str(tmp_path / "a")!r}) as file:
+with writing.atomic_writer({str(tmp_path / "a")!r}) as file:
     os._exit(7 + ("tensorflow" in sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 7
     assert len(os.listdir(tmp_path)) == 1
-    storage.remove_partials(str(tmp_path))
+    writing.remove_partials(str(tmp_path))
     assert os.listdir(tmp_path) == []
 
 
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
-    storage.write_bytes(str(tmp_path / "pipe"), b"hello")
+    writing.write_bytes(str(tmp_path / "pipe"), b"hello")
     assert os.read(reader, 10) == b"hello"
     os.close(reader)
 
 
 def test_patterns(folder):
     for name in ("b.txt", "a.txt", "sub/c[1].txt", "sub/.hidden"):
-        storage.write_bytes(f"{folder}/{name}", b"x")
+        writing.write_bytes(f"{folder}/{name}", b"x")
     found = storage.expand_patterns(f"{folder}/*.txt, {folder}/sub,{folder}/sub/c[1].txt")
     assert found == [f"{folder}/{name}" for name in ("a.txt", "b.txt", "sub/c[1].txt")]
     with pytest.raises(UserError, match=r"No file matches .*\*\.gz"):
@@ -106,8 +106,8 @@ def test_outputs_are_checked(tmp_path):
     os.symlink(source, tmp_path / "link")
     for path, cause in [("link", "both an input"), ("", "is a folder"), ("file.txt/a", "Cannot")]:
         with pytest.raises(UserError, match=cause):
-            storage.check_output(str(tmp_path / path), [source])
-    storage.check_output(str(tmp_path / "out"), [source])
+            writing.check_output(str(tmp_path / path), [source])
+    writing.check_output(str(tmp_path / "out"), [source])
     assert sorted(os.listdir(tmp_path)) == ["file.txt", "link"]
 
 

@@ -16,7 +16,7 @@ from conftest import run_bert
 
 from bert.checkpoints.loading import open_checkpoint
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import writing
 from bert.training import lock
 from scripts.reliability.runs import outcome, tiny_runs
 
@@ -117,10 +117,10 @@ def test_a_kill_after_any_change_leaves_a_run_that_resumes(bucket, tmp_path, mon
 def test_a_folder_with_its_last_file_is_always_all_old_or_all_new(bucket, tmp_path):
     folder = tmp_path / "model"
     old, new = ({"weights": data, "vocabulary": data, "config": data} for data in (b"1", b"2"))
-    storage.write_folder(f"file://{folder}", old)
+    writing.write_folder(f"file://{folder}", old)
     states = []
     bucket.after_change = lambda: states.append({p.name: p.read_bytes() for p in folder.glob("*")})
-    storage.write_folder(f"file://{folder}", new)
+    writing.write_folder(f"file://{folder}", new)
     assert all(state in (old, new) for state in states if "config" in state)
     assert states[-1] == new and {} in states
 
@@ -132,9 +132,9 @@ def test_new_weights_never_leave_a_local_folder_absent(tmp_path, monkeypatch):
         replace(*paths)
         assert (folder / "config").exists()
 
-    storage.write_folder(str(folder), {"weights": b"12", "config": b""})
+    writing.write_folder(str(folder), {"weights": b"12", "config": b""})
     monkeypatch.setattr(os, "replace", watched)
-    storage.write_folder(str(folder), {"weights": b"1", "config": b""})
+    writing.write_folder(str(folder), {"weights": b"1", "config": b""})
     assert (folder / "weights").read_bytes() == b"1"
 
 

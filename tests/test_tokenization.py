@@ -13,7 +13,7 @@ import tokenizers
 
 from bert import tokenization
 from bert.errors import UserError
-from bert.files.storage import write_folder
+from bert.files.writing import write_folder
 from bert.text.loading import load_tokenizer
 from bert.text.tokenizer import warn_if_many_unknown
 

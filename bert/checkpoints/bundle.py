@@ -12,7 +12,7 @@ import google_crc32c
 import numpy as np
 
 from bert.checkpoints.tensors import DamagedCheckpointError, Stored
-from bert.files import storage
+from bert.files import writing
 
 _TABLE_MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 
@@ -50,7 +50,7 @@ def write_bundle(prefix: str, tensors: Iterable[tuple[str, np.ndarray]]) -> None
 
     entries = {b"": BundleHeaderProto(num_shards=1, version={"producer": 1}).SerializeToString()}
     offset = 0
-    with storage.atomic_writer(f"{prefix}.data-00000-of-00001") as file:
+    with writing.atomic_writer(f"{prefix}.data-00000-of-00001") as file:
         for name, array in tensors:
             data = array.tobytes()
             file.write(data)
@@ -63,8 +63,8 @@ def write_bundle(prefix: str, tensors: Iterable[tuple[str, np.ndarray]]) -> None
             ).SerializeToString()
             offset += len(data)
         file.flush()
-        storage.remove(f"{prefix}.index")  # an older index must not describe the new data
-    storage.write_bytes(f"{prefix}.index", _table(entries))
+        writing.remove(f"{prefix}.index")  # an older index must not describe the new data
+    writing.write_bytes(f"{prefix}.index", _table(entries))
 
 
 def _table(entries: dict[bytes, bytes]) -> bytes:

@@ -12,7 +12,7 @@ from bert.checkpoints.names import google_table
 from bert.checkpoints.tensors import as_theirs
 from bert.config import BertConfig
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 
 CONFIG = "bert_config.json"
 STATE = "checkpoint"
@@ -32,7 +32,7 @@ def write_checkpoint_state(folder: str, prefixes: Sequence[str]) -> None:
     names = [posixpath.basename(prefix) for prefix in prefixes]
     lines = [f'model_checkpoint_path: "{name}"\n' for name in names[-1:]]
     lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in names]
-    storage.write_bytes(posixpath.join(folder, STATE), "".join(lines).encode())
+    writing.write_bytes(posixpath.join(folder, STATE), "".join(lines).encode())
 
 
 def list_checkpoints(folder: str, stem: str = "model") -> dict[int, str]:
@@ -42,10 +42,10 @@ def list_checkpoints(folder: str, stem: str = "model") -> dict[int, str]:
 
 
 def remove_checkpoint(prefix: str) -> None:
-    storage.remove(f"{prefix}.index")  # first, so that what is left never looks whole
+    writing.remove(f"{prefix}.index")  # first, so that what is left never looks whole
     folder, name = posixpath.split(prefix)
     for file in _prefixes(folder).get(name, []):
-        storage.remove(posixpath.join(folder, file))
+        writing.remove(posixpath.join(folder, file))
 
 
 def prefix_of(path: str) -> str | None:

@@ -20,7 +20,7 @@ from bert.checkpoints.names import hugging_face_table
 from bert.checkpoints.tensors import DamagedCheckpointError, Stored, as_theirs
 from bert.config import MAX_CONFIG_BYTES, BertConfig
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 from bert.files.json_files import read_json
 
 CONFIG = "config.json"
@@ -50,7 +50,7 @@ def write_model(
         WEIGHTS: _serialized(as_theirs(hugging_face_table(config, kind), tensors)),
         CONFIG: config_json(config, head, outputs, "next_sentence/bias" in tensors),
     }
-    storage.write_folder(folder, files)
+    writing.write_folder(folder, files)
 
 
 def _serialized(arrays: Iterable[tuple[str, np.ndarray]]) -> bytes:

@@ -19,7 +19,7 @@ from bert.corpus.disk_array import DiskArray
 from bert.corpus.documents import Corpus
 from bert.corpus.sentences import split_sentences
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 from bert.files.json_files import read_json
 from bert.ragged import Ragged, ranges
 from bert.text.tokenizer import Tokenizer, warn_if_many_unknown
@@ -89,7 +89,7 @@ def write_cache(
     tokens = sentences = documents = 0
     with contextlib.ExitStack() as stack:
         paths = [posixpath.join(folder, name) for name in _Arrays._fields]
-        files = [stack.enter_context(storage.atomic_writer(path)) for path in paths]
+        files = [stack.enter_context(writing.atomic_writer(path)) for path in paths]
         for file in files[1:]:
             file.write(bytes(8))
         bar = tqdm(desc="Tokenizing", unit=" tokens", unit_scale=True, leave=False, disable=None)
@@ -117,7 +117,7 @@ def write_cache(
         },
         "token_counts": token_counts.tolist(),
     }
-    storage.write_bytes(posixpath.join(folder, _SUMMARY), orjson.dumps(summary))
+    writing.write_bytes(posixpath.join(folder, _SUMMARY), orjson.dumps(summary))
     logger.info(f"Tokenized {sentences:,} sentences into {tokens:,} tokens.")
     cache = TokenCache(folder)
     starts = np.linspace(0, tokens - 1, min(tokens, 10_000), dtype=np.int64)

@@ -10,7 +10,7 @@ import numpy as np
 from bert.batch import Examples
 from bert.checkpoints.head import Head
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import writing
 from bert.jobs.classifier_data import Splits, class_weights, read_splits
 from bert.jobs.options import ClassifierOptions
 from bert.jobs.own_data import write_json, write_json_lines
@@ -154,7 +154,7 @@ def _write_predictions(job: Job, splits: Splits, name: str, scores: np.ndarray) 
     suffix = "" if name == next(iter(splits.test)) else name.removeprefix("test")
     columns = scores[:, [head.labels.index(label) for label in splits.column_labels]]
     table = "".join("\t".join(map(str, row)) + "\n" for row in columns)
-    storage.write_bytes(job.run.path(f"test{suffix}_results.tsv"), table.encode())
+    writing.write_bytes(job.run.path(f"test{suffix}_results.tsv"), table.encode())
 
     parts = np.array_split(scores, len(scores) // _ROWS_AT_ONCE + 1)
     records = (record for part in parts for record in class_metrics.classifications(head, part))
@@ -162,5 +162,5 @@ def _write_predictions(job: Job, splits: Splits, name: str, scores: np.ndarray) 
     write_json_lines(path, records)
     if submission := splits.submission_files.get(name):
         labels = class_metrics.named_predictions(head, scores)
-        storage.write_bytes(job.run.path(submission), submission_text(labels).encode())
+        writing.write_bytes(job.run.path(submission), submission_text(labels).encode())
     logger.info(f"Wrote {len(scores):,} predictions to {path}.")

@@ -14,7 +14,7 @@ import tensorflow as tf
 from bert.checkpoints import google, hugging_face
 from bert.checkpoints.declarations import read_declared
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 from bert.inference import serving
 from bert.inference.choice import choose_predictor
 from bert.jobs.options import ExportOptions
@@ -68,7 +68,7 @@ def export_model(options: ExportOptions) -> None:
             )
         paths = sorted(filter(Path.is_file, folder.rglob("*")), key=_is_entry)
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-    storage.write_folder(options.output_dir, files)
+    writing.write_folder(options.output_dir, files)
     if loses_gelu:
         logger.warning("The model's exact GELU became the tanh form, the original's only one.")
     logger.info(
@@ -85,7 +85,7 @@ def _check_folder(options: ExportOptions) -> None:
             raise UserError(f"{folder} is not empty. Choose a new --output_dir.")
         if not options.overwrite_output_dir:
             raise UserError(f"{folder} holds an export. Replace it with --overwrite_output_dir.")
-    storage.check_output(folder.rstrip("/") + storage.PARTIAL)
+    writing.check_output(folder.rstrip("/") + writing.PARTIAL)
 
 
 def _write(model: Any, format: str, folder: Path) -> None:
@@ -107,10 +107,10 @@ def _write(model: Any, format: str, folder: Path) -> None:
         activation = config.hidden_act.removesuffix("_erf")
         config = dataclasses.replace(config, hidden_act=activation)
         files[google.CONFIG] = config.to_json_string().encode()
-        storage.write_folder(str(folder), files)
+        writing.write_folder(str(folder), files)
         google.write_checkpoint(str(folder / "bert_model.ckpt"), config, trained, 0)
     else:
-        storage.write_folder(str(folder), files)
+        writing.write_folder(str(folder), files)
         serving.write_saved_model(model, str(folder))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from bert.corpus.vocabulary import train_tokenizer
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import writing
 from bert.text.loading import has_vocabulary, load_tokenizer
 from bert.text.tokenizer import Tokenizer
 from bert.training.job import Job
@@ -34,7 +34,7 @@ def own_or_new_tokenizer(
     key = hashlib.sha256(f"{fingerprint} {size} {settings}".encode()).hexdigest()
     folder = posixpath.join(cache_dir, f"vocab-{key[:16]}")
     if not has_vocabulary(folder):
-        storage.write_folder(folder, train_tokenizer(documents, size, **settings).files())
+        writing.write_folder(folder, train_tokenizer(documents, size, **settings).files())
     tokenizer = load_tokenizer(folder)
     start.config.vocab_size = tokenizer.size
     job.start = dataclasses.replace(start, optional_tokenizer=tokenizer)

@@ -7,7 +7,7 @@ import orjson
 
 from bert.checkpoints.head import Head
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 from bert.jobs.options import ClassifierOptions, TaggerOptions
 
 OwnData = ClassifierOptions | TaggerOptions
@@ -42,10 +42,10 @@ def held_out_settings(options: OwnData, trained: Head | None) -> dict[str, Any] 
 
 def write_json(path: str, value: Any) -> None:
     layout = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
-    storage.write_bytes(path, orjson.dumps(value, option=layout))
+    writing.write_bytes(path, orjson.dumps(value, option=layout))
 
 
 def write_json_lines(path: str, records: Iterable[Any]) -> None:
     settings = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
-    with storage.atomic_writer(path) as file:
+    with writing.atomic_writer(path) as file:
         file.writelines(orjson.dumps(record, option=settings) for record in records)

@@ -15,7 +15,7 @@ import orjson
 from tqdm import tqdm
 
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def check_output(path: str, inputs: Iterable[str | None]) -> None:
     if extension(path) in _NOT_WRITTEN:
         raise UserError(f"{path}: {extension(path)} files can't be written. Choose .jsonl.")
     if path not in STANDARD_OUTPUT:
-        storage.check_output(path, filter(None, inputs))
+        writing.check_output(path, filter(None, inputs))
 
 
 @contextlib.contextmanager
@@ -49,7 +49,7 @@ def writer(path: str, width: int | None) -> Iterator[Write]:
     with contextlib.ExitStack() as stack:
         is_standard = path in STANDARD_OUTPUT  # to open it again would empty a file under `>>`
         file = (
-            sys.stdout.buffer if is_standard else stack.enter_context(storage.atomic_writer(path))
+            sys.stdout.buffer if is_standard else stack.enter_context(writing.atomic_writer(path))
         )
         if is_array(path):
             if width is None:

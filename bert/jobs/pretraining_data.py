@@ -23,7 +23,7 @@ from bert.corpus.pairs import PAIR, choose_pairs
 from bert.corpus.permutation import permute
 from bert.corpus.records import Features, encode_records
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 from bert.options import option
 from bert.ragged import Ragged
 from bert.text.loading import load_tokenizer
@@ -103,7 +103,7 @@ def _check_outputs(comma_separated: str, inputs: list[str]) -> list[str]:
     if not outputs or len(set(map(os.path.realpath, outputs))) < len(outputs):
         raise UserError(f"--output_file={comma_separated}: name each output file, once.")
     for path in outputs:
-        storage.check_output(path, inputs)
+        writing.check_output(path, inputs)
     return outputs
 
 
@@ -112,7 +112,7 @@ def _scratch_folder(parent: str | None, output: str) -> tempfile.TemporaryDirect
     if not parent and os.access(folder := os.path.dirname(output) or ".", os.W_OK):
         parent = folder
     with storage.explained("make a scratch folder in", parent or tempfile.gettempdir()):
-        return tempfile.TemporaryDirectory(storage.PARTIAL, ".", parent)
+        return tempfile.TemporaryDirectory(writing.PARTIAL, ".", parent)
 
 
 def _write_pairs(
@@ -125,7 +125,7 @@ def _write_pairs(
     )
     choose = functools.partial(_choose, cache, room, options)
     count = random = forced = 0
-    with storage.atomic_writer(path) as file:
+    with writing.atomic_writer(path) as file:
         for pairs in map_in_order(choose, tasks, options.num_workers):
             file.write(pairs.tobytes())
             count += len(pairs)
@@ -163,7 +163,7 @@ def _write_records(
     encode = functools.partial(_encode, cache, pairs, tokenizer, options)
     written = 0
     with contextlib.ExitStack() as stack:
-        files = [stack.enter_context(storage.atomic_writer(path)) for path in outputs]
+        files = [stack.enter_context(writing.atomic_writer(path)) for path in outputs]
         bar = tqdm(desc="Writing", total=len(pairs), unit=" records", leave=False, disable=None)
         stack.enter_context(bar)
         for records in map_in_order(encode, tasks, options.num_workers):

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from bert.checkpoints.head import Head
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import writing
 from bert.files.squad import Squad, read_squad
 from bert.jobs.options import SquadOptions
 from bert.report.inputs import Facts, describe
@@ -37,7 +37,7 @@ def run_squad(options: SquadOptions) -> None:
     job = Job(options, "span", [options.train_file, options.predict_file])
     train, test = _read_files(options)
     for name in (PREDICTIONS, N_BEST, NULL_ODDS) if options.do_predict else ():
-        storage.check_output(job.run.path(name))
+        writing.check_output(job.run.path(name))
     settings = _settings(options, job, train)
     facts: list[Facts] = []
     if train:
@@ -156,12 +156,12 @@ def _metrics(test: Squad, predictions: list[Prediction], rules: Rules) -> dict[s
 def _write_predictions(job: Job, test: Squad, predictions: list[Prediction], rules: Rules) -> None:
     def write(name: str, values: list[Any]) -> None:
         by_id = {question.id: value for question, value in zip(test.questions, values, strict=True)}
-        storage.write_bytes(job.run.path(name), (json.dumps(by_id, indent=4) + "\n").encode())
+        writing.write_bytes(job.run.path(name), (json.dumps(by_id, indent=4) + "\n").encode())
 
     write(PREDICTIONS, [each.answer.text for each in predictions])
     write(N_BEST, [[candidate._asdict() for candidate in each.candidates] for each in predictions])
     if rules.null_threshold is None:
-        storage.remove(job.run.path(NULL_ODDS))  # an earlier run's would not match
+        writing.remove(job.run.path(NULL_ODDS))  # an earlier run's would not match
     else:
         write(NULL_ODDS, [each.null_odds for each in predictions])
     logger.info(f"Wrote {len(predictions):,} answers to {job.run.path(PREDICTIONS)}.")

@@ -13,7 +13,7 @@ import sacrebleu
 
 from bert.checkpoints.head import Head
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import writing
 from bert.files.lines import count_checked_lines, read_lines
 from bert.jobs.new_vocabulary import own_or_new_tokenizer
 from bert.jobs.own_data import write_json
@@ -181,7 +181,7 @@ def _bleu_tokenizer(references: list[str]) -> str:
 
 def _write_translations(job: Job, translate: Translate, lines: Iterator[str]) -> None:
     path, count = job.run.path("translations.txt"), 0
-    with storage.atomic_writer(path) as file:
+    with writing.atomic_writer(path) as file:
         while chunk := list(itertools.islice(lines, _LINES_AT_ONCE)):
             file.writelines(
                 f"{each.translation}\n".encode() for each in translate(chunk, "Translating")

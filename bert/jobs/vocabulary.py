@@ -14,7 +14,7 @@ from bert.checkpoints.names import SLOTS
 from bert.corpus.documents import Corpus, CorpusOptions
 from bert.corpus.vocabulary import SAMPLE_CHARACTERS, sample_lines, train_tokenizer
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 from bert.options import option
 from bert.text.extension import extend_tokenizer
 from bert.text.loading import TOKENIZER_FILES, has_vocabulary, load_tokenizer
@@ -80,7 +80,7 @@ def train_vocab(options: TrainVocabOptions) -> None:
 def _write_new_vocabulary(corpus: Corpus, options: TrainVocabOptions) -> None:
     paths = {name: posixpath.join(options.output_dir, name) for name in TOKENIZER_FILES}
     for path in paths.values():
-        storage.check_output(path, corpus.paths)
+        writing.check_output(path, corpus.paths)
     present = set(storage.list_dir(options.output_dir))
     if present & paths.keys() and present & {"config.json", "bert_config.json"}:
         raise UserError(
@@ -96,9 +96,9 @@ def _write_new_vocabulary(corpus: Corpus, options: TrainVocabOptions) -> None:
         sample_characters=options.sample_characters,
     ).files()
     for name in present & paths.keys():  # an earlier kind's files might be read instead
-        storage.remove(paths[name])
+        writing.remove(paths[name])
     for name in sorted(files, key=CONFIG_FILE.__ne__):  # never a vocabulary without its casing
-        storage.write_bytes(paths[name], files[name])
+        writing.write_bytes(paths[name], files[name])
     logger.info(f"Wrote {', '.join(files)} to {options.output_dir}.")
 
 
@@ -149,7 +149,7 @@ def _check_free(folder: str, checkpoint: Checkpoint) -> None:
             f"The extended model would replace or hide what is in {folder}. Choose a new "
             "--output_dir."
         )
-    storage.check_output(posixpath.join(folder, CONFIG))
+    writing.check_output(posixpath.join(folder, CONFIG))
 
 
 def _read_weights(checkpoint: Checkpoint) -> dict[str, np.ndarray]:

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bert.files import storage
+from bert.files import storage, writing
 from bert.files.json_files import read_json, read_json_lines
 from bert.report.blocks import Block, Cards, Cell, Table
 from bert.report.charts import curves, read_series, spelt
@@ -55,8 +55,8 @@ class Report:
         if job.options.do_train or self.metrics or not storage.exists(path):
             command = _command(job) | {"inputs": self.inputs}
             if job.options.do_train:
-                storage.write_bytes(job.run.path(RECORD), json.dumps(command, indent=2).encode())
-            storage.write_bytes(path, self._page(command, is_stopped=bool(error)))
+                writing.write_bytes(job.run.path(RECORD), json.dumps(command, indent=2).encode())
+            writing.write_bytes(path, self._page(command, is_stopped=bool(error)))
             logger.info(f"Wrote a report to {path}.")
 
     def _page(self, command: dict[str, Any], is_stopped: bool) -> bytes:

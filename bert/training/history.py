@@ -12,7 +12,7 @@ import orjson
 import tensorflow as tf
 
 from bert.corpus.records import frame
-from bert.files import storage
+from bert.files import storage, writing
 from bert.training.progress import Progress
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class History:
     def __init__(self, folder: str, progress: Progress) -> None:
         self.folder, self.path = folder, posixpath.join(folder, "metrics.jsonl")
         if storage.exists(self.path):
-            storage.write_bytes(self.path, _up_to(progress, self.path))
+            writing.write_bytes(self.path, _up_to(progress, self.path))
         self._events, self._first_step = _events_name(), progress.step + 1
         self._unwritten: dict[str, bytes] = collections.defaultdict(bytes)
         self._written_at = time.monotonic()
@@ -46,7 +46,7 @@ class History:
     def flush(self) -> None:
         for path, data in self._unwritten.items():
             if data:
-                storage.append(path, data)
+                writing.append(path, data)
                 self._unwritten[path] = b""
         self._written_at = time.monotonic()
 
@@ -58,9 +58,9 @@ def write_results(folder: str, step: int, metrics: Mapping[str, float]) -> None:
         for name, value in sorted(values.items())
     ]
     text = "".join(f"{line}\n" for line in lines)
-    storage.write_bytes(posixpath.join(folder, "eval_results.txt"), text.encode())
+    writing.write_bytes(posixpath.join(folder, "eval_results.txt"), text.encode())
     events = _event(file_version="brain.Event:2") + _scalars(step, metrics)
-    storage.write_bytes(posixpath.join(folder, "eval", _events_name()), events)
+    writing.write_bytes(posixpath.join(folder, "eval", _events_name()), events)
     logger.info("\n  ".join(["***** Eval results *****", *lines]))
 
 

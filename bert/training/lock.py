@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 import filelock
 
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def _leased(folder: str, path: str) -> Iterator[Callable[[], None]]:
         return storage.read_bytes(path) if storage.exists(path) else b""
 
     def write() -> None:  # always of one size, since TensorFlow caches an object's for 5 seconds
-        storage.write_bytes(path, b"%s %012d" % (token, next(renewals)))
+        writing.write_bytes(path, b"%s %012d" % (token, next(renewals)))
 
     def confirm() -> None:
         if not read().startswith(token):
@@ -79,7 +79,7 @@ def _leased(folder: str, path: str) -> Iterator[Callable[[], None]]:
         renewer.join()
         with contextlib.suppress(UserError):
             confirm()
-            storage.remove(path)
+            writing.remove(path)
 
 
 def _taken(folder: str) -> UserError:

@@ -10,7 +10,7 @@ import orjson
 
 from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 
 FORMAT_VERSION = 1
 
@@ -36,7 +36,7 @@ class Progress:
 
 def write_progress(prefix: str, progress: Progress) -> None:
     record = {"format_version": FORMAT_VERSION, "progress": progress, "crc32": _crc(progress)}
-    storage.write_bytes(f"{prefix}.json", orjson.dumps(record))
+    writing.write_bytes(f"{prefix}.json", orjson.dumps(record))
 
 
 def read_progress(prefix: str) -> Progress:

@@ -13,7 +13,7 @@ from bert.checkpoints import google
 from bert.checkpoints.head import Head
 from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 from bert.training.lock import locked
 from bert.training.options import TrainingOptions
 from bert.training.progress import FORMAT_VERSION, complete_checkpoints, read_progress, read_record
@@ -36,7 +36,7 @@ class RunFolder:
         self.folder, self.options = options.output_dir, options
         self.inputs = list(inputs)
         self.confirm: Callable[[], None] = lambda: None  # that the folder is still this process's
-        storage.check_output(self.path(RUN_FILE), self.inputs)
+        writing.check_output(self.path(RUN_FILE), self.inputs)
         for path in self._outputs():
             if not storage.is_dir(path) and storage.among(path, self.inputs):
                 raise UserError(f"{path} is both an input and an output. Use another --output_dir.")
@@ -66,7 +66,7 @@ class RunFolder:
             self.check({"init_checkpoint": options.init_checkpoint})
             caches = glob.glob(f"{glob.escape(self.path('cache'))}/**/", recursive=True)
             for folder in self.folder, self.path(MODEL_FOLDER), self.path("eval"), *caches:
-                storage.remove_partials(folder)
+                writing.remove_partials(folder)
             yield
 
     def check(self, settings: Mapping[str, Any]) -> None:
@@ -100,11 +100,11 @@ class RunFolder:
             self._check_unused(files)
         for path in copies:  # another kind of vocabulary would be read in place of this run's
             if posixpath.basename(path) not in files and not storage.among(path, inputs):
-                storage.remove(path)
+                writing.remove(path)
         record = orjson.dumps({**own, **settings, _COPIES: list(files)}, option=orjson.OPT_INDENT_2)
-        storage.write_bytes(self.path(RUN_FILE), record)
+        writing.write_bytes(self.path(RUN_FILE), record)
         for name, data in files.items():
-            storage.write_bytes(self.path(name), data)
+            writing.write_bytes(self.path(name), data)
 
     def _check_unused(self, files: Mapping[str, bytes]) -> None:
         taken = [
@@ -134,7 +134,7 @@ class RunFolder:
                     "another --output_dir."
                 )
         for path in doomed:
-            storage.remove(path)
+            writing.remove(path)
 
 
 def stored_head(folder: str) -> Head | None:

@@ -18,7 +18,7 @@ from bert.checkpoints.hugging_face import write_model
 from bert.checkpoints.loading import Checkpoint, open_checkpoint
 from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 from bert.training.progress import Progress, complete_checkpoints, read_progress, write_progress
 from bert.training.run_folder import MODEL_FOLDER, RunFolder
 from bert.training.task import Task
@@ -166,5 +166,5 @@ class Saver:
 
 
 def _remove(prefix: str) -> None:
-    storage.remove(f"{prefix}.json")
+    writing.remove(f"{prefix}.json")
     google.remove_checkpoint(prefix)

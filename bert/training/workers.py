@@ -18,7 +18,7 @@ import orjson
 import tensorflow as tf
 
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import writing
 
 _WATCH_KEY, _MAIN_KEY = 2**30, 2**30 + 1  # clear of a strategy's keys, which count up from 1
 _RUNNING, _DONE, _FAILED = range(3)
@@ -65,7 +65,7 @@ class Workers:
         if self.is_chief:
             self.meet()
         else:
-            storage.discard_writes()
+            writing.discard_writes()
 
     def check_same(self, values: dict[str, Any]) -> None:
         def digest(value: Any) -> str:

@@ -5,7 +5,7 @@ import pytest
 import sentencepiece
 from huggingface_hub import snapshot_download
 
-from bert.files.storage import write_folder
+from bert.files.writing import write_folder
 from bert.text.loading import TOKENIZER_FILES, load_tokenizer
 from bert.text.sequences import join
 from bert.text.wordpiece import wordpiece_tokenizer
