@@ -162,6 +162,7 @@ def test_two_devices_equal_one(flags, plain, tmp_path, engine, more):
     """Five examples, one at a time, leave a device with nothing in the last micro-batch."""
     script = TWO_DEVICES.format(engine=engine, flags=flags | more | {"output_dir": str(tmp_path)})
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
+    assert max(line["grad_norm"] for line in history(plain)) > 1  # so clipping counts
     assert_same_run(tmp_path, plain)
 
 
