@@ -22,6 +22,10 @@ def listed(names: Sequence[str], limit: int = 20) -> str:
     return ", ".join(quoted(name)[1:-1] for name in names[:limit]) + more
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
 @contextlib.contextmanager
 def ending_with_its_reader() -> Iterator[None]:
     """Exits quietly, with the status of SIGPIPE, once a reader such as `head` has had enough."""

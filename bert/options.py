@@ -76,11 +76,16 @@ class Options:
         if getattr(self, name) and not getattr(self, needed):
             raise UserError(f"--{name} needs --{needed}.")
 
+    def switches_of(self, name: str) -> list[str]:
+        """Those of this command that put a flag to use. With none, it is always in use."""
+        fields = self.fields()
+        return [switch for switch in fields[name].metadata["used_by"] if switch in fields]
+
     def warn_of_idle_flags(self) -> None:
-        fields, idle = self.fields(), collections.defaultdict(list)
+        idle = collections.defaultdict(list)
         for name in self.given():
-            switches = [each for each in fields[name].metadata["used_by"] if each in fields]
-            if switches and not any(getattr(self, each) for each in switches):
+            switches = self.switches_of(name)
+            if switches and not any(getattr(self, switch) for switch in switches):
                 idle[" or --".join(switches)].append(f"--{name}")
         for switch, names in idle.items():
             logger.warning(f"Not used without --{switch}: {', '.join(names)}.")

@@ -5,7 +5,7 @@ bert run_pretraining --corpus='text/*.txt' --bert_config_file=modern-mini --num_
 """
 
 from bert import cli, process
-from bert.jobs.options import PretrainingOptions
+from bert.jobs.from_scratch_options import PretrainingOptions
 
 
 def _run(options: PretrainingOptions) -> None:

@@ -6,7 +6,7 @@ bert run_translation --train_source=train.en --train_target=train.de \\
 """
 
 from bert import cli, process
-from bert.jobs.translation_options import TranslationOptions
+from bert.jobs.from_scratch_options import TranslationOptions
 
 
 def _run(options: TranslationOptions) -> None:

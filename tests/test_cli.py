@@ -1,6 +1,7 @@
 """Flags, flagfiles, help, and how a mistake is shown."""
 
 import dataclasses
+import logging
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from conftest import run_bert
 from bert import cli
 from bert.errors import UserError
 from bert.jobs.options import ClassifierOptions
+from bert.options import InputOptions
 
 
 def parse(words):
@@ -27,6 +29,8 @@ def test_the_originals_spellings(monkeypatch, tmp_path):
         output_dir="out",
         task_name="MRPC",
         do_train=True,
+        do_eval=False,
+        do_eval=False,
         do_lower_case=False,
         data_dir=f"{tmp_path}/glue",
         num_train_epochs=3,
@@ -50,6 +54,7 @@ def test_the_originals_spellings(monkeypatch, tmp_path):
         ("--learning_rate=nan", "finite"),
         ("--long_text=all", "choose one of auto, cut, windows"),
         ("--flagfile", "needs the name of a file"),
+        ("--flagfile=mrcp", "neither a flagfile nor a recipe (cola, mrpc, "),
         ("--flagfile=none.flags", "none.flags: No such file"),
     ],
 )
@@ -89,6 +94,25 @@ def test_flagfile_mistakes(tmp_path, monkeypatch, line, message):
     (tmp_path / "flags").write_text(f"--do_eval\n{line}\n")
     with pytest.raises(UserError, match=message):
         parse("--flagfile=flags")
+
+
+def test_a_recipe_goes_by_its_name_unless_a_file_has_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mrpc").mkdir()
+    (tmp_path / "cola").write_text("--task_name=mine")
+    assert parse("--flagfile=mrpc").task_name.lower() == "mrpc"
+    assert parse("--flagfile=cola").task_name == "mine"
+
+
+def test_no_message_can_steer_the_terminal(monkeypatch, capsys):
+    def job(options):
+        logging.getLogger("bert.job").info("Read %s.", "a\x1b[2J\rb\x9b\u202e 北京")
+        raise UserError("line 1: \x1b]0;title\x07")
+
+    monkeypatch.setattr(sys, "argv", ["bert"])
+    with pytest.raises(SystemExit, match=r"^error: line 1: ‹U\+001B›\]0;title‹U\+0007›$"):
+        cli.run(InputOptions, job, "")
+    assert capsys.readouterr().err == "Read a‹U+001B›[2J‹U+000D›b‹U+009B›‹U+202E› 北京.\n"
 
 
 def test_a_misspelt_command():

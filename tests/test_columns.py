@@ -8,7 +8,8 @@ import pytest
 
 from bert.errors import UserError
 from bert.tasks.columns import ColumnOptions, Columns, choose_columns, read_rows
-from bert.tasks.rows import Rows, hold_out
+from bert.tasks.holding_out import hold_out
+from bert.tasks.rows import Rows
 
 
 def write(tmp_path, text, name="table.csv"):

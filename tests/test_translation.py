@@ -13,7 +13,7 @@ import bert
 from bert import BertConfig, UserError
 from bert.checkpoints.loading import open_checkpoint
 from bert.corpus.vocabulary import train_tokenizer
-from bert.jobs.translation import _bleu_tokenizer
+from bert.tasks.translation.metrics import bleu_tokenizer
 
 NOUNS = {"dog": "Hund", "cat": "Kater", "bird": "Vogel", "bear": "Bär", "lion": "Löwe"}
 VERBS = {"sees": "sieht", "hears": "hört", "likes": "mag", "seeks": "sucht"}
@@ -143,7 +143,7 @@ def test_a_line_that_fits_but_is_longer_than_any_learnt_loses_no_sentence(transl
     ],
 )
 def test_bleu_counts_characters_only_in_scripts_without_spaces(reference, name):
-    assert _bleu_tokenizer([reference] * 3) == name
+    assert bleu_tokenizer([reference] * 3) == name
 
 
 def test_a_wordpiece_vocabulary_works_with_a_warning_of_what_it_loses(flags, trained, tmp_path):

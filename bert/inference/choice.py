@@ -1,10 +1,9 @@
 """Which predictor a model calls for."""
 
-import dataclasses
 from typing import Any
 
 from bert.checkpoints.declarations import declares
-from bert.errors import UserError
+from bert.errors import UserError, quoted
 from bert.inference.classifier import Classifier
 from bert.inference.embedder import Embedder
 from bert.inference.mask_filler import MaskFiller
@@ -26,15 +25,16 @@ def choose_predictor(start: Start, flags: ModelOptions) -> tuple[type[Predictor[
     assert start.checkpoint
     head, given = start.checkpoint.head, vars(flags)
     is_leftover = head and head.kind == "pretraining" and declares(start.checkpoint.folder)
-    chosen = Embedder if given["pooling"] or not head or is_leftover else PREDICTORS[head.kind]
-    own = _defaults(chosen.options_class)
+    kind = Embedder.kind if given["pooling"] or not head or is_leftover else head.kind
+    if kind not in PREDICTORS:
+        raise UserError(
+            f"{start.checkpoint.source} was trained for {quoted(kind)}, which has no predictor. "
+            "Use its own command with --do_predict, or add --pooling for vectors."
+        )
+    chosen = PREDICTORS[kind]
+    own = chosen.options_class.fields()
     for other in PREDICTORS.values():
-        for name, default in _defaults(other.options_class).items():
-            if name not in own and given.get(name, default) != default:
-                hint = " For vectors, add --pooling." if other is Embedder else ""
-                raise UserError(f"--{name} has no effect on a bert.{chosen.__name__}.{hint}")
+        foreign = " ".join(name for name in other.options_class.fields() if name not in own)
+        hint = " For vectors, add --pooling." if other is Embedder else ""
+        flags.refuse(foreign, f"has no effect on a bert.{chosen.__name__}.{hint}")
     return chosen, chosen.options_class(**{name: given[name] for name in own if name in given})
-
-
-def _defaults(options_class: Any) -> dict[str, Any]:
-    return {field.name: field.default for field in dataclasses.fields(options_class)}

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from bert.errors import UserError
 from bert.inference.options import LongTextOptions
 from bert.inference.predictor import Input, Predictor
 from bert.tasks.classification import task as classifier
@@ -28,12 +27,9 @@ class Classifier(Predictor[Classification]):
 
     def run(self, chunk: list[Input]) -> list[Classification]:
         texts = self.texts(chunk)
-        if self.task.head.settings.get("long_text") != "windows":
-            self.cuts.add(texts.lengths, "--long_text=windows reads it all.")
-        elif (longest := texts.lengths.max()) > classifier.MOST_WINDOWED_TOKENS:
-            raise UserError(
-                f"A text has {longest:,} tokens, but --long_text=windows reads at most "
-                f"{classifier.MOST_WINDOWED_TOKENS:,} in a row. Shorten it, or divide it."
-            )
+        if self.task.head.settings.get("long_text") == "windows":
+            classifier.check_windowed(texts.lengths.max(), "A text")
+        else:
+            self.cuts.add(texts.lengths, classifier.CUT_REMEDY)
         scores, _ = self.task.decode(self.forward(self.task.encode(texts)))
         return classifications(self.task.head, scores)

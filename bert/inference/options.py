@@ -1,15 +1,12 @@
 """Each predictor's settings. They are both the keywords of `load` and a command's flags."""
 
 from bert.options import Options, option
-from bert.training.options import ModelOptions
+from bert.training.options import TrainedModelOptions
 
 POOLINGS = ("auto", "mean", "cls", "max", "pooler")
 
 
-class PredictorOptions(ModelOptions):
-    init_checkpoint: str = option(
-        help="An output_dir, a Hugging Face folder, a Google checkpoint or a hub id."
-    )
+class PredictorOptions(TrainedModelOptions):
     batch_size: int | None = option(
         default=None, minimum=1, help="The most inputs at once. By default, by tokens."
     )
@@ -34,14 +31,36 @@ class CandidateOptions(PredictorOptions):
     )
 
 
-class AnswerOptions(CandidateOptions):
-    max_answer_length: int = option(default=30, minimum=1, help="The most tokens of an answer.")
+class SpanOptions(Options):
+    max_answer_length: int = option(
+        default=30, minimum=1, used_by="predict_file", help="The most tokens of an answer."
+    )
     version_2_with_negative: bool | None = option(
-        default=None, help="Whether a question may have no answer. By default, as trained."
+        default=None,
+        help="Whether a question may have no answer. By default, from the model or the data.",
     )
     null_score_diff_threshold: float = option(
-        default=0.0, help="Give no answer when its score beats the best span's by more than this."
+        default=0.0,
+        used_by="predict_file",
+        help="Give no answer when its score beats the best span's by more than this.",
     )
+
+    def abstains(self, by_default: bool) -> bool:
+        return by_default if self.version_2_with_negative is None else self.version_2_with_negative
+
+    def null_threshold(self, abstains_by_default: bool) -> float | None:
+        """None where every question gets an answer."""
+        if self.abstains(abstains_by_default):
+            return self.null_score_diff_threshold
+        self.refuse(
+            "null_score_diff_threshold",
+            "needs --version_2_with_negative, without which every question gets an answer.",
+        )
+        return None
+
+
+class AnswerOptions(CandidateOptions, SpanOptions):
+    pass
 
 
 class EmbedderOptions(PredictorOptions):
@@ -66,12 +85,17 @@ class EmbedderOptions(PredictorOptions):
 
 class SearchOptions(Options):
     beam_size: int = option(
-        default=5, minimum=1, maximum=256, help="Translations to follow at once; 1 is greedy."
+        default=5,
+        minimum=1,
+        maximum=256,
+        used_by="eval_source predict_file",
+        help="Translations to follow at once; 1 is greedy.",
     )
     length_penalty: float = option(
         default=1.0,
         minimum=0,
         maximum=10,
+        used_by="eval_source predict_file",
         help="A translation's log-probability is divided by its length to this power.",
     )
 

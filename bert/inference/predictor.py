@@ -22,7 +22,8 @@ from bert.text.fitting import CutCount, Texts
 from bert.text.tokenizer import warn_if_many_unknown
 from bert.training.devices import find_device
 from bert.training.forward import Forward
-from bert.training.start import SomeTask, Start, find_start
+from bert.training.start import Start, find_start
+from bert.training.task import SomeTask, build_task
 
 Input = str | tuple[str, ...]  # a text, a pair of texts, or the words of a sentence
 Inputs = Iterable[str | Sequence[str]]
@@ -109,10 +110,7 @@ class Predictor(Generic[Result]):
         )
 
     def build(
-        self,
-        task_class: type[SomeTask],
-        head: Head,
-        default_length: int | None = None,
+        self, task_class: type[SomeTask], head: Head, default_length: int | None = None
     ) -> SomeTask:
         """Sets `max_length`: as asked, else as trained, else the default or the model's limit."""
         options, config = self.options, self.start.config
@@ -121,7 +119,7 @@ class Predictor(Generic[Result]):
         self.cuts = CutCount(length)
         settings = {**head.settings, "max_seq_length": length}
         device = find_device(options, training=False)
-        task = self.start.build(task_class, dataclasses.replace(head, settings=settings))
+        task = build_task(task_class, dataclasses.replace(head, settings=settings), self.start)
         self.engine = prediction_engine(device, options.precision, length)
         narrow_blocks(task, self.engine.precision)
         self.forward = Forward(task, self.engine, options.batch_size)

@@ -39,9 +39,7 @@ class QuestionAnswerer(Predictor[Answer]):
         settings = DEFAULT_SETTINGS | head.settings
         self.task = self.build(span.SpanFinder, dataclasses.replace(head, settings=settings))
         self.cuts = CutCount(settings["max_query_length"])
-        abstains = options.version_2_with_negative
-        abstains = head.settings.get("abstains") if abstains is None else abstains
-        threshold = options.null_score_diff_threshold if abstains else None
+        threshold = options.null_threshold(head.settings.get("abstains", False))
         self.top_k, kept = options.top_k, max(options.top_k, Rules.n_best_size)
         self.rules = Rules(kept, options.max_answer_length, threshold)
 

@@ -2,8 +2,7 @@
 
 from bert.inference.options import TranslatorOptions
 from bert.inference.predictor import Input, Predictor
-from bert.tasks.translation.search import Translate, Translated
-from bert.tasks.translation.task import Search
+from bert.tasks.translation.search import Search, Translate, Translated, with_search
 from bert.training.start import Start
 
 
@@ -13,9 +12,9 @@ class Translator(Predictor[Translated]):
 
     def __init__(self, start: Start, options: TranslatorOptions) -> None:
         super().__init__(start, options)
-        task = self.build(Search, self.trained_head())
-        search = options.beam_size, options.length_penalty
-        self.translate = Translate(task, lambda _: self.forward, self.tokenizer, *search)
+        head = with_search(self.trained_head(), start, options.beam_size, options.length_penalty)
+        task = self.build(Search, head)
+        self.translate = Translate(task, self.forward, self.tokenizer)
 
     def run(self, chunk: list[Input]) -> list[Translated]:
         return self.translate(list(map(str, chunk)))

@@ -2,110 +2,73 @@
 
 import dataclasses
 import functools
-import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from bert.batch import Examples
 from bert.checkpoints.head import Head
-from bert.errors import UserError
-from bert.files import writing
 from bert.jobs.classifier_data import Splits, class_weights, read_splits
 from bert.jobs.options import ClassifierOptions
-from bert.jobs.own_data import write_json, write_json_lines
+from bert.jobs.stages import as_eval_results, run_stages
+from bert.report.blocks import Block
 from bert.report.classes import classifier_findings
 from bert.report.inputs import Facts, describe
-from bert.report.run import Report
-from bert.tasks.classification import metrics as class_metrics
-from bert.tasks.classification.task import MOST_WINDOWED_TOKENS, Classifier
+from bert.tasks.classification import metrics
+from bert.tasks.classification.task import CUT_REMEDY, Classifier, check_windowed
 from bert.tasks.glue import submission_text
 from bert.tasks.rows import Rows
-from bert.text.fitting import Texts, covering_length, report_cut
-from bert.text.tokenizer import warn_if_many_unknown
-from bert.training.forward import Forward
+from bert.text.fitting import Texts, report_cut
 from bert.training.job import Job
-from bert.training.recipe import original_recipe, suited_recipe
-from bert.training.trainer import Evaluation
-
-logger = logging.getLogger(__name__)
+from bert.training.recipe import Recipe, original_recipe, suited_recipe
+from bert.training.trainer import Evaluation, Scores
 
 ORIGINAL_LENGTH = 128
 _ROWS_AT_ONCE = 4096
 
 
 def run_classifier(options: ClassifierOptions) -> None:
-    inputs = options.train_file, options.eval_file, options.predict_file, options.data_dir
-    job = Job(options, "classifier", inputs)
-    splits = read_splits(options, job.trained_head, job.start.head_size("classifier"))
-    rows = {"train": splits.train} if splits.train else {}
-    rows |= {**splits.dev, **splits.test}
+    files = options.train_file, options.eval_file, options.predict_file, options.data_dir
+    job = Job(options, "classifier", files)
+    splits = read_splits(job, options)
+    rows = {**({"train": splits.train} if splits.train else {}), **splits.dev, **splits.test}
     texts = {n: Texts.encode(job.start.tokenizer, r.first, r.second) for n, r in rows.items()}
-    head = _with_settings(options, job, splits, texts)
-    facts = [_check_text(name, rows[name], texts[name], head) for name in rows]
+    head = _with_settings(job, options, splits, texts)
+    inputs = [_check_text(name, rows[name], texts[name], head) for name in rows]
     task = job.build(Classifier, head)
     examples = {name: task.encode(texts.pop(name), rows[name].labels) for name in rows}
-    evaluator = _Evaluator(job, task, splits, examples)
 
-    with Report(job, f"Classifier, {head.problem_type}".replace("_", "-"), facts) as report:
-        if splits.train:
-            _train(options, evaluator, splits.train)
-        if options.do_eval or (splits.train and splits.dev):
-            report.add(evaluator.metrics(report))
-        if options.do_eval:
-            job.write_results(report.metrics)
-        if options.do_predict:
-            forward = job.forward(task, options.predict_batch_size)
-            for name in splits.test:
-                scores, _ = task.decode(forward(examples[name], "Predicting"))
-                _write_predictions(job, splits, name, scores)
+    def training() -> tuple[Examples, Recipe]:
+        count = len(rows["train"])
+        if options.task_name:
+            return examples["train"], original_recipe(options, count)
+        if "score_unit" in head.settings:
+            _start_near_scores(job, task, rows["train"])
+        return examples["train"], suited_recipe(options, count, job.start.config, bool(splits.dev))
 
+    def predict() -> None:
+        forward = job.forward(task, options.predict_batch_size)
+        for name in splits.test:
+            scores, _ = task.decode(forward(examples[name], "Predicting"))
+            _write_predictions(job, splits, name, scores)
 
-def _check_text(name: str, rows: Rows, texts: Texts, head: Head) -> Facts:
-    place, length = f"{rows.path} ({name})", head.settings["max_seq_length"]
-    in_windows, lengths = head.settings["long_text"] == "windows", texts.lengths
-    warn_if_many_unknown(texts.tokenizer, texts.first, place)
-    if not in_windows:
-        report_cut(place, lengths, length, "--long_text=windows reads it all.")
-    elif lengths.max() > MOST_WINDOWED_TOKENS:
-        raise UserError(
-            f"{rows.path}, line {rows.lines[lengths.argmax()]}: the text has {lengths.max():,} "
-            f"tokens, but --long_text=windows reads at most {MOST_WINDOWED_TOKENS:,} in a row. "
-            "Shorten it, or divide it."
-        )
-    parts = texts.first, texts.second
-    return describe(name, rows.path, texts.tokenizer, parts, lengths, length, in_windows)
-
-
-def _train(options: ClassifierOptions, evaluator: "_Evaluator", rows: Rows) -> None:
-    job, task, splits = evaluator.job, evaluator.task, evaluator.splits
-    if options.task_name:
-        recipe = original_recipe(options, len(rows))
-    else:
-        recipe = suited_recipe(options, len(rows), job.start.config, bool(splits.dev))
-    if "score_unit" in task.head.settings:
-        old = None if job.has_new(task.head) else job.start.head("classifier")
-        old_unit = old.settings.get("score_unit", 1.0) if old else 1.0
-        task.fit_scale(float(np.mean(rows.labels or 0)), old_unit)
-    fingerprint = "".join(evaluator.examples[name].fingerprint for name in splits.dev)
-    evaluation = Evaluation(evaluator.metrics, f"eval_{splits.metrics[0]}", fingerprint)
-    job.train(task, evaluator.examples["train"], recipe, evaluation if splits.dev else None)
+    evaluation = _evaluation(job, task, splits, examples) if splits.dev else None
+    title = f"Classifier, {head.problem_type}".replace("_", "-")
+    run_stages(job, task, title, inputs, training=training, evaluation=evaluation, predict=predict)
 
 
 def _with_settings(
-    options: ClassifierOptions, job: Job, splits: Splits, texts: dict[str, Texts]
+    job: Job, options: ClassifierOptions, splits: Splits, texts: Mapping[str, Texts]
 ) -> Head:
     head, train = splits.head, splits.train
     settings: dict[str, Any] = {"long_text": "cut", **head.settings}
     if options.long_text != "auto":
         settings["long_text"] = options.long_text
     if options.task_name:
-        default = ORIGINAL_LENGTH
-    elif train:
-        default = covering_length(texts["train"].lengths)
-    else:  # so that no row's answer depends on the other rows
-        default = max(covering_length(each.lengths, share=1) for each in texts.values())
-    settings["max_seq_length"] = job.max_length(default)
+        settings["max_seq_length"] = job.max_length(ORIGINAL_LENGTH)
+    else:
+        settings["max_seq_length"] = job.suited_length({n: t.lengths for n, t in texts.items()})
     if train and options.class_weights:
         settings["class_weights"] = class_weights(options.class_weights, head, train)
     if train and head.problem_type == "regression" and not options.task_name:
@@ -113,40 +76,49 @@ def _with_settings(
     return dataclasses.replace(head, settings=settings)
 
 
-@dataclasses.dataclass
-class _Evaluator:
-    job: Job
-    task: Classifier
-    splits: Splits
-    examples: dict[str, Examples]
+def _check_text(name: str, rows: Rows, texts: Texts, head: Head) -> Facts:
+    length, lengths = head.settings["max_seq_length"], texts.lengths
+    if in_windows := head.settings["long_text"] == "windows":
+        check_windowed(lengths.max(), f"{rows.path}, line {rows.lines[lengths.argmax()]}: the text")
+    else:
+        report_cut(f"{rows.path} ({name})", lengths, length, CUT_REMEDY)
+    parts = texts.first, texts.second
+    return describe(name, rows.path, texts.tokenizer, parts, lengths, length, in_windows)
 
-    @functools.cached_property
-    def forward(self) -> Forward:
-        return self.job.forward(self.task, self.job.options.eval_batch_size)
 
-    def metrics(self, report: Report | None = None) -> dict[str, float]:
+def _start_near_scores(job: Job, task: Classifier, rows: Rows) -> None:
+    old = None if job.has_new(task.head) else job.start.head("classifier")
+    old_unit = old.settings.get("score_unit", 1.0) if old else 1.0
+    task.fit_scale(float(np.mean(rows.labels or 0)), old_unit)
+
+
+def _evaluation(
+    job: Job, task: Classifier, splits: Splits, examples: Mapping[str, Examples]
+) -> Evaluation:
+    head, forward = task.head, job.forward(task, job.options.eval_batch_size)
+
+    def score_split(name: str, rows: Rows) -> Scores:
+        scores, losses = task.decode(forward(examples[name], "Evaluating"))
+        pair = metrics.label_array(head, rows.labels, len(rows)), metrics.decide(head, scores)
+        measured = {each: metrics.measure(each, head, *pair) for each in splits.metrics}
+        measured["loss"] = float(losses.mean())
+        return Scores(measured, functools.partial(explain, rows, scores, pair))
+
+    def explain(rows: Rows, scores: np.ndarray, pair: tuple[np.ndarray, np.ndarray]) -> list[Block]:
+        if head.problem_type != "regression":
+            job.run.write_json("class_scores.json", metrics.class_scores(head, *pair))
+        return classifier_findings(head, rows, scores)
+
+    def score() -> Scores:
         """The main split's metrics have plain names, and MNLI's other ends in `_mismatched`."""
-        metrics: dict[str, float] = {}
-        for name, rows in self.splits.dev.items():
-            suffix = name.removeprefix("dev") if metrics else ""
-            own = self._measure(name, rows, None if metrics else report)
-            metrics |= {f"eval_{metric}{suffix}": value for metric, value in own.items()}
-        return metrics | {"loss": metrics["eval_loss"]}
+        (_, main), *others = ((name, score_split(name, rows)) for name, rows in splits.dev.items())
+        measured = dict(main.metrics)
+        for name, other in others:
+            measured |= {n + name.removeprefix("dev"): value for n, value in other.metrics.items()}
+        return Scores(as_eval_results(measured), main.explain)
 
-    def _measure(self, name: str, rows: Rows, report: Report | None) -> dict[str, float]:
-        head = self.task.head
-        scores, losses = self.task.decode(self.forward(self.examples[name], "Evaluating"))
-        pair = (
-            class_metrics.label_array(head, rows.labels, len(rows)),
-            class_metrics.decide(head, scores),
-        )
-        if report:
-            report.add({}, classifier_findings(head, rows, scores))
-        if report and self.job.options.do_eval and head.problem_type != "regression":
-            by_class = class_metrics.class_scores(head, *pair)
-            write_json(self.job.run.path("class_scores.json"), by_class)
-        measured = {each: class_metrics.measure(each, head, *pair) for each in self.splits.metrics}
-        return {**measured, "loss": float(losses.mean())}
+    goal, fingerprint = splits.metrics[0], "".join(examples[n].fingerprint for n in splits.dev)
+    return Evaluation(score, f"eval_{goal}", fingerprint, lower_is_better=goal == "rmse")
 
 
 def _write_predictions(job: Job, splits: Splits, name: str, scores: np.ndarray) -> None:
@@ -154,13 +126,9 @@ def _write_predictions(job: Job, splits: Splits, name: str, scores: np.ndarray) 
     suffix = "" if name == next(iter(splits.test)) else name.removeprefix("test")
     columns = scores[:, [head.labels.index(label) for label in splits.column_labels]]
     table = "".join("\t".join(map(str, row)) + "\n" for row in columns)
-    writing.write_bytes(job.run.path(f"test{suffix}_results.tsv"), table.encode())
-
-    parts = np.array_split(scores, len(scores) // _ROWS_AT_ONCE + 1)
-    records = (record for part in parts for record in class_metrics.classifications(head, part))
-    path = job.run.path(f"predictions{suffix}.jsonl")
-    write_json_lines(path, records)
+    job.run.write_text(f"test{suffix}_results.tsv", table)
     if submission := splits.submission_files.get(name):
-        labels = class_metrics.named_predictions(head, scores)
-        writing.write_bytes(job.run.path(submission), submission_text(labels).encode())
-    logger.info(f"Wrote {len(scores):,} predictions to {path}.")
+        job.run.write_text(submission, submission_text(metrics.named_predictions(head, scores)))
+    parts = np.array_split(scores, len(scores) // _ROWS_AT_ONCE + 1)
+    records = (record for part in parts for record in metrics.classifications(head, part))
+    job.run.write_predictions(records, f"predictions{suffix}.jsonl")

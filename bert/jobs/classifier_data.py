@@ -4,20 +4,19 @@ import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 from bert.checkpoints.head import Head
-from bert.errors import UserError
+from bert.errors import UserError, listed, quoted
 from bert.jobs.options import ClassifierOptions
-from bert.jobs.own_data import held_out_settings, require_files
+from bert.jobs.own_data import read_own_data
 from bert.tasks.classification.metrics import DEFAULT_METRICS
 from bert.tasks.columns import Columns, choose_columns, read_rows
 from bert.tasks.glue import load_task
-from bert.tasks.rows import Rows, hold_out, listed, quoted, to_number
+from bert.tasks.rows import Rows, to_number
+from bert.training.job import Job
+from bert.training.start import SCORE
 
 logger = logging.getLogger(__name__)
-
-SCORE = ("score",)  # the one output of a regression
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,29 +32,18 @@ class Splits:
     submission_files: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
-def read_splits(options: ClassifierOptions, trained: Head | None, outputs: int) -> Splits:
-    """`trained` is the head to use when there is no training, and `outputs` its size."""
-    files = options.train_file or options.eval_file or options.predict_file
-    if bool(options.task_name) == bool(files):
-        raise UserError(
-            "Give either --task_name with --data_dir, or tables of your own as --train_file, "
-            "--eval_file and --predict_file."
-        )
-    if trained and not trained.labels:
-        unnamed = SCORE if trained.problem_type == "regression" else map(str, range(outputs))
-        trained = dataclasses.replace(trained, labels=tuple(unnamed))
-    return _named_task(options, trained) if options.task_name else _tables(options, trained)
+def read_splits(job: Job, options: ClassifierOptions) -> Splits:
+    return _named_task(options, job.trained_head) if options.task_name else _tables(job, options)
 
 
 def _named_task(options: ClassifierOptions, trained: Head | None) -> Splits:
-    if not options.data_dir:
-        raise UserError("--task_name needs --data_dir, the folder with the task's files.")
-    task = load_task(str(options.task_name), options.data_dir, options.language, options.encoding)
+    name, folder = str(options.task_name), str(options.data_dir)
+    task = load_task(name, folder, options.language, options.encoding)
     labels = task.labels or SCORE
     head = Head("classifier", labels, "single_label" if task.labels else "regression")
     if trained:
         head = dataclasses.replace(trained, labels=_in_model_order(trained, head, task.name))
-    evaluates = options.do_eval or options.eval_steps or options.early_stopping_patience
+    evaluates = options.do_eval or options.evaluates_in_training
     return Splits(
         head,
         tuple(dict.fromkeys([*task.metrics, *(["accuracy"] if task.labels else [])])),
@@ -83,28 +71,26 @@ def _in_model_order(trained: Head, wanted: Head, task: str) -> tuple[str, ...]:
     )
 
 
-def _tables(options: ClassifierOptions, trained: Head | None) -> Splits:
-    require_files(options)
-    columns = _columns(options, trained)
+def _tables(job: Job, options: ClassifierOptions) -> Splits:
+    columns = _columns(options, job.trained_head)
 
-    def read(path: Any, labelled: bool = True) -> Rows:
-        return read_rows(path, columns, options.encoding, labelled=labelled)
+    def read(path: str, name: str) -> Rows:
+        rows = read_rows(path, columns, options.encoding, labelled=name != "test")
+        if name == "train" and len(set(rows.labels or ())) < 2:
+            raise UserError(f"{path}: every row has the same label, so there is nothing to learn.")
+        return rows
 
-    evaluates = options.do_train or options.do_eval
-    train, dev = None, read(options.eval_file) if options.eval_file and evaluates else None
-    held_out = held_out_settings(options, trained)
-    if options.do_train or (evaluates and not dev):
-        train = read(options.train_file)
-    head = trained or _new_head(train, columns, held_out)
-    if train and held_out:
-        train, dev = hold_out(train, held_out["share"], held_out["seed"])
-        logger.info(f"Holding out {len(dev):,} rows of {dev.path} for evaluation.")
-    if dev:
-        dev.check_labels(head.labels)
-    test = {"test": read(options.predict_file, labelled=False)} if options.do_predict else {}
+    rows, settings = read_own_data(job, options, read)
+    if not (head := job.trained_head):
+        is_score = columns.problem_type == "regression"
+        labels = SCORE if is_score else tuple(rows["train"].label_names())
+        settings = {"columns": dataclasses.asdict(columns), **settings}
+        head = Head("classifier", labels, columns.problem_type, settings)
+    if "dev" in rows:
+        rows["dev"].check_labels(head.labels)
+    dev, test = ({n: own for n, own in rows.items() if n == name} for name in ("dev", "test"))
     metrics = DEFAULT_METRICS[columns.problem_type]
-    train = train if options.do_train else None
-    return Splits(head, metrics, train, {"dev": dev} if dev else {}, test, head.labels)
+    return Splits(head, metrics, rows.get("train"), dev, test, head.labels)
 
 
 def _columns(options: ClassifierOptions, trained: Head | None) -> Columns:
@@ -121,19 +107,8 @@ def _columns(options: ClassifierOptions, trained: Head | None) -> Columns:
         return Columns(**{**stored, **named, "label_separator": separator})
     path = (options.eval_file or options.train_file) if options.do_eval else options.predict_file
     options = dataclasses.replace(options, problem_type=trained.problem_type)
-    columns = choose_columns(str(path), options, labelled=options.do_eval)
+    columns = choose_columns(str(path), options, labelled=bool(options.do_eval))
     return dataclasses.replace(columns, problem_type=str(trained.problem_type))
-
-
-def _new_head(train: Rows | None, columns: Columns, held_out: Mapping[str, Any] | None) -> Head:
-    assert train is not None
-    labels = SCORE if columns.problem_type == "regression" else tuple(train.label_names())
-    if len(set(train.labels or ())) < 2:
-        raise UserError(
-            f"{train.path}: every row has the same label, so there is nothing to learn."
-        )
-    settings = {"columns": dataclasses.asdict(columns), "held_out": held_out}
-    return Head("classifier", labels, columns.problem_type, settings)
 
 
 def class_weights(flag: str, head: Head, train: Rows) -> list[float]:

@@ -35,13 +35,6 @@ _SAMPLES = [
 
 def export_model(options: ExportOptions) -> None:
     _check_folder(options)
-    if options.precision not in ("auto", "float32"):
-        raise UserError(f"--precision={options.precision}: exports are in float32.")
-    pools = options.pooling not in (None, "auto") or options.normalize is not None
-    if pools and options.format != "saved_model":
-        raise UserError(
-            "Only a SavedModel stores how to pool. For the encoder alone, give just --pooling=auto."
-        )
     start = find_start(options)
     assert start.checkpoint
     if storage.is_inside(start.checkpoint.folder, options.output_dir):

@@ -11,7 +11,7 @@ import orjson
 
 from bert.checkpoints.declarations import declares
 from bert.checkpoints.head import Head
-from bert.errors import UserError
+from bert.errors import UserError, counted
 from bert.files.lines import count_checked_lines, read_lines
 from bert.inference.embedder import Embedder, require_encoder
 from bert.inference.predictor import Input, Predictor
@@ -49,7 +49,7 @@ def extract_features(options: FeatureOptions) -> None:
             write({"linex_index": number, **each} for number, each in enumerate(fields, count))
             count += len(chunk)
     model.cuts.report(options.input_file)
-    logger.info(f"Wrote {count:,} lines to {options.output_file}.")
+    logger.info(f"Wrote {counted(count, 'line')} to {options.output_file}.")
 
 
 def _pools(options: FeatureOptions) -> bool:

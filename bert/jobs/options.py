@@ -1,34 +1,43 @@
-"""Each command's own flags. TensorFlow is not imported, so --help and typing errors are quick."""
+"""The flags of fine-tuning and of inference. They need no TensorFlow, so mistakes show at once."""
 
-from bert.corpus.documents import CorpusOptions
+from bert.errors import UserError
 from bert.inference.options import (
     POOLINGS,
     AnswerOptions,
     EmbedderOptions,
     LongTextOptions,
     SearchOptions,
+    SpanOptions,
     WindowOptions,
 )
-from bert.options import Options, option
+from bert.options import InputOptions, option
 from bert.tasks.columns import ColumnOptions
-from bert.training.options import FineTuningOptions, ModelOptions, TrainingOptions
+from bert.training.options import FineTuningOptions, TrainedModelOptions
+
+_TABLE_FLAGS = "text_column text_pair_column label_column problem_type label_separator eval_share"
 
 
-class OwnDataOptions(Options):
-    train_file: str | None = option(default=None, help="Your training data.")
+class OwnDataOptions(FineTuningOptions):
     eval_file: str | None = option(
-        default=None, help="Data to evaluate on. By default, a share held out of --train_file."
+        default=None,
+        used_by="do_train do_eval",
+        help="Data to evaluate on. By default, a share held out of --train_file.",
     )
-    predict_file: str | None = option(default=None, help="Data to predict on; needs no labels.")
     eval_share: float = option(
         default=0.1,
         minimum=0,
         maximum=0.9,
+        used_by="do_train",
         help="The share of --train_file to hold out when there is no --eval_file.",
     )
 
+    def check_files(self) -> None:
+        super().check_files()
+        if self.do_train and self.eval_file and self.eval_share:
+            self.refuse("eval_share", "holds rows out in place of --eval_file. Give one of them.")
 
-class ClassifierOptions(FineTuningOptions, OwnDataOptions, ColumnOptions, WindowOptions):
+
+class ClassifierOptions(OwnDataOptions, ColumnOptions, WindowOptions):
     task_name: str | None = option(
         default=None,
         help="cola, sst-2, mrpc, sts-b, qqp, mnli, qnli, rte, wnli, xnli, or file.py:MyProcessor.",
@@ -36,14 +45,37 @@ class ClassifierOptions(FineTuningOptions, OwnDataOptions, ColumnOptions, Window
     data_dir: str | None = option(default=None, help="The folder with the files of --task_name.")
     language: str = option(default="zh", help="XNLI's language.")
     class_weights: str | None = option(
-        default=None, help="balanced, or weights by label, as in spam=5,ham=1."
+        default=None, used_by="do_train", help="balanced, or weights by label, as in spam=5,ham=1."
     )
 
+    def check_files(self) -> None:
+        if bool(self.task_name) == bool(self.train_file or self.eval_file or self.predict_file):
+            raise UserError(
+                "Give either --task_name with --data_dir, or tables of your own as --train_file, "
+                "--eval_file and --predict_file."
+            )
+        if (self.task_name or "").lower() != "xnli":
+            self.refuse("language", "is for --task_name=xnli.")
+        self.require("data_dir", "task_name")
+        self.require("task_name", "data_dir")
+        if self.task_name:
+            self.refuse(_TABLE_FLAGS, "is for tables of your own, not for --task_name.")
+        else:
+            super().check_files()
 
-class SquadOptions(FineTuningOptions):
-    train_file: str | None = option(default=None, help="SQuAD JSON to train on.")
+
+class SquadOptions(FineTuningOptions, SpanOptions):
+    train_file: str | None = option(
+        default=None, used_by="do_train", help="SQuAD JSON to train on."
+    )
     predict_file: str | None = option(
         default=None, help="SQuAD JSON to answer. If it has answers, the run is scored on them."
+    )
+    predict_batch_size: int | None = option(
+        default=None,
+        minimum=1,
+        used_by="predict_file",
+        help="The most windows answered at once. By default, by tokens.",
     )
     doc_stride: int | None = option(
         default=None, minimum=1, help="Tokens between a context's windows: as trained, or 128."
@@ -51,75 +83,37 @@ class SquadOptions(FineTuningOptions):
     max_query_length: int | None = option(
         default=None, minimum=1, help="The most tokens of a question: as trained, or 64."
     )
-    n_best_size: int = option(default=20, minimum=1, help="Answers kept in nbest_predictions.json.")
-    max_answer_length: int = option(default=30, minimum=1, help="The most tokens of an answer.")
-    version_2_with_negative: bool | None = option(
-        default=None, help="Whether a question may have no answer. By default, from the data."
-    )
-    null_score_diff_threshold: float = option(
-        default=0.0, help="Give no answer when its score beats the best span's by more than this."
-    )
-    verbose_logging: bool = option(default=False, help="List every example that can't be used.")
-    encoding: str = option(default="utf-8", help="The encoding of input files, such as cp1252.")
-
-
-class TaggerOptions(FineTuningOptions, OwnDataOptions):
-    encoding: str = option(default="utf-8", help="The encoding of input files, such as cp1252.")
-
-
-class PretrainingOptions(TrainingOptions, CorpusOptions):
-    corpus: str | None = option(
-        default=None, help="The text to learn from: files, globs or folders, separated by commas."
-    )
-    input_file: str | None = option(
-        default=None, help="Records from create_pretraining_data: files or globs, with commas."
-    )
-    eval_file: str | None = option(
-        default=None,
-        help="Held-out text or records. By default, --corpus holds out some of its documents.",
-    )
-    cache_dir: str | None = option(
-        default=None, help="Keeps the tokenized corpus for reuse. By default, in --output_dir."
-    )
-    vocab_size: int | None = option(
-        default=None, minimum=1, help="The size of a new vocabulary. By default, the config's."
-    )
-    vocab_type: str = option(
-        default="wordpiece", choices=("wordpiece", "sentencepiece"), help="A new vocabulary's kind."
-    )
-    train_batch_tokens: int | None = option(
-        default=None,
+    n_best_size: int = option(
+        default=20,
         minimum=1,
-        help="The most tokens of --corpus in a step. By default, to suit the run.",
+        used_by="predict_file",
+        help="Answers kept in nbest_predictions.json.",
     )
-    masked_lm_prob: float | None = option(
-        default=None,
-        minimum=0.01,
-        maximum=1,
-        help="The share of tokens to mask in training. Evaluation always masks 15%.",
-    )
-    do_whole_word_mask: bool = option(default=False, help="Mask all the pieces of a word together.")
-    num_train_epochs: float | None = option(
-        default=None, minimum=0, help="Passes over the data, in place of --num_train_steps."
-    )
-    max_predictions_per_seq: int | None = option(
-        default=None, minimum=1, help="The most masked tokens in a row. By default, from the data."
-    )
-    num_train_steps: int | None = option(
-        default=None, minimum=1, help="By default, one pass over --corpus, or 100000 for records."
-    )
-    num_warmup_steps: int | None = option(
-        default=None, minimum=0, help="By default a tenth of the run, and 10000 at most."
-    )
-    max_eval_steps: int | None = option(
-        default=None,
-        minimum=1,
-        help="Evaluate on this many batches of --eval_batch_size (or 8). By default, on all that "
-        "is held out, or else on 100 batches of the training records.",
+    verbose_logging: bool = option(
+        default=False, used_by="do_train", help="List every example that can't be used."
     )
 
+    def stage_files(self) -> dict[str, str | None]:
+        """Under --do_eval, --predict_file is there to be scored."""
+        return {} if self.do_eval else super().stage_files()
 
-class FeatureOptions(EmbedderOptions):
+    @property
+    def scoring_flags(self) -> list[str]:
+        """Those that are on, and call for a --predict_file with answers."""
+        names = ["do_eval"] + ["eval_steps", "early_stopping_patience"] * self.do_train
+        return [name for name in names if getattr(self, name)]
+
+    def check_files(self) -> None:
+        super().check_files()
+        for name in self.scoring_flags:
+            self.require(name, "predict_file")
+
+
+class TaggerOptions(OwnDataOptions):
+    pass
+
+
+class FeatureOptions(EmbedderOptions, InputOptions):
     input_file: str = option(help="A text on each line, or a pair joined by ' ||| '. - is a pipe.")
     output_file: str = option(
         help="JSON Lines, or a .npy array of pooled vectors, with a row for each input line."
@@ -129,11 +123,13 @@ class FeatureOptions(EmbedderOptions):
         choices=("mean", "first"),
         help="Gives a vector for each word, from its tokens, in place of one for each token.",
     )
-    encoding: str = option(default="utf-8", help="The encoding of the input, such as cp1252.")
     use_one_hot_embeddings: bool = option(default=False, help="Has no effect.")
+    use_tpu: bool = option(default=False, help="Has no effect.")
+    master: str | None = option(default=None, help="Has no effect.")
+    num_tpu_cores: int = option(default=8, help="Has no effect.")
 
 
-class PredictOptions(LongTextOptions, AnswerOptions, EmbedderOptions, SearchOptions):
+class PredictOptions(LongTextOptions, AnswerOptions, EmbedderOptions, SearchOptions, InputOptions):
     input_file: str = option(
         default="-", help="Lines of text, a table or JSON Lines. - is standard input."
     )
@@ -152,13 +148,9 @@ class PredictOptions(LongTextOptions, AnswerOptions, EmbedderOptions, SearchOpti
     text_pair_column: str | None = option(
         default=None, help="The column of second texts, or of contexts."
     )
-    encoding: str = option(default="utf-8", help="The encoding of the input, such as cp1252.")
 
 
-class ExportOptions(ModelOptions):
-    init_checkpoint: str = option(
-        help="An output_dir, a Hugging Face folder, a Google checkpoint or a hub id."
-    )
+class ExportOptions(TrainedModelOptions):
     output_dir: str = option(help="A new folder for the export.")
     format: str = option(
         default="saved_model",
@@ -175,3 +167,14 @@ class ExportOptions(ModelOptions):
         default=None,
         help="Whether a SavedModel scales vectors to length 1. By default, as declared.",
     )
+
+    def check(self) -> None:
+        super().check()
+        if self.precision not in ("auto", "float32"):
+            raise UserError(f"--precision={self.precision}: exports are in float32.")
+        pools = self.pooling not in (None, "auto") or self.normalize is not None
+        if pools and self.format != "saved_model":
+            raise UserError(
+                "Only a SavedModel stores how to pool. For the encoder alone, give just "
+                "--pooling=auto."
+            )

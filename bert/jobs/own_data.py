@@ -1,51 +1,61 @@
-"""What commands do alike with --train_file, --eval_file and --predict_file."""
+"""From --train_file, --eval_file and --predict_file to the splits that a run needs."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable
 from typing import Any
 
-import orjson
+from bert.errors import UserError, counted
+from bert.files import storage
+from bert.jobs.options import OwnDataOptions
+from bert.tasks.holding_out import SomeRows, hold_out
+from bert.training.job import Job
 
-from bert.checkpoints.head import Head
-from bert.errors import UserError
-from bert.files import storage, writing
-from bert.jobs.options import ClassifierOptions, TaggerOptions
-
-OwnData = ClassifierOptions | TaggerOptions
-
-
-def require_files(options: OwnData) -> None:
-    if options.do_train and not options.train_file:
-        raise UserError("--do_train needs --train_file.")
-    if options.do_predict and not options.predict_file:
-        raise UserError("--do_predict needs --predict_file.")
+logger = logging.getLogger(__name__)
 
 
-def held_out_settings(options: OwnData, trained: Head | None) -> dict[str, Any] | None:
-    """The share and seed of the rows to hold out, if any. A model's settings keep them."""
+def read_own_data(
+    job: Job, options: OwnDataOptions, read: Callable[[str, str], SomeRows]
+) -> tuple[dict[str, SomeRows], dict[str, Any]]:
+    """Those of train, dev and test that are needed, each from `read(path, name)`.
+
+    With them come settings for a new head, by which a later command holds out the same rows.
+    """
+    held_out, splits = _held_out(job, options), {}
+    if options.do_train or held_out:
+        splits["train"] = read(str(options.train_file), "train")
+    if held_out:
+        train, dev = hold_out(splits.pop("train"), held_out["share"], held_out["seed"])
+        logger.info(f"Holding out {counted(len(dev), 'row')} of {dev.path} for evaluation.")
+        splits = {"train": train, "dev": dev} if options.do_train else {"dev": dev}
+    elif options.eval_file and (options.do_train or options.do_eval):
+        splits["dev"] = read(options.eval_file, "dev")
+    if options.do_predict:
+        splits["test"] = read(str(options.predict_file), "test")
+    return splits, {"held_out": held_out}
+
+
+def _held_out(job: Job, options: OwnDataOptions) -> dict[str, Any] | None:
+    """The share and seed of the rows to hold out, if any, and the digest of their file."""
     if options.eval_file or not (options.do_train or options.do_eval):
         return None
-    digest = options.train_file and storage.digest(options.train_file)
-    if trained:
-        held_out = trained.settings.get("held_out") if digest else None
-        if held_out and held_out["train_file"] != digest:
+    if job.trained_head:
+        held_out = job.trained_head.settings.get("held_out") if options.train_file else None
+        if held_out and held_out["train_file"] != _digest(options):
             raise UserError(
                 f"{options.train_file} has changed since training, so the rows that were held out "
                 "can't be found again. Give --eval_file."
             )
+    elif options.eval_share:
+        share, seed = options.eval_share, options.random_seed
+        held_out = {"share": share, "seed": seed, "train_file": _digest(options)}
     else:
-        chosen = {"share": options.eval_share, "seed": options.random_seed, "train_file": digest}
-        held_out = chosen if options.eval_share else None
+        held_out = None
     if options.do_eval and not held_out:
         raise UserError("--do_eval needs --eval_file, or a --train_file with rows held out of it.")
     return held_out
 
 
-def write_json(path: str, value: Any) -> None:
-    layout = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
-    writing.write_bytes(path, orjson.dumps(value, option=layout))
-
-
-def write_json_lines(path: str, records: Iterable[Any]) -> None:
-    settings = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
-    with writing.atomic_writer(path) as file:
-        file.writelines(orjson.dumps(record, option=settings) for record in records)
+def _digest(options: OwnDataOptions) -> str:
+    if storage.is_stream(path := str(options.train_file)):
+        raise UserError(f"{path} is a pipe, but it is read more than once. Give a file.")
+    return storage.digest(path)

@@ -11,10 +11,10 @@ import numpy as np
 from bert.errors import UserError
 from bert.files import storage
 from bert.files.lines import read_lines
-from bert.jobs.translation_options import TranslationOptions
+from bert.jobs.from_scratch_options import TranslationOptions
 from bert.report.inputs import Facts, describe
 from bert.tasks.translation.task import Pairs
-from bert.text.tokenizer import Tokenizer, warn_if_many_unknown
+from bert.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +29,8 @@ class ParallelText:
     count: int
 
     @classmethod
-    def open(
-        cls, name: str, source: str | None, target: str | None, options: TranslationOptions
-    ) -> Self:
-        if not source or not target:
-            raise UserError(f"Give both --{name}_source and --{name}_target.")
+    def open(cls, name: str, options: TranslationOptions) -> Self:
+        source, target = (getattr(options, f"{name}_{side}") for side in ("source", "target"))
         for path in filter(storage.is_stream, (source, target)):
             raise UserError(f"{path} is a pipe, but it is read more than once. Give a file.")
         counts = [_count(path, options.encoding) for path in (source, target)]
@@ -102,7 +99,6 @@ def encode_pairs(
         raise UserError(f"{names} hold no pair of sentences that can be used.")
     facts = []
     for role, path, side in zip(("source", "target"), text.paths, sides, strict=True):
-        warn_if_many_unknown(tokenizer, side, path)
         own = describe(f"{text.name} {role}", path, tokenizer, [side], side.lengths + 1, length)
         facts.append(own | {"Cut": f"nothing; the loss leaves out {is_long.sum():,} long pairs"})
     return Pairs(tokenizer, *(side.take(kept) for side in sides)), facts

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bert.ahead import chunked
+from bert.errors import counted
 from bert.files import storage
 from bert.inference.choice import choose_predictor
 from bert.inference.embedder import Embedder
@@ -45,7 +46,7 @@ def predict(options: PredictOptions) -> None:
             count += len(chunk)
     model.cuts.report(source)
     target = "standard output" if output in STANDARD_OUTPUT else output
-    logger.info(f"Wrote {count:,} rows to {target}.")
+    logger.info(f"Wrote {counted(count, 'row')} to {target}.")
 
 
 def _size(row: Row) -> int:

@@ -7,20 +7,18 @@ from typing import Any
 import numpy as np
 
 from bert.corpus.permutation import permute
-from bert.errors import UserError
-from bert.jobs.options import PretrainingOptions
+from bert.jobs.from_scratch_options import PretrainingOptions
 from bert.jobs.pretraining_corpus import plan_for_corpus
-from bert.jobs.pretraining_plan import Plan
 from bert.jobs.pretraining_records import plan_for_records
+from bert.jobs.stages import run_stages
 from bert.report.inputs import Facts, describe_counts
-from bert.report.run import Report
 from bert.tasks.pretraining.documents import DocumentData
 from bert.tasks.pretraining.head_start import guess_by_frequency, look_at_neighbours
 from bert.tasks.pretraining.task import MaskedLM
 from bert.training.feed import Data
 from bert.training.forward import Forward
 from bert.training.job import Job
-from bert.training.trainer import Evaluation
+from bert.training.trainer import Evaluation, Scores
 
 logger = logging.getLogger(__name__)
 
@@ -30,43 +28,41 @@ _EVALUATED_AT_ONCE = 4096
 
 def run_pretraining(options: PretrainingOptions) -> None:
     job = Job(options, "pretraining", [options.corpus, options.input_file, options.eval_file])
-    plan = (plan_for_records if _reads_records(options, job) else plan_for_corpus)(options, job)
-    task = job.build(MaskedLM, plan.head)
-    forward = job.forward(task, options.eval_batch_size)
-
-    def metrics() -> dict[str, float]:
-        batches = options.max_eval_steps or (None if plan.held_out else ORIGINAL_EVAL_STEPS)
-        limit = batches and batches * (options.eval_batch_size or ORIGINAL_EVAL_BATCH_SIZE)
-        measured = evaluate(task, forward, plan.held_out or plan.train, limit)
-        if plan.held_out:
-            return measured
-        logger.warning("These scores are on --input_file. --eval_file takes held-out records.")
-        return measured | {"eval_on_training_records": 1}
-
+    plan = plan_for_records if _reads_records(job, options) else plan_for_corpus
+    head, train, held_out, recipe = plan(job, options)
+    task = job.build(MaskedLM, head)
+    evaluation = _evaluation(job, options, task, train, held_out)
     before = {}
-    if options.do_train and isinstance(plan.train, DocumentData):
+    if options.do_train and isinstance(train, DocumentData):
         if not job.start.head("pretraining"):
-            guess_by_frequency(task, plan.train.cache.token_counts)
+            guess_by_frequency(task, train.cache.token_counts)
         if options.init_checkpoint:
-            before["masked_lm_loss_before"] = loss = metrics()["masked_lm_loss"]
+            before["masked_lm_loss_before"] = loss = evaluation.score().metrics["masked_lm_loss"]
             logger.info(f"The held-out loss before training is {loss:.4f}.")
         elif task.model.is_modern:
             look_at_neighbours(task.model)
-    with Report(job, "Pretraining", _describe(options, plan)) as report:
-        if options.do_train:
-            evaluation = (
-                Evaluation(metrics, "loss", plan.held_out.fingerprint) if plan.held_out else None
-            )
-            job.train(task, plan.train, plan.recipe, evaluation, **plan.identity)
-        if options.do_eval or before:
-            report.add(metrics() | before)
-            job.write_results(report.metrics)
+    run_stages(
+        job,
+        task,
+        "Pretraining",
+        _describe(options, train, held_out),
+        training=lambda: (train, recipe),
+        evaluation=evaluation if options.do_eval or recipe.eval_steps or before else None,
+        baseline=before,
+    )
 
 
-def _describe(options: PretrainingOptions, plan: Plan) -> list[Facts]:
-    inputs = {"held out": (options.eval_file, plan.held_out)}
+def _reads_records(job: Job, options: PretrainingOptions) -> bool:
+    """An --eval_file alone is of the kind that the model was trained on."""
+    if job.trained_head and not (options.corpus or options.input_file):
+        return "next_sentence" in job.trained_head.settings
+    return bool(options.input_file)
+
+
+def _describe(options: PretrainingOptions, train: Data, held_out: Data | None) -> list[Facts]:
+    inputs = {"held out": (options.eval_file, held_out)}
     if options.do_train or not options.eval_file:
-        inputs = {"train": (options.corpus or options.input_file, plan.train), **inputs}
+        inputs = {"train": (options.corpus or options.input_file, train), **inputs}
     return [
         describe_counts(name, path, data.tokenizer, data.cache.token_counts)
         if isinstance(data, DocumentData)
@@ -76,18 +72,24 @@ def _describe(options: PretrainingOptions, plan: Plan) -> list[Facts]:
     ]
 
 
-def _reads_records(options: PretrainingOptions, job: Job) -> bool:
-    if bool(options.corpus) != bool(options.input_file):
-        return bool(options.input_file)
-    if job.trained_head and options.eval_file and not options.corpus:  # of the kind it trained on
-        return "next_sentence" in job.trained_head.settings
-    raise UserError(
-        "Give either --corpus, which is text, or --input_file, which is records from "
-        "`bert create_pretraining_data`."
-    )
+def _evaluation(
+    job: Job, options: PretrainingOptions, task: MaskedLM, train: Data, held_out: Data | None
+) -> Evaluation:
+    data, forward = held_out or train, job.forward(task, options.eval_batch_size)
+    batches = options.max_eval_steps or (None if held_out else ORIGINAL_EVAL_STEPS)
+    limit = batches and batches * (options.eval_batch_size or ORIGINAL_EVAL_BATCH_SIZE)
+
+    def score() -> Scores:
+        metrics = _measure(task, forward, data, limit)
+        if not held_out:
+            logger.warning("These scores are on --input_file. --eval_file takes held-out records.")
+            metrics["eval_on_training_records"] = 1
+        return Scores(metrics)
+
+    return Evaluation(score, "loss", data.fingerprint, lower_is_better=True)
 
 
-def evaluate(task: MaskedLM, forward: Forward, data: Data, limit: int | None) -> dict[str, float]:
+def _measure(task: MaskedLM, forward: Forward, data: Data, limit: int | None) -> dict[str, float]:
     """On a fixed sample of `limit` examples, or on all, with fixed masks."""
     indices = permute(np.arange(min(limit or len(data), len(data))), len(data), seed=0)
     totals: dict[str, Any] = collections.defaultdict(float)

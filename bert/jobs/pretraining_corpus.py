@@ -14,10 +14,13 @@ from bert.corpus.documents import Corpus
 from bert.corpus.masking import mask_tokens
 from bert.errors import UserError
 from bert.files import storage
-from bert.jobs.new_vocabulary import own_or_new_tokenizer
-from bert.jobs.options import PretrainingOptions
-from bert.jobs.pretraining_plan import Plan
-from bert.jobs.run_length import asked_steps, check_lengths, plain_recipe, suited_batch_tokens
+from bert.jobs.from_scratch import (
+    asked_steps,
+    own_or_new_tokenizer,
+    plain_recipe,
+    suited_batch_tokens,
+)
+from bert.jobs.from_scratch_options import PretrainingOptions
 from bert.tasks.pretraining.documents import DocumentData
 from bert.training.job import Job
 from bert.training.recipe import Recipe, size_beside_base
@@ -28,14 +31,16 @@ LENGTH, ORIGINAL_MASKED_SHARE, MASKED_SHARE = 128, 0.15, 0.3
 _STEADY_SHARE = 0.6  # of a run from scratch, before the rate starts to fall
 
 
-def plan_for_corpus(options: PretrainingOptions, job: Job) -> Plan:
+def plan_for_corpus(
+    job: Job, options: PretrainingOptions
+) -> tuple[Head, DocumentData, DocumentData, Recipe]:
+    """The head, the data to train on, the data that is held out, and the recipe."""
     cache_dir = options.cache_dir or job.run.path("cache")
-    _check(options, cache_dir)
-    corpus, eval_corpus = _corpora(options, job, cache_dir)
-    length = job.max_length(LENGTH)
-    tokenizer = own_or_new_tokenizer(
-        job, corpus, corpus.fingerprint, cache_dir, options.vocab_size, options.vocab_type
-    )
+    if storage.is_remote(cache_dir):
+        raise UserError("The tokenized corpus is read at random. Give a local --cache_dir.")
+    corpus, eval_corpus = _corpora(job, options, cache_dir)
+    length, kind = job.max_length(LENGTH), options.vocab_type or "wordpiece"
+    tokenizer = own_or_new_tokenizer(job, options, corpus, corpus.fingerprint, cache_dir, kind)
     tokenizer.require_mask_id()
 
     mask = functools.partial(mask_tokens, tokenizer=tokenizer, probability=ORIGINAL_MASKED_SHARE)
@@ -60,36 +65,24 @@ def plan_for_corpus(options: PretrainingOptions, job: Job) -> Plan:
     held_out_of = None if eval_corpus else corpus.fingerprint
     settings = {"max_seq_length": length, "masking": masking, "held_out_of": held_out_of}
     recipe = _recipe(options, job.start.config, train)
-    head = Head("pretraining", settings=settings)
-    return Plan(head, train, held_out, recipe, {"corpus": corpus.fingerprint})
+    return Head("pretraining", settings=settings), train, held_out, recipe
 
 
-def _corpora(options: PretrainingOptions, job: Job, cache_dir: str) -> tuple[Corpus, Corpus | None]:
+def _corpora(job: Job, options: PretrainingOptions, cache_dir: str) -> tuple[Corpus, Corpus | None]:
     """The text to train on, which never includes the text to evaluate on, and that text."""
     eval_corpus = Corpus(options.eval_file, options) if options.eval_file else None
     if eval_corpus and not options.do_train:
         return eval_corpus, eval_corpus
-    patterns, without = (
-        str(options.corpus),
-        [cache_dir, *(eval_corpus.paths if eval_corpus else ())],
-    )
+    patterns = str(options.corpus)
+    without = [cache_dir, *(eval_corpus.paths if eval_corpus else ())]
     if not any(storage.is_inside(part, options.output_dir) for part in patterns.split(",")):
         without.append(options.output_dir)
     corpus = Corpus(patterns, options, without=without)
-    if options.do_train:
-        job.run.check({"corpus": corpus.fingerprint})
-    elif (
-        job.trained_head
-        and job.trained_head.settings.get("held_out_of", corpus.fingerprint) != corpus.fingerprint
-    ):
+    if not job.trained_head:
+        job.identify("corpus", corpus.fingerprint)
+    elif job.trained_head.settings.get("held_out_of", corpus.fingerprint) != corpus.fingerprint:
         raise UserError("The model's run held nothing out of this very corpus. Give --eval_file.")
     return corpus, eval_corpus
-
-
-def _check(options: PretrainingOptions, cache_dir: str) -> None:
-    check_lengths(options)
-    if storage.is_remote(cache_dir):
-        raise UserError("The tokenized corpus is read at random. Give a local --cache_dir.")
 
 
 def _recipe(options: PretrainingOptions, config: BertConfig, data: DocumentData) -> Recipe:

@@ -8,24 +8,23 @@ from bert.checkpoints.head import Head
 from bert.corpus.records import Records
 from bert.errors import UserError
 from bert.files import storage
-from bert.jobs.options import PretrainingOptions
-from bert.jobs.pretraining_plan import Plan
-from bert.jobs.run_length import asked_steps, plain_recipe
+from bert.jobs.from_scratch import asked_steps, plain_recipe
+from bert.jobs.from_scratch_options import PretrainingOptions
 from bert.tasks.pretraining.records import RecordData
 from bert.training.job import Job
-from bert.training.recipe import ORIGINAL_BATCH_SIZE, ORIGINAL_RATE
+from bert.training.recipe import ORIGINAL_BATCH_SIZE, ORIGINAL_RATE, Recipe
 
 logger = logging.getLogger(__name__)
 
 ORIGINAL_STEPS = 100_000
 
 
-def plan_for_records(options: PretrainingOptions, job: Job) -> Plan:
-    for name in ("train_batch_tokens", "masked_lm_prob", "do_whole_word_mask", "vocab_size"):
-        if getattr(options, name):
-            raise UserError(f"--{name} works with --corpus. Records are already masked, in rows.")
-    train = _open_records(str(options.input_file or options.eval_file), options, job)
-    held_out = _open_records(options.eval_file, options, job) if options.eval_file else None
+def plan_for_records(
+    job: Job, options: PretrainingOptions
+) -> tuple[Head, RecordData, RecordData | None, Recipe]:
+    """The head, the data to train on, any data that is held out, and the recipe."""
+    train = _open_records(job, options, str(options.input_file or options.eval_file))
+    held_out = _open_records(job, options, options.eval_file) if options.eval_file else None
     if options.do_train and held_out:
         for path in held_out.records.paths:
             if storage.among(path, train.records.paths):
@@ -34,10 +33,10 @@ def plan_for_records(options: PretrainingOptions, job: Job) -> Plan:
     size = options.train_batch_size or ORIGINAL_BATCH_SIZE
     steps = asked_steps(options, len(train), size) or ORIGINAL_STEPS
     head = Head("pretraining", settings={"max_seq_length": length, "next_sentence": True})
-    return Plan(head, train, held_out, plain_recipe(options, steps, size, ORIGINAL_RATE))
+    return head, train, held_out, plain_recipe(options, steps, size, ORIGINAL_RATE)
 
 
-def _open_records(patterns: str, options: PretrainingOptions, job: Job) -> RecordData:
+def _open_records(job: Job, options: PretrainingOptions, patterns: str) -> RecordData:
     records, limit = Records(patterns), job.start.config.max_length
     for name in ("max_seq_length", "max_predictions_per_seq"):
         given, actual = getattr(options, name), getattr(records, name)

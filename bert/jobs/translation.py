@@ -1,104 +1,95 @@
 """`run_translation`: reads and checks every file first, then trains, scores and translates."""
 
 import dataclasses
-import functools
 import itertools
 import logging
 import math
-import re
-from collections.abc import Iterator
 
 import numpy as np
-import sacrebleu
 
+from bert.ahead import chunked
 from bert.checkpoints.head import Head
-from bert.errors import UserError
-from bert.files import writing
 from bert.files.lines import count_checked_lines, read_lines
-from bert.jobs.new_vocabulary import own_or_new_tokenizer
-from bert.jobs.own_data import write_json
+from bert.jobs.from_scratch import (
+    asked_steps,
+    own_or_new_tokenizer,
+    plain_recipe,
+    suited_batch_tokens,
+)
+from bert.jobs.from_scratch_options import TranslationOptions
 from bert.jobs.parallel_text import ParallelText, encode_pairs, warn_if_misspelt
-from bert.jobs.run_length import asked_steps, check_lengths, plain_recipe, suited_batch_tokens
-from bert.jobs.translation_options import TranslationOptions
-from bert.report.blocks import Cards
-from bert.report.run import Report
-from bert.tasks.translation.search import Translate
-from bert.tasks.translation.task import Pairs, Search, Translation
+from bert.jobs.stages import run_stages
+from bert.report.blocks import Block
+from bert.report.translations import translation_findings
+from bert.tasks.translation.metrics import Measures
+from bert.tasks.translation.search import Search, Translate, with_search
+from bert.tasks.translation.task import Pairs, Translation
 from bert.text.tokenizer import Tokenizer
-from bert.training.forward import Forward
 from bert.training.job import Job
 from bert.training.recipe import Recipe
-from bert.training.trainer import Evaluation
+from bert.training.trainer import Evaluation, Scores
 
 logger = logging.getLogger(__name__)
 
 LENGTH, EPOCHS, MOST_WARMUP_STEPS = 256, 30, 4000
 _LINES_AT_ONCE = 10_000
 _USUAL_SHARE = 0.99  # of the sources; a longer line is translated a sentence at a time
-_IDEOGRAPH = re.compile("[\u4e00-\u9fff]")
-_OTHER_UNSPACED = re.compile(  # Thai, Lao, Tibetan and Burmese; Khmer; kana
-    "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]"
-)
 
 
 def run_translation(options: TranslationOptions) -> None:
-    check_lengths(options)
     files = options.train_source, options.train_target, options.eval_source, options.eval_target
     job = Job(options, "translation", [*files, options.predict_file])
     Translation.architecture.check_kind(job.start.config)
-    train = ParallelText.open("train", *files[:2], options) if options.do_train else None
-    evaluates = options.do_eval or (options.do_train and any(files[2:]))
-    dev = ParallelText.open("eval", *files[2:], options) if evaluates else None
-    lines = _lines_to_translate(options) if options.do_predict else None
-    tokenizer, length = _tokenizer(options, job, train), job.max_length(LENGTH)
-
-    settings = {**(job.trained_head.settings if job.trained_head else {}), "max_seq_length": length}
-    data, facts = {}, []
-    for text in filter(None, (train, dev)):
-        data[text.name], own_facts = encode_pairs(text, tokenizer, length)
-        facts += own_facts
-    if train:
-        warn_if_misspelt(train, tokenizer)
-        source, target = data["train"].source, data["train"].target
-        settings |= {
-            "label_smoothing": options.label_smoothing,
-            "length_ratio": round(len(target.values) / len(source.values), 2),
-            "usual_length": math.ceil(np.quantile(source.lengths, _USUAL_SHARE)),
-        }
-    task = job.build(Translation, Head("translation", settings=settings))
-    scorer = _Scorer(options, job, task, dev, data["eval"]) if dev else None
-
-    with Report(job, "Translation", facts) as report:
-        if train:
-            evaluation = scorer.evaluation() if scorer else None
-            job.train(task, data["train"], _recipe(options, job, data["train"]), evaluation)
-        if scorer:
-            job.write_results(metrics := scorer.metrics())
-            report.add(metrics, [scorer.write_details()])
-        if lines:
-            _write_translations(
-                job, _translate(options, job, task, options.predict_batch_size), lines
-            )
-
-
-def _lines_to_translate(options: TranslationOptions) -> Iterator[str]:
-    if not (path := options.predict_file):
-        raise UserError("--do_predict needs --predict_file.")
-    count_checked_lines(path, options.encoding)
-    return read_lines(path, options.encoding)
-
-
-def _tokenizer(options: TranslationOptions, job: Job, train: ParallelText | None) -> Tokenizer:
-    if train is None:
-        return job.start.tokenizer
-    lines = itertools.chain(*train.sides())
-    cache = job.run.path("cache")
-    return own_or_new_tokenizer(
-        job, lines, train.fingerprint, cache, options.vocab_size, "sentencepiece"
+    wanted = {"train": options.do_train, "eval": options.evaluates}
+    texts = {name: ParallelText.open(name, options) for name in wanted if wanted[name]}
+    if options.do_predict:
+        count_checked_lines(str(options.predict_file), options.encoding)
+    length = job.max_length(LENGTH)
+    tokenizer = _tokenizer(job, options, texts.get("train"))
+    data, inputs = {}, []
+    for name, text in texts.items():
+        data[name], facts = encode_pairs(text, tokenizer, length)
+        inputs += facts
+    head = job.trained_head or _new_head(options, data["train"])
+    head = dataclasses.replace(head, settings={**head.settings, "max_seq_length": length})
+    task = job.build(Translation, head)
+    search = Search(
+        task.model, with_search(head, job.start, options.beam_size, options.length_penalty)
     )
 
+    def training() -> tuple[Pairs, Recipe]:
+        return data["train"], _recipe(job, options, data["train"])
 
-def _recipe(options: TranslationOptions, job: Job, data: Pairs) -> Recipe:
+    def predict() -> None:
+        translate = Translate(search, job.forward(search, options.predict_batch_size), tokenizer)
+        lines = read_lines(str(options.predict_file), options.encoding)
+        chunks = chunked(lines, lambda _: 1, _LINES_AT_ONCE)
+        results = (each for chunk in chunks for each in translate(chunk, "Translating"))
+        job.run.write_lines("translations.txt", (f"{r.translation}\n".encode() for r in results))
+
+    dev = _evaluation(job, task, search, texts["eval"], data["eval"]) if "eval" in texts else None
+    run_stages(job, task, "Translation", inputs, training=training, evaluation=dev, predict=predict)
+
+
+def _tokenizer(job: Job, options: TranslationOptions, train: ParallelText | None) -> Tokenizer:
+    if train is None:
+        return job.start.tokenizer
+    lines, cache = itertools.chain(*train.sides()), job.run.path("cache")
+    tokenizer = own_or_new_tokenizer(job, options, lines, train.fingerprint, cache, "sentencepiece")
+    warn_if_misspelt(train, tokenizer)
+    return tokenizer
+
+
+def _new_head(options: TranslationOptions, train: Pairs) -> Head:
+    settings = {
+        "label_smoothing": options.label_smoothing,
+        "length_ratio": round(len(train.target.values) / len(train.source.values), 2),
+        "usual_length": math.ceil(np.quantile(train.source.lengths, _USUAL_SHARE)),
+    }
+    return Head("translation", settings=settings)
+
+
+def _recipe(job: Job, options: TranslationOptions, data: Pairs) -> Recipe:
     """`docs/translation.md` has the runs behind these defaults."""
     seen = len(data) * data.mean_length * (options.num_train_epochs or EPOCHS)
     by_tokens = max(round(suited_batch_tokens(options, seen) / data.mean_length), 1)
@@ -116,75 +107,24 @@ def _recipe(options: TranslationOptions, job: Job, data: Pairs) -> Recipe:
     )
 
 
-def _translate(
-    options: TranslationOptions, job: Job, task: Translation, batch_size: int | None
-) -> Translate:
-    forward = functools.partial(job.forward, batch_size=batch_size)
-    search = options.beam_size, options.length_penalty
-    return Translate(Search(task.model, task.head), forward, job.start.tokenizer, *search)
+def _evaluation(
+    job: Job, task: Translation, search: Search, text: ParallelText, pairs: Pairs
+) -> Evaluation:
+    """Every line is translated. The loss is on `pairs`, which leaves out the longest."""
+    size = job.options.eval_batch_size
+    translate = Translate(search, job.forward(search, size), job.start.tokenizer)
+    sources, references = map(list, text.sides())
+    measures = Measures(references)
 
+    def score() -> Scores:
+        losses = job.forward(task, size)(pairs.draw(np.arange(len(pairs))))["words"].values
+        answers = [each.translation for each in translate(sources, "Evaluating")]
 
-@dataclasses.dataclass
-class _Scorer:
-    options: TranslationOptions
-    job: Job
-    task: Translation
-    text: ParallelText
-    pairs: Pairs  # those that the loss is on
+        def explain() -> list[Block]:
+            job.run.write_json("signatures.json", signatures := measures.signatures())
+            logger.info("\n".join(f"  {name}: {text}" for name, text in signatures.items()))
+            return translation_findings(sources, references, answers, signatures)
 
-    def __post_init__(self) -> None:
-        size = self.options.eval_batch_size
-        self.forward: Forward = self.job.forward(self.task, size)
-        self.translate = _translate(self.options, self.job, self.task, size)
-        self.sources, self.references = map(list, self.text.sides())
-        self.measures = {
-            "bleu": sacrebleu.BLEU(
-                tokenize=_bleu_tokenizer(self.references), force=True, references=[self.references]
-            ),
-            "chrf": sacrebleu.CHRF(references=[self.references]),
-        }
+        return Scores(measures.scores(answers) | {"loss": float(losses.mean())}, explain)
 
-    def evaluation(self) -> Evaluation:
-        return Evaluation(self.metrics, "bleu", self.pairs.fingerprint)
-
-    def metrics(self) -> dict[str, float]:
-        losses = self.forward(self.pairs.draw(np.arange(len(self.pairs))))["words"].values
-        self.answers = [each.translation for each in self.translate(self.sources, "Evaluating")]
-        scores = {
-            n: each.corpus_score(self.answers, None).score for n, each in self.measures.items()
-        }
-        return {**scores, "loss": float(losses.mean())}
-
-    def write_details(self) -> Cards:
-        """Of the last evaluation: the measures' signatures, and the worst translations."""
-        signatures = {name: str(each.get_signature()) for name, each in self.measures.items()}
-        write_json(self.job.run.path("signatures.json"), signatures)
-        logger.info("".join(f"  {name}: {text}\n" for name, text in signatures.items()).rstrip())
-        chrf = sacrebleu.CHRF()
-        rows = [
-            {"Source": s, "Reference": r, "Model": a, "chrF": chrf.sentence_score(a, [r]).score}
-            for s, r, a in zip(self.sources, self.references, self.answers, strict=True)
-            if r.strip()
-        ]
-        note = f"Lowest chrF first. BLEU: {signatures['bleu']}. chrF: {signatures['chrf']}."
-        return Cards("Translations", sorted(rows, key=lambda row: row["chrF"]), note=note)
-
-
-def _bleu_tokenizer(references: list[str]) -> str:
-    """The usual one splits at spaces, so it scores about 0 in a language written without them."""
-    text = "".join(references)
-    for name, script in ("char", _OTHER_UNSPACED), ("zh", _IDEOGRAPH):
-        if len(script.findall(text)) > len(text) / 10:
-            return name
-    return "13a"
-
-
-def _write_translations(job: Job, translate: Translate, lines: Iterator[str]) -> None:
-    path, count = job.run.path("translations.txt"), 0
-    with writing.atomic_writer(path) as file:
-        while chunk := list(itertools.islice(lines, _LINES_AT_ONCE)):
-            file.writelines(
-                f"{each.translation}\n".encode() for each in translate(chunk, "Translating")
-            )
-            count += len(chunk)
-    logger.info(f"Wrote {count:,} lines to {path}.")
+    return Evaluation(score, "bleu", pairs.fingerprint)

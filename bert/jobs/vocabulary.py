@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bert.checkpoints.configs import load_config
 from bert.checkpoints.hugging_face import CONFIG, write_model
-from bert.checkpoints.loading import Checkpoint, open_checkpoint
+from bert.checkpoints.loading import Checkpoint
 from bert.checkpoints.names import SLOTS
 from bert.corpus.documents import Corpus, CorpusOptions
 from bert.corpus.vocabulary import SAMPLE_CHARACTERS, sample_lines, train_tokenizer
@@ -17,9 +16,11 @@ from bert.errors import UserError
 from bert.files import storage, writing
 from bert.options import option
 from bert.text.extension import extend_tokenizer
-from bert.text.loading import TOKENIZER_FILES, has_vocabulary, load_tokenizer
+from bert.text.loading import TOKENIZER_FILES, has_vocabulary
 from bert.text.tokenizer import CONFIG_FILE, Tokenizer
-from bert.training.run_folder import MODEL_FOLDER, stored_head
+from bert.training.options import ModelOptions
+from bert.training.run_folder import MODEL_FOLDER
+from bert.training.start import find_start
 
 logger = logging.getLogger(__name__)
 
@@ -53,26 +54,31 @@ class TrainVocabOptions(CorpusOptions):
         default=None, help="A model whose vocabulary to extend: a checkpoint, folder or hub id."
     )
     new_words: int | None = option(
-        default=None, minimum=0, help=f"The most words to add to it. By default, {_NEW_WORDS}."
+        default=None,
+        minimum=0,
+        help=f"The most words to add to --init_checkpoint. By default, {_NEW_WORDS}.",
     )
-    bert_config_file: str | None = option(default=None, help="Its config, if it has none.")
-    vocab_file: str | None = option(default=None, help="Its vocabulary, if it has none.")
+    bert_config_file: str | None = option(
+        default=None, help="The config of --init_checkpoint, if it has none."
+    )
+    vocab_file: str | None = option(
+        default=None, help="The vocabulary of --init_checkpoint, if it has none."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in "vocab_size", "vocab_type":
-            if self.init_checkpoint and getattr(self, name) is not None:
-                raise UserError(f"--{name} is for a new vocabulary. A model's takes --new_words.")
-        for name in "new_words", "bert_config_file", "vocab_file":
-            if not self.init_checkpoint and getattr(self, name) is not None:
-                raise UserError(f"--{name} needs --init_checkpoint, the model to extend.")
+        if self.init_checkpoint:
+            reason = "is for a new vocabulary. A model's takes --new_words."
+            self.refuse("vocab_size vocab_type", reason)
+        else:
+            reason = "needs --init_checkpoint, the model to extend."
+            self.refuse("new_words bert_config_file vocab_file", reason)
 
 
 def train_vocab(options: TrainVocabOptions) -> None:
     corpus = Corpus(options.corpus, options)
     if options.init_checkpoint:
-        config = load_config(options.bert_config_file) if options.bert_config_file else None
-        _extend_model(open_checkpoint(options.init_checkpoint, config), corpus, options)
+        _extend_model(corpus, options)
     else:
         _write_new_vocabulary(corpus, options)
 
@@ -102,8 +108,15 @@ def _write_new_vocabulary(corpus: Corpus, options: TrainVocabOptions) -> None:
     logger.info(f"Wrote {', '.join(files)} to {options.output_dir}.")
 
 
-def _extend_model(checkpoint: Checkpoint, corpus: Corpus, options: TrainVocabOptions) -> None:
-    old = _own_tokenizer(checkpoint, options)
+def _extend_model(corpus: Corpus, options: TrainVocabOptions) -> None:
+    shared = {name: value for name, value in vars(options).items() if name in ModelOptions.fields()}
+    start = find_start(ModelOptions(**shared))
+    assert start.checkpoint
+    checkpoint, old = start.checkpoint, start.tokenizer
+    if has_vocabulary(checkpoint.folder):
+        options.refuse(
+            "vocab_file", f"must be left out: {checkpoint.source} has its own vocabulary."
+        )
     _check_free(options.output_dir, checkpoint)
     tensors = _read_weights(checkpoint)
     lines = sample_lines(corpus, options.sample_characters, options.random_seed)
@@ -118,27 +131,11 @@ def _extend_model(checkpoint: Checkpoint, corpus: Corpus, options: TrainVocabOpt
         for index, ids in enumerate(parts, old.size):
             table[index] = _STARTS[name](table[ids], axis=0)
         tensors[name] = table
-    is_numbered = posixpath.basename(checkpoint.source).startswith("model.ckpt-")
-    head = stored_head(checkpoint.folder) if is_numbered and checkpoint.head else None
-    write_model(options.output_dir, config, tensors, head or checkpoint.head, new.files())
+    write_model(options.output_dir, config, tensors, checkpoint.head, new.files())
     logger.info(
         f"Wrote {options.output_dir}. Teach it the new tokens with `bert run_pretraining "
         f"--init_checkpoint={options.output_dir} --corpus=...` before you rely on it."
     )
-
-
-def _own_tokenizer(checkpoint: Checkpoint, options: TrainVocabOptions) -> Tokenizer:
-    if options.vocab_file and has_vocabulary(checkpoint.folder):
-        raise UserError(f"{checkpoint.source} has its own vocabulary. Leave out --vocab_file.")
-    is_tuned = bool(checkpoint.head and checkpoint.head.kind != "pretraining")
-    path = options.vocab_file or checkpoint.folder
-    tokenizer = load_tokenizer(path, options.do_lower_case, is_tuned)
-    if tokenizer.size > checkpoint.config.vocab_size:
-        raise UserError(
-            f"{tokenizer.source} has {tokenizer.size} entries, but the model's vocab_size is "
-            f"{checkpoint.config.vocab_size}. Use the vocabulary that belongs to it."
-        )
-    return tokenizer
 
 
 def _check_free(folder: str, checkpoint: Checkpoint) -> None:

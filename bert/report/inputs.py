@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bert.ragged import Ragged
-from bert.text.tokenizer import Tokenizer
+from bert.text.tokenizer import Tokenizer, warn_if_many_unknown
 
 Facts = dict[str, str]
 
@@ -19,7 +19,11 @@ def describe(
     limit: int,
     in_windows: bool = False,
 ) -> Facts:
-    """`parts` are the texts' ids before any cut. `lengths` are the rows', as `limit` counts."""
+    """Also warns of many unknown tokens.
+
+    `parts` are the texts' ids before any cut. `lengths` are the rows', as `limit` counts.
+    """
+    warn_if_many_unknown(tokenizer, parts[0], f"{path} ({name})")
     lost = np.maximum(lengths - limit, 0)
     long_rows = f"{_portion(np.count_nonzero(lost), len(lost), 'rows')} over {limit:,} tokens"
     cut = f"{_portion(lost.sum(), lengths.sum(), 'tokens')}, from {long_rows}"

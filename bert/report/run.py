@@ -11,8 +11,8 @@ import json
 import logging
 import platform
 import posixpath
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,30 +33,22 @@ _PACKAGES = "bert-toolkit", "tensorflow", "keras", "tokenizers", "numpy"
 _NOT_RECIPE = "format_version", "data", "corpus", "config", "head", "copied_files"
 
 
+@dataclasses.dataclass(frozen=True)
 class Report:
-    """Enter it before training. It is written when the command ends well, or is told to stop."""
+    job: Job
+    task: str
+    inputs: Sequence[Facts]
+    metrics: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    findings: Sequence[Block] = ()
 
-    def __init__(self, job: Job, task: str, inputs: Sequence[Facts]) -> None:
-        self.job, self.task, self.inputs = job, task, list(inputs)
-        self.metrics: dict[str, float] = {}
-        self.findings: list[Block] = []
-
-    def add(self, metrics: Mapping[str, float], findings: Iterable[Block] = ()) -> None:
-        self.metrics |= metrics
-        self.findings += findings
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+    def write(self, is_stopped: bool = False) -> None:
+        """A command that only predicts leaves an earlier report as it is."""
         job, path = self.job, self.job.run.path(PAGE)
-        if error not in (None, SystemExit) or not job.is_chief:
-            return
-        if job.options.do_train or self.metrics or not storage.exists(path):
-            command = _command(job) | {"inputs": self.inputs}
+        if job.is_chief and (job.options.do_train or self.metrics or not storage.exists(path)):
+            command = _command(job) | {"inputs": list(self.inputs)}
             if job.options.do_train:
-                writing.write_bytes(job.run.path(RECORD), json.dumps(command, indent=2).encode())
-            writing.write_bytes(path, self._page(command, is_stopped=bool(error)))
+                job.run.write_text(RECORD, json.dumps(command, indent=2))
+            writing.write_bytes(path, self._page(command, is_stopped))
             logger.info(f"Wrote a report to {path}.")
 
     def _page(self, command: dict[str, Any], is_stopped: bool) -> bytes:
@@ -107,11 +99,7 @@ def _recorded(job: Job) -> tuple[dict[str, Any], dict[str, Any], dict[str, np.nd
 
 def _command(job: Job) -> dict[str, Any]:
     options = job.options
-    flags = {
-        f"--{field.name}": _text(getattr(options, field.name))
-        for field in dataclasses.fields(options)
-        if getattr(options, field.name) != field.default and field.name != "output_dir"
-    }
+    flags = {f"--{n}": _text(value) for n, value in options.given().items() if n != "output_dir"}
     versions = {
         "devices": f"{job.replicas.count} × {job.device}",
         "precision": resolve_precision(job.device, options.precision, options.do_train),

@@ -3,18 +3,16 @@
 import dataclasses
 import logging
 import math
-import random
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from bert.errors import UserError, listed, quoted
+from bert.tasks.holding_out import classes_of
 
 logger = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
-SCORE_STRATA = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,17 +26,24 @@ class Rows:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def take(self, indices: Iterable[int]) -> "Rows":
+    @property
+    def texts(self) -> list[str]:
+        """One for each row, to tell duplicates by."""
+        return [
+            " \0 ".join(pair) for pair in zip(self.first, self.second or (), strict=False)
+        ] or self.first
+
+    def take(self, indices: Iterable[int]) -> Self:
         chosen = list(indices)
 
         def pick(column: list[Any] | None) -> Any:
             return None if column is None else [column[index] for index in chosen]
 
-        return Rows(self.path, *map(pick, (self.lines, self.first, self.second, self.labels)))
+        return type(self)(self.path, *map(pick, (self.lines, self.first, self.second, self.labels)))
 
     def label_names(self) -> list[str]:
         """The classes that occur: numbers by value, then the others by their characters."""
-        names = {name for label in self.labels or () for name in _classes(label)}
+        names = {name for label in self.labels or () for name in classes_of(label)}
         numbers = {name: value for name in names if (value := to_number(name)) is not None}
         return sorted(names, key=lambda name: (numbers.get(name, math.inf), name))
 
@@ -54,7 +59,7 @@ class Rows:
     def check_labels(self, known: Sequence[str], called: str = "the training labels") -> None:
         allowed = set(known)
         for line, label in zip(self.lines, self.labels or (), strict=False):
-            for name in _classes(label):
+            for name in classes_of(label):
                 if name not in allowed:
                     raise UserError(
                         f"{self.path}, line {line}: label {quoted(name)} is not among {called}"
@@ -68,10 +73,6 @@ class Rows:
         rows = dataclasses.replace(self, labels=cells)
         rows.check_labels(known, called)
         return rows
-
-
-def _classes(label: Any) -> tuple[str, ...]:
-    return label if isinstance(label, tuple) else (label,) if isinstance(label, str) else ()
 
 
 def to_number(cell: object) -> float | None:
@@ -98,62 +99,3 @@ def to_scores(path: str, lines: Sequence[int], cells: Sequence[Any]) -> list[flo
             f" {cell.replace(',', '.')} or {cell.replace(',', '')}. Write it without the comma."
         )
     return scores
-
-
-def hold_out(rows: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
-    """Splits labelled rows into (train, held out), each in the file's order.
-
-    Each class, or each tenth of the scores, gives about `share` of its rows. Rows with the same
-    text, apart from case and spacing, stay together, and no class leaves the training side.
-    """
-    assert rows.labels is not None
-    labels = rows.labels
-    groups = _duplicates(rows)
-    random.Random(seed).shuffle(groups)
-    left = Counter(name for label in labels for name in _classes(label))
-    strata = _strata(groups, labels, left)
-    held: set[int] = set()
-
-    def take(group: list[int]) -> bool:
-        needed = Counter(name for index in group for name in _classes(labels[index]))
-        if len(held) + len(group) == len(rows) or any(left[n] <= needed[n] for n in needed):
-            return False
-        left.subtract(needed)
-        held.update(group)
-        return True
-
-    owed = 0.0  # rounding carries over, so that many small classes still give their share
-    for stratum in strata:
-        owed = min(max(owed, -0.5), 0.5) + share * sum(map(len, stratum))
-        for group in stratum:
-            if owed > len(group) / 2 and take(group):
-                owed -= len(group)
-    if share and not held and not any(map(take, groups)):
-        raise UserError(
-            f"{rows.path}: no row can be held out for evaluation, since each is the only example"
-            " of a label or of a text. Add rows, or give --eval_file."
-        )
-    return rows.take(i for i in range(len(rows)) if i not in held), rows.take(sorted(held))
-
-
-def _duplicates(rows: Rows) -> list[list[int]]:
-    groups = defaultdict(list)
-    for index, texts in enumerate(zip(rows.first, rows.second or [""] * len(rows), strict=True)):
-        groups["\n".join(" ".join(text.casefold().split()) for text in texts)].append(index)
-    return list(groups.values())
-
-
-def _strata(
-    groups: list[list[int]], labels: list[Any], counts: Counter[str]
-) -> list[list[list[int]]]:
-    """Groups by their rarest class, or by the tenth that their score is in."""
-    keys: list[Any]
-    if labels and isinstance(labels[0], float):
-        ranks = {score: rank for rank, score in enumerate(sorted(labels))}
-        keys = [ranks[score] * SCORE_STRATA // len(labels) for score in labels]
-    else:
-        keys = [min(_classes(label), key=counts.__getitem__, default="") for label in labels]
-    strata = defaultdict(list)
-    for group in groups:
-        strata[keys[group[0]]].append(group)
-    return [strata[key] for key in sorted(strata)]

@@ -10,7 +10,7 @@ from bert import process
 from bert.errors import UserError
 from bert.training.cluster import connect, find_cluster
 from bert.training.engine import resolve_precision
-from bert.training.options import ModelOptions, TrainingOptions
+from bert.training.options import ModelOptions, TpuOptions, TrainingOptions
 from bert.training.replicas import Replicas
 from bert.training.workers import Workers
 
@@ -24,9 +24,7 @@ def find_device(options: ModelOptions, training: bool) -> str:
 
 
 def _device(options: ModelOptions) -> str:
-    if options.use_tpu:
-        if not isinstance(options, TrainingOptions):
-            raise UserError("--use_tpu works only in the commands that train. Leave it out.")
+    if isinstance(options, TpuOptions) and options.use_tpu:
         return "TPU"
     if tf.config.list_physical_devices("GPU"):
         return "GPU"
@@ -62,7 +60,7 @@ def find_replicas(options: TrainingOptions, device: str) -> Replicas:
     return Replicas()
 
 
-def _tpu_strategy(options: TrainingOptions) -> tf.distribute.Strategy:
+def _tpu_strategy(options: TpuOptions) -> tf.distribute.Strategy:
     name = options.tpu_name or options.master or "local"
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver.connect(

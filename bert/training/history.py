@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from bert.corpus.records import frame
 from bert.files import storage, writing
+from bert.files.json_files import json_line
 from bert.training.progress import Progress
 
 logger = logging.getLogger(__name__)
@@ -32,8 +33,7 @@ class History:
         self._written_at = time.monotonic()
 
     def add(self, step: int, values: Mapping[str, float], evaluation: bool = False) -> None:
-        layout = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
-        self._unwritten[self.path] += orjson.dumps({"step": step, **values}, option=layout)
+        self._unwritten[self.path] += json_line({"step": step, **values})
         events = posixpath.join(self.folder, "eval" if evaluation else "", self._events)
         if events not in self._unwritten:  # TensorBoard drops what it has from this step on
             start = _event(step=self._first_step, session_log={"status": "START"})

@@ -5,24 +5,26 @@ import logging
 import math
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
 from bert import process
 from bert.batch import LONG_ROW
 from bert.checkpoints import google
 from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.files import storage
+from bert.text.fitting import covering_length
 from bert.training.devices import find_device, find_replicas
 from bert.training.engine import choose_engine, rough_seconds
 from bert.training.feed import Data, Feed
 from bert.training.forward import Forward
-from bert.training.history import write_results
 from bert.training.options import TrainingOptions
 from bert.training.recipe import Recipe
 from bert.training.run_folder import RunFolder
 from bert.training.saver import Saver
-from bert.training.start import SomeTask, Start, find_start
+from bert.training.start import Start, find_start
 from bert.training.step import Step
-from bert.training.task import Task
+from bert.training.task import SomeTask, Task, build_task
 from bert.training.trainer import Evaluation, Trainer
 
 logger = logging.getLogger(__name__)
@@ -38,9 +40,6 @@ class Job:
     def __init__(
         self, options: TrainingOptions, kind: str, inputs: Iterable[str | None] = ()
     ) -> None:
-        modes = [mode for mode in ("do_train", "do_eval", "do_predict") if hasattr(options, mode)]
-        if not any(getattr(options, mode) for mode in modes):
-            raise UserError(f"Nothing to do. Give {' or '.join(f'--{mode}' for mode in modes)}.")
         self.options, self.kind = options, kind
         self.device = find_device(options, options.do_train)
         self.replicas = find_replicas(options, self.device)
@@ -50,8 +49,10 @@ class Job:
         if options.do_train and self.is_chief:
             process.until_exit.enter_context(self.run.held())
         self.start = find_start(options) if options.do_train else self._trained_model()
-        self.trained_head = None if options.do_train else self.start.head(kind)
+        self.trained_head = None if options.do_train else self.start.named_head(kind)
         self.step = self.start.checkpoint.step if self.start.checkpoint else 0
+        self._identity: dict[str, str] = {}
+        self._forwards: dict[tuple[Task, int | None], Forward] = {}
 
     def _trained_model(self) -> Start:
         """As in the original, --output_dir comes first, unless the flag names a part of it."""
@@ -78,6 +79,18 @@ class Job:
             default = self.trained_head.settings.get("max_seq_length", default)
         return self.start.max_length(self.options.max_seq_length, default)
 
+    def suited_length(self, lengths: Mapping[str, np.ndarray]) -> int:
+        """`max_length` for users' data, from the length of each row of each split."""
+        if "train" in lengths:
+            return self.max_length(covering_length(lengths["train"]))
+        # Cut nothing, so that no row's answer depends on the other rows.
+        return self.max_length(max(covering_length(each, share=1) for each in lengths.values()))
+
+    def identify(self, name: str, fingerprint: str) -> None:
+        """Refuses a run of other data now, before that data is prepared."""
+        self._identity[name] = fingerprint
+        self.run.check(self._identity)
+
     def has_new(self, head: Head) -> bool:
         """A checkpoint's head is trained further only if it is known to be for the same labels."""
         old = self.start.head(head.kind)
@@ -95,19 +108,23 @@ class Job:
             raise UserError(f"--use_tpu takes a --max_seq_length of at most {LONG_ROW}.")
         self.replicas.workers.prepared()
         with self.replicas.strategy.scope():
-            return self.start.build(task_class, head, self.options.random_seed, self.has_new(head))
+            seed = self.options.random_seed
+            return build_task(task_class, head, self.start, seed, self.has_new(head))
 
     def forward(self, task: Task, batch_size: int | None) -> Forward:
+        """The same one each time, so that evaluation and prediction trace the model only once."""
+        if (task, batch_size) not in self._forwards:
+            self._forwards[task, batch_size] = self._new_forward(task, batch_size)
+        return self._forwards[task, batch_size]
+
+    def _new_forward(self, task: Task, batch_size: int | None) -> Forward:
         length = task.head.settings["max_seq_length"]
         engine = choose_engine(self.device, self.options.precision, length, training=False)
         engine = dataclasses.replace(engine, whole_step=engine.whole_step and task.compiles)
         needs_host = self.replicas.one_program and not task.compiles
         return Forward(task, engine, batch_size, None if needs_host else self.replicas)
 
-    def train(
-        self, task: Task, data: Data, recipe: Recipe, evaluation: Evaluation | None, **more: str
-    ) -> None:
-        """`more` holds anything else that a resumed run must share with this one."""
+    def train(self, task: Task, data: Data, recipe: Recipe, evaluation: Evaluation | None) -> None:
         if recipe.eval_steps and not evaluation:
             raise UserError("--eval_steps and --early_stopping_patience need data to evaluate on.")
         config, tokenizer = self.start.config, self.start.optional_tokenizer
@@ -118,7 +135,7 @@ class Job:
             "data": [data.fingerprint, recipe.eval_steps and evaluation and evaluation.fingerprint],
             "config": config.to_dict(),
             "head": task.head,
-            **more,
+            **self._identity,
         }
         self.replicas.workers.check_same(settings)
         if self.is_chief:
@@ -145,6 +162,3 @@ class Job:
         with replicas.strategy.scope():
             step = Step(task, recipe.optimizer(), engine, replicas, micro_batches > 1)
         return step, Feed(data, engine.shapes, options.random_seed, size, micro_batches, replicas)
-
-    def write_results(self, metrics: Mapping[str, float]) -> None:
-        write_results(self.run.folder, self.step, metrics)

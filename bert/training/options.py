@@ -1,8 +1,10 @@
 """The flags that commands share. `None` leaves a value to the model, the data or the task."""
 
-from bert.options import Options, option
+from bert.errors import UserError
+from bert.options import InputOptions, Options, option
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+_TRAINING_DATA = ("train_file", "corpus", "input_file")
 
 
 class ModelOptions(Options):
@@ -30,71 +32,167 @@ class ModelOptions(Options):
         help="The type of matrix products. auto trains in mixed precision where the hardware has "
         "it, and predicts in float32.",
     )
-    use_tpu: bool = option(default=False, help="Run a training command on the TPU of --tpu_name.")
-    master: str | None = option(default=None, help="A TPU's grpc:// address, for --tpu_name.")
+
+
+class TrainedModelOptions(ModelOptions):
+    init_checkpoint: str = option(
+        help="An output_dir, a Hugging Face folder, a Google checkpoint or a hub id."
+    )
+
+
+class TpuOptions(Options):
+    use_tpu: bool = option(default=False, help="Run on the TPU of --tpu_name.")
+    tpu_name: str | None = option(
+        default=None, used_by="use_tpu", help="A TPU's name or address. By default, this machine's."
+    )
+    tpu_zone: str | None = option(
+        default=None, used_by="use_tpu", help="The TPU's zone. By default, this machine's."
+    )
+    gcp_project: str | None = option(
+        default=None, used_by="use_tpu", help="The TPU's project. By default, this machine's."
+    )
+    master: str | None = option(
+        default=None, used_by="use_tpu", help="A TPU's grpc:// address, in place of --tpu_name."
+    )
     num_tpu_cores: int = option(default=8, help="Has no effect: all of a TPU's cores are used.")
+    iterations_per_loop: int = option(default=1000, help="Has no effect.")
 
 
-class TrainingOptions(ModelOptions):
+class TrainingOptions(ModelOptions, TpuOptions, InputOptions):
     output_dir: str = option(help="Where checkpoints and results go. The same command resumes it.")
     overwrite_output_dir: bool = option(
-        default=False, help="Delete the run in --output_dir, and start again."
+        default=False, used_by="do_train", help="Delete the run in --output_dir, and start again."
     )
     do_train: bool = option(default=False, help="Train.")
-    do_eval: bool = option(default=False, help="Evaluate, and write eval_results.txt.")
+    do_eval: bool | None = option(
+        default=None, help="Evaluate, and write eval_results.txt. Naming data for it turns it on."
+    )
     train_batch_size: int | None = option(
-        default=None, minimum=1, help="Examples in a step, over all devices. Usually 32."
+        default=None,
+        minimum=1,
+        used_by="do_train",
+        help="Examples in a step, over all devices. Usually 32.",
     )
     micro_batch_size: int | None = option(
         default=None,
         minimum=1,
+        used_by="do_train",
         help="The most examples that a device takes at once. Saves memory, and changes no result.",
     )
     eval_batch_size: int | None = option(
-        default=None, minimum=1, help="The most examples evaluated at once. By default, by tokens."
+        default=None,
+        minimum=1,
+        used_by="do_train do_eval",
+        help="The most examples evaluated at once. By default, by tokens.",
+    )
+    num_train_epochs: float | None = option(
+        default=None,
+        minimum=0,
+        used_by="do_train",
+        help="Passes over the data: by default 3 for GLUE and SQuAD, 30 for translation, 1 for "
+        "--corpus, and else to suit the model and the data.",
     )
     learning_rate: float | None = option(
-        default=None, minimum=0, help="The peak rate. The log shows the default that was chosen."
+        default=None,
+        minimum=0,
+        used_by="do_train",
+        help="The peak rate. The log shows the default that was chosen.",
     )
     random_seed: int = option(
         default=12345,
         minimum=0,
         maximum=2**31 - 1,
+        used_by="do_train",
         help="Seeds new weights, dropout, masking and the order of the data.",
     )
-    save_checkpoints_steps: int = option(default=1000, minimum=1, help="Steps between checkpoints.")
+    save_checkpoints_steps: int = option(
+        default=1000, minimum=1, used_by="do_train", help="Steps between checkpoints."
+    )
     save_checkpoints_secs: float = option(
-        default=1800, minimum=0, help="The most seconds between checkpoints."
+        default=1800, minimum=0, used_by="do_train", help="The most seconds between checkpoints."
     )
     keep_checkpoint_max: int = option(
-        default=5, minimum=0, help="How many checkpoints to keep; 0 keeps all."
+        default=5, minimum=0, used_by="do_train", help="How many checkpoints to keep; 0 keeps all."
     )
     eval_steps: int | None = option(
-        default=None, minimum=1, help="Evaluate after every so many steps, and keep the best model."
+        default=None,
+        minimum=1,
+        used_by="do_train",
+        help="Evaluate after every so many steps, and keep the best model.",
     )
     early_stopping_patience: int | None = option(
-        default=None, minimum=1, help="Stop after this many evaluations with no better score."
-    )
-    iterations_per_loop: int = option(default=1000, help="Has no effect.")
-    tpu_name: str | None = option(
-        default=None, help="For --use_tpu: a name or an address. By default, this machine's TPU."
-    )
-    tpu_zone: str | None = option(default=None, help="The TPU's zone. By default, this machine's.")
-    gcp_project: str | None = option(
-        default=None, help="The TPU's project. By default, this machine's."
-    )
-
-
-class FineTuningOptions(TrainingOptions):
-    do_predict: bool = option(default=False, help="Predict on the test data.")
-    predict_batch_size: int | None = option(
-        default=None, minimum=1, help="The most examples predicted at once. By default, by tokens."
-    )
-    num_train_epochs: float | None = option(
         default=None,
-        minimum=0,
-        help="Passes over the data: 3 for GLUE and SQuAD, else to suit the model and the data.",
+        minimum=1,
+        used_by="do_train",
+        help="Stop after this many evaluations with no better score.",
     )
+
+    def __post_init__(self) -> None:
+        """A file that is named for a stage turns that stage on, unless its switch says no."""
+        super().__post_init__()
+        if any(self.stages().values()):  # else it is more likely --do_train that was forgotten
+            for switch, file in self.stage_files().items():
+                if file and getattr(self, switch) is None:
+                    object.__setattr__(self, switch, True)
+
+    def stages(self) -> dict[str, bool | None]:
+        return {
+            n: getattr(self, n) for n in ("do_train", "do_eval", "do_predict") if n in vars(self)
+        }
+
+    def stage_files(self) -> dict[str, str | None]:
+        flags = vars(self)
+        return {
+            "do_eval": flags.get("eval_file") or flags.get("eval_source"),
+            "do_predict": flags.get("predict_file"),
+        }
+
+    @property
+    def evaluates_in_training(self) -> bool:
+        return self.do_train and bool(self.eval_steps or self.early_stopping_patience)
+
+    def check(self) -> None:
+        super().check()
+        if not any(self.stages().values()):
+            raise UserError(f"Nothing to do. Give --{' or --'.join(self.stages())}.")
+        if self.do_train and self.num_train_epochs == 0:
+            raise UserError("--num_train_epochs=0 leaves nothing to train. Leave out --do_train.")
+
+    def switches_of(self, name: str) -> list[str]:
+        """Without an --eval_file, evaluation finds its data among the training data."""
+        is_shared = name in _TRAINING_DATA and not vars(self).get("eval_file", True)
+        return super().switches_of(name) + ["do_eval"] * is_shared
+
+
+class PredictingOptions(TrainingOptions):
+    do_predict: bool | None = option(
+        default=None, help="Predict on the test data. --predict_file turns it on."
+    )
+    predict_file: str | None = option(
+        default=None, used_by="do_predict", help="Data to predict on; needs no labels."
+    )
+    predict_batch_size: int | None = option(
+        default=None,
+        minimum=1,
+        used_by="do_predict",
+        help="The most examples predicted at once. By default, by tokens.",
+    )
+
+
+class FineTuningOptions(PredictingOptions):
+    train_file: str | None = option(default=None, used_by="do_train", help="Your training data.")
     warmup_proportion: float = option(
-        default=0.1, minimum=0, maximum=1, help="The share of steps over which the rate rises."
+        default=0.1,
+        minimum=0,
+        maximum=1,
+        used_by="do_train",
+        help="The share of steps over which the rate rises.",
     )
+
+    def check(self) -> None:
+        super().check()
+        self.check_files()
+
+    def check_files(self) -> None:
+        self.require("do_train", "train_file")
+        self.require("do_predict", "predict_file")

@@ -4,7 +4,6 @@ import dataclasses
 import math
 
 from bert.config import BertConfig
-from bert.errors import UserError
 from bert.optimization import (
     NOT_DECAYED,
     AdamWeightDecayOptimizer,
@@ -81,9 +80,7 @@ def suited_recipe(
 def _fine_tuning(
     options: FineTuningOptions, examples: int, batch_size: int, rate: float, epochs: float
 ) -> Recipe:
-    epochs = epochs if options.num_train_epochs is None else options.num_train_epochs
-    if not epochs:
-        raise UserError("--num_train_epochs=0 leaves nothing to train. Leave out --do_train.")
+    epochs = options.num_train_epochs or epochs
     batch_size = min(batch_size, examples)
     steps = max(int(examples / batch_size * epochs), 1)
     each_epoch = math.ceil(examples / batch_size) if options.early_stopping_patience else None

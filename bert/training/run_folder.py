@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import logging
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -12,11 +13,14 @@ import orjson
 from bert.checkpoints import google
 from bert.checkpoints.head import Head
 from bert.checkpoints.tensors import DamagedCheckpointError
-from bert.errors import UserError
+from bert.errors import UserError, counted
 from bert.files import storage, writing
+from bert.files.json_files import json_line
 from bert.training.lock import locked
 from bert.training.options import TrainingOptions
 from bert.training.progress import FORMAT_VERSION, complete_checkpoints, read_progress, read_record
+
+logger = logging.getLogger(__name__)
 
 RUN_FILE, MODEL_FOLDER = "run.json", "model"
 _COPIES = "copied_files"  # in RUN_FILE: the config and tokenizer that were put beside checkpoints
@@ -43,6 +47,24 @@ class RunFolder:
 
     def path(self, name: str) -> str:
         return posixpath.join(self.folder, name)
+
+    def write_text(self, name: str, text: str) -> None:
+        writing.write_bytes(self.path(name), text.encode())
+
+    def write_json(self, name: str, value: Any) -> None:
+        layout = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+        writing.write_bytes(self.path(name), orjson.dumps(value, option=layout))
+
+    def write_predictions(self, records: Iterable[Any], name: str = "predictions.jsonl") -> None:
+        self.write_lines(name, map(json_line, records))
+
+    def write_lines(self, name: str, lines: Iterable[bytes]) -> None:
+        count = 0
+        with writing.atomic_writer(self.path(name)) as file:
+            for line in lines:
+                file.write(line)
+                count += 1
+        logger.info(f"Wrote {counted(count, 'line')} to {self.path(name)}.")
 
     def has_model(self) -> bool:
         config = self.path(f"{MODEL_FOLDER}/config.json")
@@ -139,8 +161,11 @@ class RunFolder:
 
 def stored_head(folder: str) -> Head | None:
     """The head of the run in `folder`, if there is one."""
-    head = (_read(posixpath.join(folder, RUN_FILE)) or {}).get("head")
-    return head and Head(**{**head, "labels": tuple(head["labels"])})
+    return head_from((_read(posixpath.join(folder, RUN_FILE)) or {}).get("head"))
+
+
+def head_from(record: Mapping[str, Any] | None) -> Head | None:
+    return Head(**{**record, "labels": tuple(record["labels"])}) if record else None
 
 
 def stored_step(model_folder: str) -> int:

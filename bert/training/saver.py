@@ -48,11 +48,8 @@ class Saver:
         if not self.workers.is_chief:
             return
         self.run.confirm()
-        config, best, prefix = (
-            self.task.model.config,
-            self._unsaved_best,
-            self._prefix(progress.step),
-        )
+        config, best = self.task.model.config, self._unsaved_best
+        prefix = self._prefix(progress.step)
         if best and progress.best_step:
             best_prefix = self._prefix(progress.best_step, _BEST)
             google.write_checkpoint(best_prefix, config, best, progress.best_step)

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import operator
 import posixpath
-from typing import TypeVar
 
 from bert.checkpoints.configs import load_config
 from bert.checkpoints.declarations import declares
@@ -14,15 +13,13 @@ from bert.config import BertConfig
 from bert.errors import UserError
 from bert.files import storage
 from bert.files.json_files import read_json
-from bert.modeling import fill_weights
 from bert.text.loading import has_vocabulary, load_tokenizer
 from bert.text.tokenizer import Tokenizer
 from bert.training.options import ModelOptions
-from bert.training.run_folder import stored_head, stored_step
-from bert.training.task import Task
+from bert.training.run_folder import head_from, stored_head, stored_step
 
 EXPORT_FILE = "export.json"
-SomeTask = TypeVar("SomeTask", bound=Task)
+SCORE = ("score",)  # the labels of a regression
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,39 +48,16 @@ class Start:
         head = self.head(kind)
         if not head or head.labels or kind not in ("classifier", "tagger"):
             return head
-        size = self.head_size(kind)
+        assert self.checkpoint
+        (size,) = self.checkpoint.shapes.get(f"{kind}/bias", (0,))
         is_score = head.problem_type == "regression" and size == 1
-        return dataclasses.replace(
-            head, labels=("score",) if is_score else tuple(map(str, range(size)))
-        )
-
-    def head_size(self, kind: str) -> int:
-        return self.checkpoint.shapes.get(f"{kind}/bias", (0,))[0] if self.checkpoint else 0
+        return dataclasses.replace(head, labels=SCORE if is_score else tuple(map(str, range(size))))
 
     def max_length(self, given: int | None, default: int) -> int:
         limit = self.config.max_length
         if given and given > limit:
             raise UserError(f"--max_seq_length={given} is more than the model's limit of {limit}.")
         return given or min(default, limit)
-
-    def build(
-        self,
-        task_class: type[SomeTask],
-        head: Head,
-        seed: int = 0,
-        new_head: bool = False,
-    ) -> SomeTask:
-        """The task, with the checkpoint's weights where it has them."""
-        task = task_class(task_class.architecture(self.config, blank=True), head)
-        fresh = [f"{head.kind}/"] if new_head else []
-        deviation = self.config.initializer_range
-        weights = task.stored_weights()
-        if self.checkpoint:  # a pooler that the task never reads is not worth reporting as new
-            known = task.exported_weights().keys() | self.checkpoint.shapes.keys()
-            idle = {name: weights.pop(name) for name in list(weights) if name not in known}
-            fill_weights(idle, None, deviation, seed)
-        fill_weights(weights, self.checkpoint, deviation, seed, fresh)
-        return task
 
 
 def find_start(options: ModelOptions) -> Start:
@@ -133,8 +107,7 @@ def _with_run(checkpoint: Checkpoint) -> Checkpoint:
 
 def _exported_head(path: str) -> Head | None:
     try:
-        head = read_json(path)["head"] if storage.exists(path) else None
-        return head and Head(**{**head, "labels": tuple(head["labels"])})
+        return head_from(read_json(path)["head"]) if storage.exists(path) else None
     except (LookupError, TypeError):
         raise UserError(f"{path} is damaged. Export the model again.") from None
 

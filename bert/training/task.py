@@ -1,18 +1,24 @@
 """What the trainer and the forward loop need from a task."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
 
 from bert.batch import Batch
 from bert.checkpoints.head import Head
-from bert.modeling import BertModel, Model
+from bert.checkpoints.names import HEADS
+from bert.modeling import BertModel, Model, fill_weights
+from bert.nn.dropout import derive, dropout
+from bert.nn.grid import select
 from bert.nn.layers import Dense, Layer, Style, named_weights
+from bert.training.start import Start
+
+_OWN = "task/"  # the start of the names of weights that no other program has a name for
 
 
 class Task(Layer):
-    """An encoder with a head. A task has no loops and no flags.
+    """A model with a head. A task has no loops and no flags.
 
     A subclass adds its head's layers as attributes, whose names are their names in checkpoints.
     All the dicts here have an entry for each of the batch's targets, with a row for each slot.
@@ -52,8 +58,13 @@ class Task(Layer):
     def output_layer(self, outputs: int) -> Dense:
         return Dense(self.model.config.hidden_size, outputs, Style(tf.zeros))
 
+    def dropped(self, hidden: tf.Tensor, batch: Batch, target: str) -> tf.Tensor:
+        """A head's dropout, for states with a row for each of the target's slots."""
+        noise = derive(select(batch.noise, batch.targets[target].slots), purpose=-1)
+        return dropout(hidden, noise, self.model.config.hidden_dropout_prob)
+
     def stored_weights(self) -> dict[str, keras.Variable]:
-        return {name.removeprefix("model/"): weight for name, weight in named_weights(self)}
+        return {_stored_name(path): weight for path, weight in named_weights(self)}
 
     def trained_weights(self) -> dict[str, keras.Variable]:
         idle = () if self.uses_pooler else ("pooler/", "next_sentence/")
@@ -62,3 +73,25 @@ class Task(Layer):
     def exported_weights(self) -> dict[str, keras.Variable]:
         """Those of `model/`."""
         return self.trained_weights()
+
+
+SomeTask = TypeVar("SomeTask", bound=Task)
+
+
+def build_task(
+    task_class: type[SomeTask], head: Head, start: Start, seed: int = 0, new_head: bool = False
+) -> SomeTask:
+    """The task, with the checkpoint's weights where it has them."""
+    task = task_class(task_class.architecture(start.config, blank=True), head)
+    weights, deviation = task.stored_weights(), start.config.initializer_range
+    if start.checkpoint:  # a pooler that the task never reads is not worth reporting as new
+        known = task.exported_weights().keys() | start.checkpoint.shapes.keys()
+        idle = {name: weights.pop(name) for name in list(weights) if name not in known}
+        fill_weights(idle, None, deviation, seed)
+    fresh = [f"{head.kind}/", _OWN] if new_head else []
+    fill_weights(weights, start.checkpoint, deviation, seed, fresh)
+    return task
+
+
+def _stored_name(path: str) -> str:
+    return path.removeprefix("model/") if path.startswith(("model/", *HEADS)) else _OWN + path

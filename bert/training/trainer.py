@@ -5,7 +5,8 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,11 +24,17 @@ _LEAST_REPORTS, _MOST_STEPS_BETWEEN_REPORTS = 20, 100
 _AVERAGING_PARTS = 40  # averaged checkpoints lie this part of the run apart
 
 
+class Scores(NamedTuple):
+    metrics: Mapping[str, float]
+    explain: Callable[[], Iterable[Any]] = tuple  # gives the report's blocks, for the final model
+
+
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    metrics: Callable[[], Mapping[str, float]]
-    goal: str  # the metric that picks the best model: lower for a loss or error, else higher
+    score: Callable[[], Scores]
+    goal: str  # the metric that picks the best model
     fingerprint: str  # of the data, since a best score means nothing on other data
+    lower_is_better: bool = False
 
 
 class Trainer:
@@ -94,11 +101,8 @@ class Trainer:
             self._end_step(meter, poll)
 
     def _end_step(self, meter: Meter, poll: Callable[..., bool]) -> None:
-        progress, options, total = (
-            self.progress,
-            self.saver.run.options,
-            self.recipe.num_train_steps,
-        )
+        progress, options = self.progress, self.saver.run.options
+        total = self.recipe.num_train_steps
         is_overdue = poll(time.perf_counter() - self._saved_at > options.save_checkpoints_secs)
         saves = is_overdue or self._is_due(options.save_checkpoints_steps)
         saves |= progress.step in self.averaged
@@ -127,9 +131,9 @@ class Trainer:
     def _score(self, subject: str) -> tuple[float, Mapping[str, float]]:
         """Higher is better. It is the chief's, since other CPUs might round a metric otherwise."""
         assert self.evaluation is not None
-        metrics, goal = self.evaluation.metrics(), self.evaluation.goal
+        metrics, goal = self.evaluation.score().metrics, self.evaluation.goal
         logger.info(f"{subject}: {goal} = {metrics[goal]:.4f}")
-        score = -metrics[goal] if goal.endswith(("loss", "rmse")) else metrics[goal]
+        score = -metrics[goal] if self.evaluation.lower_is_better else metrics[goal]
         return self.workers.chiefs_array(np.array([score], np.float64)).item(), metrics
 
     def _evaluate(self) -> None:

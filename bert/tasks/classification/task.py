@@ -5,19 +5,28 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bert.batch import Batch, Examples, Labels
+from bert.batch import Batch, Examples
 from bert.checkpoints.head import Head
+from bert.errors import UserError
 from bert.modeling import BertModel
-from bert.nn.dropout import derive, dropout
-from bert.nn.grid import select
 from bert.nn.layers import Affine
 from bert.nn.losses import cross_entropy
 from bert.ragged import Ragged
 from bert.tasks.classification.metrics import label_array
+from bert.tasks.groups import across, first_tokens, grouped, once_each
 from bert.text.fitting import Texts
 from bert.training.task import Task
 
 MOST_WINDOWED_TOKENS = 65_536  # a row's windows share one batch
+CUT_REMEDY = "--long_text=windows reads it all."
+
+
+def check_windowed(length: int, subject: str) -> None:
+    if length > MOST_WINDOWED_TOKENS:
+        raise UserError(
+            f"{subject} has {length:,} tokens, but --long_text=windows reads at most "
+            f"{MOST_WINDOWED_TOKENS:,} in a row. Shorten it, or divide it."
+        )
 
 
 class Classifier(Task):
@@ -45,17 +54,11 @@ class Classifier(Task):
             sequences, counts = texts.in_windows(length)
         else:
             sequences = texts.cut(length)
-        windows = Ragged.from_lengths(sequences.ids.lengths, counts)
-        bounds = sequences.ids.bounds[windows.bounds]
-        positions = windows.with_values(sequences.ids.bounds[:-1] - bounds[windows.row_of_value])
-        values = label_array(self.head, labels, len(counts))[positions.row_of_value]
-        weights = (positions.values == 0).astype(np.float32)  # one loss for each row
+        values = np.repeat(label_array(self.head, labels, len(counts)), counts, axis=0)
+        weights = once_each(counts)
         if self.head.problem_type == "single_label":
             weights *= self.class_weights[values]
-        ids, segments = (
-            Ragged(part.values, bounds) for part in (sequences.ids, sequences.segments)
-        )
-        return Examples(ids, segments, {"label": Labels.at(positions, values, weights)}, windows)
+        return grouped(sequences, counts, "label", first_tokens(values, weights))
 
     def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
         if self.model.config.classifier_pooling == "cls":
@@ -66,14 +69,11 @@ class Classifier(Task):
         return self.logits({"label": means}, batch)
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
-        target, summary = batch.targets["label"], tf.cast(states["label"], tf.float32)
-        noise = derive(select(batch.noise, target.slots), purpose=-1)
-        rate = self.model.config.hidden_dropout_prob
-        logits = self.classifier(dropout(self.model.pooler(summary), noise, rate)).sum()
+        pooled = self.model.pooler(tf.cast(states["label"], tf.float32))
+        logits = self.classifier(self.dropped(pooled, batch, "label")).sum()
         is_score = self.head.problem_type == "regression"
         combine = tf.math.unsorted_segment_mean if is_score else tf.math.unsorted_segment_max
-        by_row = combine(logits, target.leaders, tf.size(target.leaders))
-        return {"label": tf.gather(by_row, target.leaders)}
+        return {"label": across(combine, logits, batch.targets["label"])}
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
         values, labels = logits["label"], batch.targets["label"].labels

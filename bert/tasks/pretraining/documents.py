@@ -16,7 +16,8 @@ from bert.corpus.masking import Masked
 from bert.corpus.permutation import permute
 from bert.errors import UserError
 from bert.ragged import Ragged, ranges
-from bert.text.sequences import join, special_count
+from bert.tasks.groups import grouped
+from bert.text.sequences import Sequences, join, special_count
 from bert.text.tokenizer import Tokenizer
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT_TOKENS, _MOST_CANDIDATES = 0.02, 500_000, 100_000
@@ -79,14 +80,9 @@ class DocumentData:
         example, begins, lengths = self._pieces(stretches)
         sequences = join(self.tokenizer, self.cache.read(begins, lengths))
         ids, positions, labels = self.mask(sequences.ids, keys[example] + (begins << 32))
-
-        windows = Ragged.from_lengths(ids.lengths, np.bincount(example, minlength=len(indices)))
-        bounds = ids.bounds[windows.bounds]
-        offsets = ids.bounds[:-1] - bounds[example]  # of each sequence in its example
-        shifted = positions.values + offsets[positions.row_of_value]
-        target = Labels.at(Ragged(shifted, positions.bounds[windows.bounds]), labels.values)
-        segments = Ragged(sequences.segments.values, bounds)
-        return Examples(Ragged(ids.values, bounds), segments, {"masked_lm": target}, windows)
+        masked = Sequences(ids, sequences.segments)
+        counts = np.bincount(example, minlength=len(indices))
+        return grouped(masked, counts, "masked_lm", Labels.at(positions, labels.values))
 
     def split(self) -> tuple["DocumentData", "DocumentData"]:
         """Training and held-out data. The choice is the same for every seed, so losses compare."""

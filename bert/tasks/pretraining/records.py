@@ -9,6 +9,7 @@ from bert.config import BertConfig
 from bert.corpus.records import Records
 from bert.errors import UserError
 from bert.ragged import Ragged
+from bert.tasks.groups import first_tokens
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,10 +37,9 @@ class RecordData:
         self._check(np.concatenate([ids.values, words]), "vocab_size", self.config.vocab_size)
         self._check(segments, "type_vocab_size", self.config.type_vocab_size or 2)
         positions = Ragged.from_lengths(features.masked_lm_positions[masked], masked.sum(axis=1))
-        firsts = Ragged(np.zeros(len(ids), np.int32), np.arange(len(ids) + 1))
         targets = {
             "masked_lm": Labels.at(positions, words, weights),
-            "next_sentence": Labels.at(firsts, features.next_sentence_labels[:, 0]),
+            "next_sentence": first_tokens(features.next_sentence_labels[:, 0]),
         }
         return Examples(ids, ids.with_values(segments), targets)
 

@@ -17,8 +17,8 @@ from bert.files.squad import Question
 from bert.text.characters import HAN
 
 METRICS = "exact_match", "f1"
-# Chinese, kana, Thai, Lao, Tibetan, Burmese and Khmer
-_UNSPACED = re.compile(f"[{HAN}\u3040-\u30ff\u0e00-\u109f\u1780-\u17ff]")
+UNSPACED = "\u3040-\u30ff\u0e00-\u109f\u1780-\u17ff"  # kana, Thai, Lao, Tibetan, Burmese, Khmer
+_UNSPACED = re.compile(f"[{HAN}{UNSPACED}]")
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 

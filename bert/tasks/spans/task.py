@@ -10,6 +10,7 @@ import tensorflow as tf
 from bert.batch import Batch
 from bert.checkpoints.head import Head
 from bert.modeling import BertModel
+from bert.tasks.groups import choice_losses
 from bert.tasks.spans.decoding import Prediction, Rules, decode
 from bert.tasks.spans.windows import Windows
 from bert.training.forward import Forward
@@ -30,17 +31,9 @@ class SpanFinder(Task):
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
         """Each token gets its window's loss. The softmax is over that window's tokens alone."""
-        target = batch.targets["span"]
-
-        def over_window(reduce: Any, values: tf.Tensor) -> tf.Tensor:
-            leaders = target.leaders
-            return tf.gather(reduce(values, leaders, tf.size(leaders)), leaders)
-
-        highest = over_window(tf.math.unsorted_segment_max, tf.stop_gradient(logits["span"]))
-        values = logits["span"] - highest
-        total = over_window(tf.math.unsorted_segment_sum, tf.exp(values))
-        chosen = over_window(tf.math.unsorted_segment_sum, values * target.labels)
-        return {"span": tf.reduce_mean(tf.math.log(total) - chosen, axis=1)}
+        return {
+            "span": tf.reduce_mean(choice_losses(logits["span"], batch.targets["span"]), axis=1)
+        }
 
 
 def answer(forward: Forward, windows: Windows, rules: Rules) -> Iterator[Prediction]:

@@ -14,8 +14,6 @@ import tensorflow as tf
 from bert.batch import Batch, Examples, Labels
 from bert.checkpoints.head import Head
 from bert.modeling import BertModel
-from bert.nn.dropout import derive, dropout
-from bert.nn.grid import select
 from bert.nn.layers import Affine
 from bert.nn.losses import cross_entropy
 from bert.ragged import Ragged
@@ -55,8 +53,7 @@ class Tagger(Task):
         hidden = tf.cast(states["tag"], tf.float32)
         if self.uses_pooler:
             hidden = self.model.pooler(hidden)
-        noise = derive(select(batch.noise, batch.targets["tag"].slots), purpose=-1)
-        return {"tag": self.tagger(dropout(hidden, noise, self.model.config.hidden_dropout_prob))}
+        return {"tag": self.tagger(self.dropped(hidden, batch, "tag"))}
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
         return {"tag": cross_entropy(logits["tag"], batch.targets["tag"].labels)}

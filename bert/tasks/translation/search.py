@@ -1,17 +1,23 @@
 """From lines of text to their translations. No part of a line is left out, however long it is."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from bert.batch import Labels
+from bert.batch import FILLER, Batch, Labels
+from bert.checkpoints.head import Head
 from bert.corpus.sentences import split_sentences
+from bert.encoder_decoder import EncoderDecoder
 from bert.ragged import Ragged
-from bert.tasks.translation.task import Search, source_examples
+from bert.tasks.translation.task import source_examples
 from bert.text.sequences import windows
 from bert.text.tokenizer import Tokenizer
 from bert.training.forward import Forward
+from bert.training.start import Start
+from bert.training.task import Task
 
 _MOST_GROWTH, _SPARE_TOKENS = 2.0, 10
 
@@ -22,28 +28,51 @@ class Translated:
     score: float  # log-probability / length ** length_penalty; the mean over a long line's parts
 
 
+def with_search(head: Head, start: Start, beam_size: int, length_penalty: float) -> Head:
+    """A head for `Search`, with the keywords of `EncoderDecoder.search` among its settings."""
+    tokenizer = start.tokenizer
+    special = [index for index in tokenizer.special_ids.tolist() if index != tokenizer.sep_id]
+    search = {
+        "start_id": tokenizer.cls_id,
+        "end_id": tokenizer.sep_id,
+        "beam_size": beam_size,
+        "length_penalty": length_penalty,
+        "banned_ids": [*special, *range(tokenizer.size, start.config.vocab_size)],
+    }
+    return dataclasses.replace(head, settings=head.settings | {"search": search})
+
+
+class Search(Task):
+    """Decodes the sources in a batch. Each has an entry for every token that it may come to."""
+
+    architecture = EncoderDecoder
+    compiles = False
+
+    def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
+        tokens, target = batch.tokens, batch.targets["words"]
+        is_real = tokens.sequence != FILLER
+        cells = tf.boolean_mask(tf.stack([tokens.sequence, tokens.positions], 1), is_real)
+        # A row for each sentence, which its hypotheses share. A device with no sentence gets one.
+        grid = tf.maximum(tf.reduce_max(cells, 0), 0) + 1
+        hidden = tf.boolean_mask(self.model.read(tokens, precision).hidden, is_real)
+        memory = tf.scatter_nd(cells, hidden, [grid[0], grid[1], hidden.shape[-1]])
+        mask = tf.scatter_nd(cells, tf.ones_like(cells[:, 0]), grid)
+
+        sentence = tf.maximum(tf.gather(tokens.sequence, target.slots), 0)
+        limits = tf.math.unsorted_segment_sum(target.weights, sentence, grid[0])
+        found = self.model.search(
+            memory, mask, max_length=limits, precision=precision, **self.head.settings["search"]
+        )
+        places = tf.stack([sentence, tf.range(tf.size(sentence)) - target.leaders], 1)
+        ids = tf.cast(tf.gather_nd(found.ids, places), tf.float32)  # exact up to 16 million
+        return {"words": tf.stack([ids, tf.gather(found.scores, sentence)], 1)}
+
+
 class Translate:
     """Call it with lines. A blank one stays blank, and a long one goes a sentence at a time."""
 
-    def __init__(
-        self,
-        task: Search,
-        make_forward: Callable[[Search], Forward],
-        tokenizer: Tokenizer,
-        beam_size: int,
-        length_penalty: float,
-    ) -> None:
-        task.search = {
-            "start_id": tokenizer.cls_id,
-            "end_id": tokenizer.sep_id,
-            "beam_size": beam_size,
-            "length_penalty": length_penalty,
-            "banned_ids": [
-                *(index for index in tokenizer.special_ids.tolist() if index != tokenizer.sep_id),
-                *range(tokenizer.size, task.model.config.vocab_size),
-            ],
-        }
-        self.forward, self.tokenizer = make_forward(task), tokenizer
+    def __init__(self, task: Search, forward: Forward, tokenizer: Tokenizer) -> None:
+        self.forward, self.tokenizer = forward, tokenizer
         settings = task.head.settings
         self.room = settings["max_seq_length"] - 1
         # A model drops most of a line that is much longer than those it learnt from.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bert.batch import FILLER, Batch, Examples, Labels
+from bert.batch import Batch, Examples, Labels
 from bert.encoder_decoder import EncoderDecoder
 from bert.nn.attention import Scene
 from bert.nn.losses import cross_entropy
@@ -80,30 +80,3 @@ class Translation(Task):
     def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
         """Each word's loss, without smoothing."""
         return {"words": cross_entropy(logits["words"], batch.targets["words"].labels)}
-
-
-class Search(Task):
-    """Decodes the sources in a batch. Each has an entry for every token that it may come to."""
-
-    architecture = EncoderDecoder
-    compiles = False
-    search: dict[str, Any]  # the keywords of `EncoderDecoder.search`
-
-    def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
-        tokens, target = batch.tokens, batch.targets["words"]
-        is_real = tokens.sequence != FILLER
-        cells = tf.boolean_mask(tf.stack([tokens.sequence, tokens.positions], 1), is_real)
-        # A row for each sentence, which its hypotheses share. A device with no sentence gets one.
-        grid = tf.maximum(tf.reduce_max(cells, 0), 0) + 1
-        hidden = tf.boolean_mask(self.model.read(tokens, precision).hidden, is_real)
-        memory = tf.scatter_nd(cells, hidden, [grid[0], grid[1], hidden.shape[-1]])
-        mask = tf.scatter_nd(cells, tf.ones_like(cells[:, 0]), grid)
-
-        sentence = tf.maximum(tf.gather(tokens.sequence, target.slots), 0)
-        limits = tf.math.unsorted_segment_sum(target.weights, sentence, grid[0])
-        found = self.model.search(
-            memory, mask, max_length=limits, precision=precision, **self.search
-        )
-        places = tf.stack([sentence, tf.range(tf.size(sentence)) - target.leaders], 1)
-        ids = tf.cast(tf.gather_nd(found.ids, places), tf.float32)  # exact up to 16 million
-        return {"words": tf.stack([ids, tf.gather(found.scores, sentence)], 1)}

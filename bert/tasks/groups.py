@@ -1,0 +1,49 @@
+"""Examples of several sequences, such as a long text's windows, and results across slots."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from bert.batch import Examples, Labels, Target
+from bert.ragged import Ragged, ranges
+from bert.text.sequences import Sequences
+
+
+def grouped(sequences: Sequences, counts: np.ndarray, name: str, target: Labels) -> Examples:
+    """Examples of `counts` sequences each, from a target that has a row for each sequence."""
+    ids, (positions, labels, weights) = sequences.ids, target
+    windows = Ragged.from_lengths(ids.lengths, counts)
+    bounds = ids.bounds[windows.bounds]
+    offsets = ids.bounds[:-1] - bounds[windows.row_of_value]  # of each sequence in its example
+    shifted = positions.values + offsets[positions.row_of_value]
+    joined = Ragged(shifted, positions.bounds[windows.bounds])
+    targets = {name: Labels.at(joined, labels.values, weights.values)}
+    return Examples(
+        Ragged(ids.values, bounds), Ragged(sequences.segments.values, bounds), targets, windows
+    )
+
+
+def first_tokens(labels: np.ndarray, weights: np.ndarray | None = None) -> Labels:
+    """A label for each sequence, which is read at its [CLS]."""
+    positions = Ragged(np.zeros(len(labels), np.int32), np.arange(len(labels) + 1))
+    return Labels.at(positions, labels, weights)
+
+
+def once_each(counts: np.ndarray) -> np.ndarray:
+    """Weights for examples of `counts` slots, which count each example's loss once."""
+    return (ranges(0, counts) == 0).astype(np.float32)
+
+
+def across(reduce: Callable[..., tf.Tensor], values: tf.Tensor, target: Target) -> tf.Tensor:
+    """For each slot, an `unsorted_segment` reduction of the values of all its example's slots."""
+    return tf.gather(reduce(values, target.leaders, tf.size(target.leaders)), target.leaders)
+
+
+def choice_losses(logits: tf.Tensor, target: Target) -> tf.Tensor:
+    """For each slot, the cross-entropy of its example's choice among slots. The right one's label
+    is 1.0. Each column of `logits` and of the labels is a choice of its own.
+    """
+    values = logits - across(tf.math.unsorted_segment_max, tf.stop_gradient(logits), target)
+    total = across(tf.math.unsorted_segment_sum, tf.exp(values), target)
+    return tf.math.log(total) - across(tf.math.unsorted_segment_sum, values * target.labels, target)
