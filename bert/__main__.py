@@ -26,7 +26,7 @@ def main() -> None:
         with ending_with_its_reader():
             print("Usage: bert COMMAND [--flag=value ...]\n")
             print(*(f"  {name:25}{summary}" for name, summary in COMMANDS.items()), sep="\n")
-            print("\n`bert COMMAND --help` shows a command's flags.")
+            print("\n`bert COMMAND --help` shows a command's flags, with an example.")
     elif command in COMMANDS:
         importlib.import_module(f"bert.{command}").main()
     else:

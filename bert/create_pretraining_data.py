@@ -1,6 +1,6 @@
 """Turns text into TFRecords for masked-word and next-sentence pretraining.
 
-bert create_pretraining_data --input_file='wiki/*.gz' --vocab_file=vocab.txt \\
+bert create_pretraining_data --input_file='text/*.txt' --vocab_file=vocab \\
     --output_file=records.tfrecord
 """
 

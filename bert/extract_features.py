@@ -1,7 +1,9 @@
-"""Writes the hidden states of every token of every line.
+"""Writes a vector for each token, word or line of a file.
 
 bert extract_features --input_file=sentences.txt --output_file=features.jsonl \\
     --init_checkpoint=google-bert/bert-base-uncased --layers=-1
+bert extract_features --input_file=sentences.txt --output_file=vectors.npy \\
+    --init_checkpoint=sentence-transformers/all-MiniLM-L6-v2
 """
 
 from bert import cli, process

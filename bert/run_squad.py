@@ -1,6 +1,6 @@
 """Fine-tunes for extractive question answering on SQuAD 1.1 or 2.0 files, and scores the answers.
 
-bert run_squad --train_file=train-v1.1.json --predict_file=dev-v1.1.json \\
+bert run_squad --train_file=train.json --predict_file=dev.json \\
     --init_checkpoint=google-bert/bert-base-uncased --output_dir=squad --do_train --do_predict
 """
 

@@ -1,7 +1,8 @@
 """Learns a WordPiece or SentencePiece vocabulary from text, or adds its words to a model's.
 
-bert train_vocab --corpus='wiki/*.gz' --vocab_size=8192 --output_dir=vocab
-bert train_vocab --corpus=papers.txt --init_checkpoint=FacebookAI/roberta-base --output_dir=extended
+bert train_vocab --corpus='text/*.txt' --vocab_size=8192 --output_dir=vocab
+bert train_vocab --corpus='text/*.txt' --init_checkpoint=google-bert/bert-base-cased \\
+    --output_dir=extended
 """
 
 from bert import cli
