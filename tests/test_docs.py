@@ -1,33 +1,67 @@
-"""Every Python example in the docs runs: here, or in interop/ if it needs the hub or torch."""
+"""The manual is true: its examples run, and its flags, names and links exist."""
 
+import pkgutil
 import re
 
 import pytest
-from examples import ROOT, examples, run_example
+from examples import EXAMPLES, NOT_RUN, PAGES, ROOT, SHELL_COMMANDS, Clone, assert_same_shape
 
+from bert.__main__ import COMMANDS
 from scripts import write_flag_reference
 
 
-@pytest.mark.parametrize(("page", "code"), examples(interop=False))
-def test_an_example_runs(page, code, models, tmp_path, monkeypatch):
-    run_example(page, code, models, tmp_path, monkeypatch)
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory, models, small_model):
+    clone = Clone(tmp_path_factory.mktemp("clone"))
+    clone.add_stand_ins(models, small_model)
+    return clone
 
 
-def test_no_example_is_missed():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    fences = sum(page.read_text().lower().count("```py") for page in pages)
-    assert len(examples(interop=False) + examples(interop=True)) == fences
+@pytest.mark.parametrize("example", [each for each in EXAMPLES if not each.needs_interop], ids=str)
+def test_an_example_runs_and_prints_what_is_shown(clone, example):
+    assert_same_shape(example.shown, clone.run(example))
+
+
+@pytest.mark.parametrize(
+    "output", ["f2 = 0.5\nWrote a.\n", "Wrote a.\nloss = 1\n", "loss = 1\nWrote b."]
+)
+def test_another_key_order_or_file_is_another_shape(output):
+    assert_same_shape("...\nloss = 0.25\nWrote a.", "Step 1\nloss = 1\nWrote a.")
+    with pytest.raises(AssertionError):
+        assert_same_shape("...\nloss = 0.25\nWrote a.", output)
+
+
+def test_no_example_is_missed_and_no_excuse_is_stale():
+    for page in PAGES:
+        fences = re.findall(r"(?i)```(?:py|sh|bash|console)", page.read_text())
+        assert len(fences) == sum(each.path == page for each in EXAMPLES), page.name
+    for name in COMMANDS:
+        assert any(each.path.stem == name and f"bert {name}" in each.code for each in EXAMPLES)
+    for start in NOT_RUN:
+        assert any(command.startswith(start) for command in SHELL_COMMANDS), start
 
 
 def test_the_flag_reference_is_current():
     assert write_flag_reference.PAGE.read_text() == write_flag_reference.page()
 
 
-def test_every_command_in_the_docs_has_only_flags_that_exist():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("configs/recipes/*")]
-    text = "\n".join(page.read_text() for page in pages).replace("\\\n", " ")
-    commands = re.findall(r"(?<![\w/.])bert ([a-z_]+) +(--[^`|\n]*)", text)
-    assert len(commands) > 20
-    for command, words in commands:
+def test_commands_in_prose_and_those_not_run_have_only_flags_that_exist():
+    text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
+    for command, words in re.findall(r"(?<![\w/.])bert ([a-z_]+) +(--[^`|\n]*)", text):
         known = {*write_flag_reference.flags_of(command), "flagfile", "help"}
         assert set(re.findall(r"(?:^| )--(\w+)", words)) <= known, f"bert {command} {words}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_files_and_python_names_exist(page):
+    text = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+    for path in re.findall(r"`((?:\w+/)+\w+\.py)`", text):
+        assert (ROOT / path).exists() or (ROOT / "bert" / path).exists(), path
+    for name in re.findall(r"`(bert(?:\.\w+)+)[`(]", text):
+        pkgutil.resolve_name(name)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import reference
 import tensorflow as tf
+import tokenizers
 from conftest import CONFIG, VOCABULARY, run_bert
 from scipy.special import erf
 
@@ -253,6 +254,14 @@ def test_a_new_vocabulary_keeps_case_and_accents_by_default():
     tokenizer = load_tokenizer("out")
     pieces = tokenizer.tokens(tokenizer.encode(["Schön パンダ"])[0])
     assert "".join(pieces).replace("##", "") == "Schönパンダ"
+
+
+def test_a_bert_tokenizer_json_does_not_cut_or_pad():
+    library = tokenizers.BertWordPieceTokenizer({piece: n for n, piece in enumerate(VOCABULARY)})
+    library.enable_truncation(128)
+    library.enable_padding(length=128)
+    library.save("tokenizer.json")
+    assert load_tokenizer(".").encode(["good", "good " * 200]).lengths.tolist() == [1, 200]
 
 
 def test_a_command_reports_text_that_its_model_cannot_read(prepare, monkeypatch):
