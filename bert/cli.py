@@ -8,13 +8,15 @@ import re
 import sys
 import textwrap
 import typing
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
 
+from bert.config import CONFIGS
 from bert.errors import UserError, ending_with_its_reader
-from bert.files.lines import read_lines
+from bert.files.display import visible
+from bert.files.flagfiles import with_flagfiles
 from bert.options import Options
 
 CommandOptions = TypeVar("CommandOptions", bound=Options)
@@ -40,7 +42,13 @@ _OTHER_SPELLINGS = {
     "bf16": "precision",
 }
 _BOOLEAN = re.compile(r"true|false|t|f|1|0", re.IGNORECASE)
-_MOST_FLAGFILE_DEPTH = 20
+
+
+class _TextOnly(logging.Formatter):
+    """Messages quote users' files and strangers' models, and neither may steer the terminal."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return visible(super().format(record))
 
 
 def run(
@@ -54,14 +62,18 @@ def run(
             print(doc, _help(options_class), sep="\n")
         return
     logger, handler = logging.getLogger("bert"), logging.StreamHandler()
+    handler.setFormatter(_TextOnly())
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:
         with ending_with_its_reader():
-            function(parse(options_class, sys.argv[1:]))
+            options = parse(options_class, sys.argv[1:])
+            options.check()
+            options.warn_of_idle_flags()
+            function(options)
     except UserError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(visible(f"error: {error}"))
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
@@ -71,13 +83,13 @@ def run(
 
 def parse(options_class: type[CommandOptions], arguments: Sequence[str]) -> CommandOptions:
     values = flags.FlagValues()
-    fields = _fields(options_class)
+    fields = options_class.fields().values()
     for field in fields:
         default = None if field.default is dataclasses.MISSING else field.default
         _DEFINE[_kind(field)](field.name, default, field.metadata["help"], flag_values=values)
     if "do_lower_case" in values:
         flags.DEFINE_alias("do_lower", "do_lower_case", flag_values=values)
-    words = ["bert", *_with_flagfiles(arguments)]
+    words = ["bert", *with_flagfiles(arguments, CONFIGS / "recipes")]
     try:
         strays = values(words)[1:]
     except flags.UnrecognizedFlagError as error:
@@ -94,44 +106,12 @@ def parse(options_class: type[CommandOptions], arguments: Sequence[str]) -> Comm
     return options_class(**{name: value for name, value in given.items() if value != ""})
 
 
-def _with_flagfiles(arguments: Iterable[str], depth: int = 0) -> Iterator[str]:
-    """absl's own reader takes a BOM for a word, and quotes or a comment for part of a value."""
-    words = iter(arguments)
-    for word in words:
-        name, equals, path = word.partition("=")
-        if name not in ("--flagfile", "-flagfile"):
-            yield word
-        elif not (path := path if equals else next(words, "")):
-            raise UserError("--flagfile needs the name of a file.")
-        elif depth == _MOST_FLAGFILE_DEPTH:
-            raise UserError(f"{path} includes itself through --flagfile.")
-        else:
-            yield from _with_flagfiles(_flags_in(os.path.expanduser(path)), depth + 1)
-
-
-def _flags_in(path: str) -> Iterator[str]:
-    """A flag on each line, as absl has it, or as it is copied from a shell script."""
-    for number, line in enumerate(map(str.strip, read_lines(path)), 1):
-        if not line or line.startswith(("#", "//")):
-            continue
-        bare = re.split(r"\s#\s|\s\\$", line)[0].rstrip()  # without a comment or a continuation
-        flag = re.fullmatch(r"(--?[\w-]+)(?:(?:\s*=|\s)\s*(.*))?", bare)
-        if not flag or re.search(r"(^|\s)--\w", flag[2] or ""):
-            raise UserError(f"{path}, line {number}: write one flag on each line, as --name=value.")
-        name, value = flag.groups()
-        yield name if value is None else f"{name}=" + re.sub(r"""^(["'])(.*)\1$""", r"\2", value)
-
-
 def _as_meant(name: str, value: Any) -> Any:
     if not isinstance(value, str):
         return value
     if value.startswith("--"):
         raise UserError(f"--{name} has no value before {value}. Write it as --{name}=VALUE.")
     return os.path.expanduser(value)  # shells leave the ~ in --flag=~/file
-
-
-def _fields(options_class: Any) -> tuple[dataclasses.Field[Any], ...]:
-    return dataclasses.fields(options_class)
 
 
 def _kind(field: dataclasses.Field[Any]) -> Any:
@@ -165,6 +145,7 @@ def describe(field: dataclasses.Field[Any]) -> str:
 
 def _help(options_class: type[Options]) -> str:
     lines = []
-    for field in sorted(_fields(options_class), key=lambda field: field.name):
+    fields = sorted(options_class.fields().values(), key=lambda field: field.name)
+    for field in sorted(fields, key=lambda field: field.default is not dataclasses.MISSING):
         lines += [f"  --{field.name}", textwrap.indent(textwrap.fill(describe(field), 90), " " * 6)]
     return "\n".join(lines)

@@ -11,14 +11,19 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from bert.errors import UserError
-from bert.files.json_files import read_json
+from bert.files.json_files import read_settings
+
+_PACKAGE = Path(__file__).parent
+# A wheel holds the folder inside the package, and a checkout beside it.
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 MAX_PARAMETERS = 4_000_000_000  # 12 times BERT-Large
 MAX_LAYERS = 1000
-MAX_CONFIG_BYTES = 50_000_000  # room for a few hundred thousand labels
+MAX_WHOLE_NUMBER = 2**31 - 1  # sizes and positions are int32
 
 _CHOICES = {
     "hidden_act": ("gelu", "gelu_erf", "relu", "tanh", "linear"),
@@ -133,6 +138,8 @@ class BertConfig:
         absent = [f.name for f in fields if not f.kw_only and f.name not in json_object]
         extra = {key: value for key, value in json_object.items() if key not in names}
         for key in extra:  # a looser likeness is enough when the real key is not there
+            if callable(getattr(cls, key, None)):
+                raise UserError(f'"{key}" is not a setting, and would hide a method. Remove it.')
             meant = difflib.get_close_matches(key.lower(), absent, 1, 0.7)
             if meant := meant or difflib.get_close_matches(key.lower(), names, 1, 0.87):
                 raise UserError(f'"{key}" is not a setting. Did you mean "{meant[0]}"?')
@@ -144,7 +151,7 @@ class BertConfig:
 
     @classmethod
     def from_json_file(cls, json_file: str | os.PathLike[str]) -> Self:
-        values = read_json(os.fspath(json_file), limit=MAX_CONFIG_BYTES)
+        values = read_settings(os.fspath(json_file))
         try:
             return cls.from_dict(values)
         except UserError as error:
@@ -175,6 +182,8 @@ def _broken_rule(field: dataclasses.Field[Any], value: Any) -> str | None:
     whole = field.type is int
     if type(value) is bool or not isinstance(value, int if whole else int | float):
         return "a whole number" if whole else "a number"
+    if whole and value > MAX_WHOLE_NUMBER:
+        return f"within the limit of {MAX_WHOLE_NUMBER:,}"
     if field.name in DROPOUTS:
         return None if 0 <= value < 1 else "at least 0 and less than 1"
     if field.name in _MAY_BE_ZERO:

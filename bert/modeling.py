@@ -12,7 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import Tokens
-from bert.checkpoints.loading import Checkpoint, match_weights, open_checkpoint
+from bert.checkpoints.loading import Checkpoint, open_checkpoint
+from bert.checkpoints.matching import match_weights
 from bert.config import BertConfig
 from bert.errors import UserError
 from bert.nn.attention import MultiHeadAttention, Scene

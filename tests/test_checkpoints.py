@@ -4,12 +4,10 @@ import logging
 import shutil
 from pathlib import Path
 
-import huggingface_hub
 import ml_dtypes
 import numpy as np
 import pytest
 import tensorflow as tf
-from huggingface_hub import errors
 from safetensors.numpy import load_file, save_file
 
 from bert.checkpoints.google import (
@@ -20,11 +18,13 @@ from bert.checkpoints.google import (
 )
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face import write_model
-from bert.checkpoints.loading import match_weights, open_checkpoint
+from bert.checkpoints.loading import open_checkpoint
+from bert.checkpoints.matching import match_weights
 from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.config import BertConfig
 from bert.errors import UserError
 from bert.files import storage
+from bert.files.checksum import masked_crc
 
 CONFIG = BertConfig(23, 20, 2, 2, 34, max_position_embeddings=12, type_vocab_size=2)
 FAMILIES = {
@@ -304,6 +304,47 @@ def test_a_shard_cannot_leave_the_folder(model, shard):
         open_checkpoint(model)
 
 
+@pytest.mark.parametrize("name", ["vocab.txt", "model.safetensors", "modules.json"])
+def test_a_link_cannot_leave_the_folder(model, name):
+    (model / name).touch()
+    (model / name).symlink_to((model / name).rename(model.parent / "private"))
+    with pytest.raises(UserError, match=f"{name} is a link that leaves the model's folder"):
+        open_checkpoint(model)
+
+
+def test_only_the_links_of_a_model_matter(run, model):
+    (run / "notes.txt").symlink_to(model / "vocab.txt")
+    (run.parent / "latest").symlink_to(run)
+    assert open_checkpoint(run.parent / "latest").step == 10
+
+
+def test_a_forged_index_is_refused_although_its_checksum_is_right(run):
+    index, random = run / "model.ckpt-9.index", np.random.default_rng(0)
+    whole = index.read_bytes()
+
+    def checksum(data):
+        return masked_crc(bytes(data)).to_bytes(4, "little")
+
+    end = next(n for n in range(len(whole)) if whole[n : n + 4] == checksum(whole[:n]))
+    refused = 0
+    for position in random.integers(end - 1, size=100):
+        block = bytearray(whole[:end])
+        block[position] = random.choice([0, 7, 127, 255])
+        index.write_bytes(block + checksum(block) + whole[end + 4 :])
+        try:
+            read_all(index)
+        except UserError:
+            refused += 1
+    assert refused > 20
+
+
+def test_a_task_of_ones_own_keeps_its_head(tmp_path):
+    head, weights = Head("ranking", ("a", "b"), settings={"k": 3}), random_weights(kind="task/x")
+    write_model(f"{tmp_path}/m", CONFIG, weights, head, {})
+    assert_holds(checkpoint := open_checkpoint(tmp_path / "m"), weights)
+    assert checkpoint.head == head
+
+
 def test_an_untied_decoder_is_refused_only_for_masked_lm(model):
     stored = load_file(model / "model.safetensors")
     words = stored["bert.embeddings.word_embeddings.weight"]
@@ -371,43 +412,3 @@ def test_match_weights(tmp_path, caplog):
         match_weights(checkpoint, {"final_norm/gamma": (20,)})
     with pytest.raises(UserError, match=r"embeddings/words has shape \[23, 20\]"):
         match_weights(checkpoint, {"embeddings/words": (24, 20)})
-
-
-@pytest.mark.parametrize("source", ["./tiny", "run/modle", "a/b/c", "tiny/bert_model.ckpt"])
-def test_a_mistyped_path_never_goes_to_the_hub(run, monkeypatch, source):
-    monkeypatch.chdir(run.parent)
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
-    with pytest.raises(UserError, match="no such file"):
-        open_checkpoint(source)
-
-
-def test_a_hub_id_pins_its_revision(model, monkeypatch):
-    revisions = []
-
-    def download(*names, revision, **options):
-        revisions.append(revision)
-        return str(model)
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    assert_holds(open_checkpoint("owner/name@refs/pr/3"), random_weights())
-    assert revisions == ["refs/pr/3", model.name]  # a snapshot's folder is named by its commit
-
-
-@pytest.mark.parametrize(
-    "error, remedy",
-    [
-        (errors.GatedRepoError, "Accept its terms"),
-        (errors.RepositoryNotFoundError, "no such model"),
-        (errors.RevisionNotFoundError, "no branch"),
-        (errors.RemoteEntryNotFoundError, "refs/pr"),
-        (errors.LocalEntryNotFoundError, "network"),
-    ],
-)
-def test_hub_failures_name_the_remedy(monkeypatch, error, remedy):
-    def fail(*arguments, **options):
-        raise error.__new__(error)  # their constructors want an HTTP response
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
-    with pytest.raises(UserError, match=remedy):
-        open_checkpoint("owner/name")

@@ -30,7 +30,6 @@ def test_the_originals_spellings(monkeypatch, tmp_path):
         task_name="MRPC",
         do_train=True,
         do_eval=False,
-        do_eval=False,
         do_lower_case=False,
         data_dir=f"{tmp_path}/glue",
         num_train_epochs=3,

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from bert.checkpoints.configs import CONFIGS, load_config
-from bert.config import BertConfig
+from bert.checkpoints.configs import load_config
+from bert.config import CONFIGS, BertConfig
 from bert.errors import UserError
 
 GOOGLE_KEYS = [
@@ -69,7 +69,9 @@ def test_a_misspelt_key_names_the_right_one(tmp_path, typed, meant):
         ({"hidden_act": "swish"}, "one of gelu"),
         ({"position_offset": 512}, "less than max_position"),
         ({"model_type": "modernbert", "hidden_size": 36}, "even head size"),
-        ({"vocab_size": 10**12}, "limit"),
+        ({"vocab_size": 10**9}, "limit"),
+        ({"local_attention": 10**12}, "limit"),
+        ({"to_dict": 1}, "hide a method"),
         ({"num_hidden_layers": 10**5, "hidden_size": 12, "intermediate_size": 1}, "limit"),
     ],
 )

@@ -59,6 +59,13 @@ def test_the_end_of_a_file_ends_a_document(tmp_path):
     assert list(Corpus(f"{tmp_path}/*")) == ["One.\nTwo.", "Three.\nFour."]
 
 
+def test_a_table_gives_its_column_of_texts(tmp_path):
+    (tmp_path / "a.csv").write_text('id;Text;label\n1;"One.\nTwo.";x\n2;Three.;y\n')
+    assert list(Corpus(str(tmp_path / "a.csv"))) == ["One.\nTwo.", "Three."]
+    with pytest.raises(UserError, match=r"line 2: .*\(id, Text, label\).*--text_column"):
+        list(Corpus(str(tmp_path / "a.csv"), CorpusOptions(text_column="body")))
+
+
 def test_options_override_what_a_file_looks_like(tmp_path):
     path = write(tmp_path / "a", "One.\nTwo.")
     assert list(Corpus(path, CorpusOptions(corpus_format="lines"))) == ["One.", "Two."]
@@ -88,7 +95,7 @@ def test_splitting_loses_no_character():
         ("a", " \n\n", "no text"),
         ("a", '{"text": "A"}\n{"body": "B"}', r"line 2: .*\(body\).*--text_column"),
         ("a", '{"text": 7}', "line 1: .* 7, which is not text"),
-        ("a.json", '["A", "B"]', "line 1: each line should be an object"),
+        ("a.json", '["A", "B"]', "line 1: expected one JSON object"),
     ],
 )
 def test_bad_files_are_named(tmp_path, name, text, message):

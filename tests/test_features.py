@@ -29,7 +29,7 @@ def test_every_line_gets_the_models_states_in_the_originals_format(
     monkeypatch.setattr(predictor, "CHUNK_INPUTS", 3)
     (tmp_path / "in.txt").write_bytes("\r\n".join(LINES).encode("utf-8-sig"))
     log = extract(small_model, tmp_path, max_seq_length=12)
-    assert "1 rows (20.0%) are longer than 12 tokens" in log
+    assert "1 row (20.0%) is longer than 12 tokens" in log
     assert (tmp_path / "out.jsonl").read_bytes().isascii()
 
     expected = [["[CLS]", *text.split(), "[SEP]"] for text in LINES.values()]

@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
@@ -135,7 +136,9 @@ def test_a_stray_cr_does_not_shift_lines(tmp_path):
 def test_a_bad_byte_is_placed_on_its_line(tmp_path, line):
     path = write(tmp_path, "déjà vu!\n".encode() * (line - 1) + b"caf\xe9\nmore\n")
     with pytest.raises(UserError, match=rf"line {line}: .*0xe9.*--encoding"):
-        list(read_lines(path))
+        list(read_lines(path, "utf-8"))
+    with pytest.raises(UserError, match=r"as UTF-8\.$"):  # no flag governs a config or a vocabulary
+        read_json(path)
     assert list(read_lines(path, "cp1252"))[-2] == "café"
 
 
@@ -144,7 +147,7 @@ def test_a_bad_byte_is_placed_on_its_line(tmp_path, line):
     [
         ("a.gz", b"plain", {}, "Not a gzipped file"),
         ("a.gz", gzip.compress(b"text\n" * 100)[:-9], {}, "ended before"),
-        ("a", "text\n".encode("utf-16-le"), {}, "utf-16"),
+        ("a", "text\n".encode("utf-16-le"), {"encoding": "utf-8"}, "utf-16"),
         ("a", b"text", {"encoding": "klingon"}, "no such text encoding"),
         ("a.gz", gzip.compress(b"ok\n" + b"x" * 100_000), {"limit": 100}, "line 2: .* limit"),
     ],
@@ -156,15 +159,31 @@ def test_unreadable_text(tmp_path, name, data, keywords, cause):
 
 def test_json(tmp_path):
     assert read_json(write(tmp_path, '\ufeff{"a":\r\n [1, "é"]}')) == {"a": [1, "é"]}
-    assert list(read_json_lines(write(tmp_path, "1\n \n[2]\n"))) == [(1, 1), (3, [2])]
+    assert list(read_json_lines(write(tmp_path, '{}\n \n{"a": 2}'))) == [(1, {}), (3, {"a": 2})]
     with pytest.raises(UserError, match="line 3, column"):
         read_json(write(tmp_path, '{\n"a": 1,\n oops}'))
     with pytest.raises(UserError, match="line 3, column"):
-        list(read_json_lines(write(tmp_path, "1\n\n{oops")))
+        list(read_json_lines(write(tmp_path, "{}\n\n{oops")))
     with pytest.raises(UserError, match="depth limit"):
         read_json(write(tmp_path, "[" * 1025 + "]" * 1025))
+    assert read_json(write(tmp_path, "[" * 240 + "]" * 240))
+    with pytest.raises(UserError, match="nested over the limit"):
+        read_json(write(tmp_path, "[" * 260 + "]" * 260))
+    with pytest.raises(UserError, match=r"line 1: .* jq -c"):
+        list(read_json_lines(write(tmp_path, '[\n {"a": 1}\n]')))
     with pytest.raises(UserError, match="limit of 50"):
         read_json(write(tmp_path, "[\n" + "1,\n" * 50 + "1]"), limit=50)
+
+
+@pytest.mark.parametrize("read", [lambda *a, **k: list(read_lines(*a, **k)), read_json])
+def test_a_refusal_costs_the_memory_of_the_limit_and_not_of_the_file(tmp_path, read):
+    path = write(tmp_path, gzip.compress(b" " * 10**6) * 1000, "a.gz")
+    tracemalloc.start()
+    with pytest.raises(UserError, match="over the limit"):
+        read(path, limit=10**6)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 10**7
 
 
 SENTENCES = [(["#", "Ada", "\u3000"], ["O", "B-PER", "O"]), (["NA", '"'], ["B-LOC", "O"])]
@@ -177,6 +196,28 @@ def test_conll_columns(tmp_path, layout, between):
     sentences = read_sentences(write(tmp_path, text), labelled=True)
     assert [(each.words, each.tags) for each in sentences] == SENTENCES
     assert sentences[1].lines == [text.count("\n"), text.count("\n") + 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Ann\tB-PER\n""""\tO\n\n","\tO\n',
+        '"Ann" "B-PER"\n"""" "O"\n\n"," "O"\n',
+        'B-PER\tAnn\nO\t"\n\nO\t,\n',
+        'Tags by word\n\nTag\tToken\nB-PER\tAnn\nO\t"\n\nO\t,\n',
+        '# Source: news\nid word tag note\n1 Ann B-PER x\n2 " O x\n\n1 , O x\n',
+        '"word";"label"\nAnn;B-PER\n"""";O\n;\n,;O\n',
+        'Sentence #,Word,POS,Tag\nSentence: 1,Ann,N,B-PER\n,"""",P,O\nSentence: 2,",",P,O\n',
+        'sentence_id\twords\tlabels\n7\tAnn\tB-PER\n7\t"\tO\n8\t,\tO\n',
+    ],
+)
+def test_conll_with_a_header_or_from_a_spreadsheet(tmp_path, text):
+    found = [(each.words, each.tags) for each in read_sentences(write(tmp_path, text))]
+    assert found == [(["Ann", '"'], ["B-PER", "O"]), ([","], ["O"])]
+
+
+def test_a_word_in_quotes_keeps_them(tmp_path):
+    assert read_sentences(write(tmp_path, 'a O\n"fine" O\n'))[0].words == ["a", '"fine"']
 
 
 @pytest.mark.parametrize("keys", [("tokens", "ner_tags"), ("Words", "labels")])
@@ -198,6 +239,8 @@ def test_conll_without_tags(tmp_path):
         ("a O\nb\nc O\n", "line 2: 1 columns"),
         ("a O\nNew York B-LOC\nc O\n", "line 2: 3 columns"),
         ("1\ta\tO\n2\tb\tO\n", "numbers the words"),
+        ("word,tag\na,O\nb,\n", "line 3: the tag is empty"),
+        ("word,tag\n,,O\n", "line 2: 3 columns, but the header has 2"),
         ('{"tokens": ["a", "b"], "tags": ["O"]}', "2 words, but 1 tags"),
         ('{"tokens": ["a"], "ner_tags": [0]}', "by name"),
         ('{"text": "a"}', "no list named"),

@@ -58,13 +58,31 @@ def test_a_renamed_or_reordered_header(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "lines",
+    [
+        ["sentence|label", '"No"|0', "a, b|1"],
+        ['"No"|0', "a, b|1"],
+        ["sentence|label", '"""No"""|0', "a, b|1"],
+        ['"sentence"|"label"', '"""No"""|"0"', '"a, b"|"1"'],
+        ["Reviews", "", "Sentence;Label", '"""No""";0', ";", "a, b; 1"],
+        ["sentence,label", '"""No""",0', '"a, b",1'],
+    ],
+)
+def test_a_file_as_it_came_or_as_a_spreadsheet_saved_it(tmp_path, lines):
+    write(tmp_path, "train.tsv", *lines)
+    rows = load_task("sst-2", str(tmp_path)).train()
+    assert (rows.first, rows.labels) == (['"No"', "a, b"], ["0", "1"])
+
+
+@pytest.mark.parametrize(
     ("lines", "cause"),
     [
         (["sentence|label", "a|1", "b|2"], r'train.tsv, line 3: label "2" .* \(0, 1\)'),
         (["good|positive", "b|1"], 'line 1: label "positive"'),
-        (["sentence|label", "a|b|1"], "line 2: 3 cells.*a tab"),
+        (["sentence|label", "a|b|1"], "line 2: 3 cells"),
         (["sentence|label", "café|1"], "line 2: .*--encoding"),
-        (["sentence,label", "a,1"], "line 1: .*too few for SST-2"),
+        (["sentence", "a"], "line 1: .*don't fit SST-2"),
+        (["good|", "fine|1", "bad|0"], "line 2: the lines above this one have fewer cells"),
         (["sentence|label"], "no rows"),
     ],
 )
@@ -117,7 +135,7 @@ def test_a_users_processor(tmp_path):
     assert (task.test["test"]().second, task.test["test"]().labels) == (["b"], None)
     with pytest.raises(UserError, match="Mine must define get_dev_examples"):
         task.dev["dev"]()
-    write(tmp_path, "mine.tsv", "a|pos", "b|other")
+    write(tmp_path, "mine.tsv", "a" * 200_000 + "|pos", "b|other")
     with pytest.raises(UserError, match='line 2: label "other"'):
         task.train()
     for name, cause in [("mine.py:Yours", "no subclass"), ("no.py:Mine", "not a Python file")]:

@@ -74,7 +74,7 @@ def test_defaults_learn_a_sorted_table_and_are_logged(reviews):
     assert "--label_column=sentiment" in log and "Holding out 30 rows" in log
     assert f"up to 32 tokens: {run['num_train_steps']} steps" in log
     assert f"at rate {run['learning_rate']:g}" in log
-    assert "1 rows (" in log and "are longer than 32 tokens" in log and "=windows" in log
+    assert "1 row (" in log and "is longer than 32 tokens" in log and "=windows" in log
     scores = json.loads((out / "class_scores.json").read_text())
     assert {name: each["support"] for name, each in scores.items()} == {"neg": 15, "pos": 15}
 

@@ -41,7 +41,6 @@ def read(models):
     ("model", "name", "text", "inputs"),
     [
         ("reviews", "a.txt", "good, bad\n\na ||| b\tc\n", ["good, bad", "", "a ||| b\tc"]),
-        ("reviews", "a", "review\ngood\n", ["good"]),
         ("reviews", "a.txt", "review\ngood\n", ["review", "good"]),
         ("reviews", "a", "comment\ngood\n", ["comment", "good"]),
         ("reviews", "a.csv", '\ufeffText;Review\r\nx;"a;\r\nb"\r\n\r\ny;\r\n', ["a;\nb", ""]),
@@ -70,6 +69,8 @@ def test_inputs_are_found(read, tmp_path, model, name, text, inputs):
         ("reviews", "a.csv", "id,review\n1,good\n2,bad,meal\n", "line 3: 3 cells"),
         ("reviews", "a.csv", "sentence1,sentence2\na,b\n", "line 2: .* takes single texts"),
         ("reviews", "a.jsonl", '{"review": "a"}\n{"text": "b"}\n', 'line 2: .* under "review"'),
+        ("reviews", "a", "review\ngood\n", '"review", may be a header or a text.*--input_format'),
+        ("reviews", "a", "Thanks, text\nGood, fine\n", "may be a header or a text"),
         ("reviews", "a.xlsx", "PK", "Save the table as CSV"),
         ("squad", "a.txt", "who\n", "line 1: this model takes pairs"),
         ("squad", "a.csv", "question,text\nwho,ann\n", 'no column is named "context"'),
@@ -88,6 +89,30 @@ def test_flags_name_the_columns_and_the_format(read, tmp_path):
     (row,) = read("squad", tmp_path / "a", text_column="q", text_pair_column="title,body")
     assert row.input == ("who", "Ann lives")
     assert len(read("reviews", tmp_path / "a", input_format="text")) == 2
+    with pytest.raises(bert.UserError, match="--text_column is for tables"):
+        read("reviews", tmp_path / "a", input_format="text", text_column="q")
+    (tmp_path / "a").write_text("review\ngood\n")
+    assert [row.input for row in read("reviews", tmp_path / "a", input_format="table")] == ["good"]
+
+
+def test_a_spreadsheet_takes_no_text_for_a_formula(tmp_path):
+    formulas, others = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", " =A1", "\tx"], ["-1", "a=b", "-"]
+    with prediction_output.writer(str(tmp_path / "a.csv"), None) as write:
+        write({"=name": text, "score": -0.5} for text in formulas + others)
+    with open(tmp_path / "a.csv", newline="") as file:
+        names, *rows = csv.reader(file)
+    assert names == ["'=name", "score"]
+    assert rows == [[f"'{text}", "-0.5"] for text in formulas] + [[o, "-0.5"] for o in others]
+
+
+def test_results_on_a_terminal_hold_no_control_characters():
+    record = {"text": "\x1b[2J\x7f\x9b\u202e北京"}
+    screen, device = os.openpty()
+    with prediction_output.writer(os.ttyname(device), None) as write:
+        write([record])
+    shown = os.read(screen, 1000).decode().strip()
+    os.close(screen), os.close(device)
+    assert shown.isprintable() and json.loads(shown) == record
 
 
 def test_a_table_in_a_pipe_is_read_once_and_whole(read, tmp_path):
@@ -103,7 +128,7 @@ def test_the_other_columns_are_kept(models, tmp_path):
     rows += [{"id": "007", "review": "bad " * 30, "label": None, "more": 1.5}]
     flags["input_file"].write_text("".join(json.dumps(row) + "\n" for row in rows))
     log = run_bert("predict", output_file=tmp_path / "out.jsonl", **flags)
-    assert "1 rows (50.0%) are longer than 24 tokens" in log
+    assert "1 row (50.0%) is longer than 24 tokens" in log
     run_bert("predict", output_file=tmp_path / "out.csv", **flags)
     with open(tmp_path / "out.csv", newline="") as file:
         table = list(csv.DictReader(file))

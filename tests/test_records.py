@@ -109,3 +109,13 @@ def test_mixed_lengths_are_refused_on_opening(tmp_path):
     write(tmp_path / "b", random_features(3, length=32))
     with pytest.raises(UserError, match=r"b, record 1: input_ids has length 32, but .* 16"):
         Records(str(tmp_path))
+
+
+@pytest.mark.parametrize("value", [-1, 2**32 + 5])
+def test_an_id_that_int32_cannot_hold_is_refused(tmp_path, value):
+    features = random_features(3)._asdict()
+    features["input_ids"] = features["input_ids"].astype(np.int64)
+    features["input_ids"][2, 5] = value
+    records = Records(write_with_tensorflow(tmp_path / "a", features))
+    with pytest.raises(UserError, match="record 3: input_ids holds"):
+        records.take(np.array([2, 0]))

@@ -1,4 +1,3 @@
-import contextlib
 import csv
 import gzip
 import io
@@ -7,10 +6,7 @@ import random
 import pytest
 
 from bert.errors import UserError
-from bert.files.conll import read_sentences
-from bert.files.tables import read_table
-from bert.tasks.columns import ColumnOptions, choose_columns, read_rows
-from bert.tasks.glue import load_task
+from bert.files.tables import read_table, stream_table
 
 ROWS = [["Good, very good", "NA"], ["Café", "007"], ["So-so", "null"]]
 CSV = 'text,label\n"Good, very good",NA\nCafé,007\nSo-so,null\n'
@@ -68,7 +64,8 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path, separator):
 
 
 @pytest.mark.parametrize(
-    "texts", [['"opens', "middle", 'closes"'], ['"Yes" he said', '"fine"'], ['" never closed', "b"]]
+    "texts",
+    [['"opens', 'closes"', '"Yes" he said'], ['"Yes" he said', '"fine"'], ['" never closed', "b"]],
 )
 def test_stray_quotes_in_tsv_merge_no_rows(tmp_path, texts):
     text = "text\tlabel\n" + "".join(f"{each}\t1\n" for each in texts)
@@ -84,6 +81,8 @@ def test_stray_quotes_in_tsv_merge_no_rows(tmp_path, texts):
         ("text,label\na,1\nb\n", "line 3: 1 cells"),
         ('text,label\na,1\n"b,0\nc,1\n', "line 3: a quoted cell"),
         ('text\tlabel\n"a" b\t1\nc\t0\nd\te\t1\n', "line 4: 3 cells"),
+        ('text\tlabel\n"opens\t1\nb\t0\ncloses"\t1\n', "line 2: .* line 4, .* one row or several"),
+        ('label\ttext\n1\t"opens\n0\tcloses"\n', "line 2: .* one row or several"),
         ('{"text": "a"}\n["b"]\n', "line 2: expected one JSON object"),
         ('{"text": ' + "[" * 900 + "]" * 900 + "}", "line 1: .* nested"),
         (" \n", "is empty"),
@@ -92,6 +91,29 @@ def test_stray_quotes_in_tsv_merge_no_rows(tmp_path, texts):
 def test_errors_name_the_line(tmp_path, text, cause):
     with pytest.raises(UserError, match=cause):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ('"text"\t"label"\n"a\t1\nb"\t0\n', [["a\t1\nb", "0"]]),
+        ('text\tlabel\n"""a"\t1\nb"\t0\n', [['"a', "1"], ['b"', "0"]]),
+    ],
+)
+def test_both_remedies_settle_a_doubtful_quote(tmp_path, text, rows):
+    assert read(tmp_path, text, "a.tsv")[1] == rows
+
+
+def test_quotes_late_in_a_stream_join_no_rows():
+    lines = ["text\tlabel", *["a\t1"] * 1500, '"opens\t1', 'closes"\t0']
+    with pytest.raises(UserError, match="line 1502: a quote opens"):
+        list(stream_table("pipe", iter(lines)).rows)
+
+
+def test_an_early_stray_quote_does_not_change_the_separator(tmp_path):
+    texts = ['"Well, no', *["yes, yes"] * 5]
+    text = "text\tlabel\n" + "".join(f"{each}\t1\n" for each in texts)
+    assert read(tmp_path, text, "a.tsv")[1] == [[each, "1"] for each in texts]
 
 
 def test_json_lines(tmp_path):
@@ -113,24 +135,3 @@ def test_an_empty_text_in_one_column_is_a_row(tmp_path):
 
 def test_a_ten_megabyte_cell(tmp_path):
     assert read(tmp_path, f"text,label\n{'x' * 10**7},a\n")[1] == [["x" * 10**7, "a"]]
-
-
-def test_any_bytes_give_a_result_or_a_clear_error(tmp_path):
-    generator = random.Random(0)
-    starts = [CSV, "sentence\tlabel\na\t1\n", '{"text":"a","label":[1],"tokens":["a"]}\n', ""]
-    pieces = [*(bytes([byte]) for byte in b'\n\n\r\t,;"\0\xff 1.#[]{}'), b"text", b"label", b"null"]
-    path = tmp_path / "train.tsv"
-    readers = [
-        lambda: read_rows(str(path), choose_columns(str(path), ColumnOptions())),
-        lambda: read_sentences(str(path)),
-        load_task("sst-2", str(tmp_path)).train,
-    ]
-    for _ in range(700):
-        data = bytearray(generator.choice(starts).encode())
-        for piece in generator.choices(pieces, k=generator.randint(1, 8)):
-            at = generator.randint(0, len(data))
-            data[at : at + generator.randint(0, 2)] = piece
-        path.write_bytes(data)
-        for reader in readers:
-            with contextlib.suppress(UserError):
-                reader()

@@ -198,6 +198,49 @@ def test_offsets_and_word_starts_recover_the_words(any_tokenizer):
         assert [word for word in found if word] == text.split()
 
 
+def test_every_kinds_offsets_point_at_their_tokens(any_tokenizer):
+    generator, words = random.Random(4), [*" ".join(SENTENCES).split(), "😀", "İ", "  "]
+    texts = [" ".join(generator.choices(words, k=generator.randrange(9))) for _ in range(200)]
+    checked = 0
+    for text, ids, offsets in zip(texts, *any_tokenizer.encode_with_offsets(texts), strict=True):
+        for token, (start, end) in zip(any_tokenizer.tokens(ids), offsets, strict=True):
+            if (letters := token.lstrip("#▁Ġ")).isascii() and letters.isalpha():
+                assert text[start:end] == letters
+                checked += 1
+    assert checked > 500
+
+
+def test_a_long_text_goes_in_parts_that_change_nothing(any_tokenizer):
+    texts = ["a", " ".join(SENTENCES + random_texts(5, 100)), "", "北京，" * 700]
+    sizes = []
+
+    def split(chunk, with_offsets):
+        sizes.extend(map(len, chunk))
+        return any_tokenizer.split(chunk, with_offsets)
+
+    small = replace(any_tokenizer, chunk_characters=200, split=split)
+    small.encode(texts[1:2])
+    assert max(sizes) < 600 < len(texts[1])
+    whole = any_tokenizer.encode_with_offsets(texts)
+    assert list(map(as_lists, small.encode_with_offsets(texts))) == list(map(as_lists, whole))
+
+
+def test_added_tokens_that_the_library_would_trip_over(tmp_path, capfd):
+    entries = [{"content": "\ufe0f"}, {"content": "covid", "__type": "AddedToken"}]
+    config = {"added_tokens_decoder": dict(enumerate(entries, len(UNCASED)))}
+    tokenizer = load_tokenizer(folder_with(tmp_path, UNCASED, tokenizer_config=config))
+    assert split(tokenizer, "a\ufe0f Covid 北") == ["a", "\ufe0f", "covid", "北"]
+    assert capfd.readouterr().out == ""
+
+
+def test_an_added_token_has_the_id_that_the_library_gives_it(tmp_path):
+    backend = train_library("bpe")
+    backend.add_tokens(["covid"])
+    spec = json.loads(backend.to_str())
+    spec["added_tokens"][-1]["id"] += 3
+    assert split(load_tokenizer(folder_with(tmp_path, tokenizer=spec)), "covid") == ["covid"]
+
+
 def test_chunks_and_offsets_change_no_id(any_tokenizer):
     texts = random_texts(2)
     ids, offsets = any_tokenizer.encode_with_offsets(texts)

@@ -5,16 +5,16 @@ which for a model and its Adam slots is three more copies of the weights, and do
 """
 
 import contextlib
-import struct
+import itertools
+import math
 from collections.abc import Iterable, Iterator
 
-import google_crc32c
 import numpy as np
 
+from bert.checkpoints.index_table import table_values, write_table
 from bert.checkpoints.tensors import DamagedCheckpointError, Stored
-from bert.files import writing
-
-_TABLE_MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
+from bert.files import storage, writing
+from bert.files.checksum import masked_crc
 
 
 def open_bundle(prefix: str) -> Stored:
@@ -24,23 +24,40 @@ def open_bundle(prefix: str) -> Stored:
     def blaming(path: str) -> Iterator[None]:
         try:
             yield
-        except (tf.errors.OpError, RuntimeError, ValueError, IndexError, TypeError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # TensorFlow and protobuf raise errors of many kinds
             raise DamagedCheckpointError(
                 f"{path} is damaged or missing ({str(error).rstrip('.')}). "
                 "Copy it again, or use another checkpoint."
             ) from error
 
     with blaming(f"{prefix}.index"):
+        _check_entries(storage.read_bytes(f"{prefix}.index"))
         reader = tf.compat.v1.train.NewCheckpointReader(prefix)
         shapes = {name: tuple(shape) for name, shape in reader.get_variable_to_shape_map().items()}
+        types = reader.get_variable_to_dtype_map()
         if not shapes:
             raise ValueError("it lists no tensors")
 
     def read(name: str) -> np.ndarray:
         with blaming(f"{prefix}.data-*"):  # TensorFlow verifies each tensor's checksum
+            if not (types[name].is_floating or types[name].is_integer):
+                raise ValueError(f"{name} holds no numbers")
             return reader.get_tensor(name)
 
     return Stored(dict(sorted(shapes.items())), read)
+
+
+def _check_entries(index: bytes) -> None:
+    """TensorFlow's reader aborts the process on a bad entry whose checksum is right."""
+    from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto
+
+    for value in itertools.islice(table_values(index), 1, None):  # after the header
+        entry = BundleEntryProto.FromString(value)
+        axes = [axis.size for axis in entry.shape.dim]
+        if min(axes, default=0) < 0 or len(axes) > 32 or math.prod(filter(None, axes)) > 2**40:
+            raise ValueError(f"a tensor has the shape {axes[:32]}")
 
 
 def write_bundle(prefix: str, tensors: Iterable[tuple[str, np.ndarray]]) -> None:
@@ -59,45 +76,9 @@ def write_bundle(prefix: str, tensors: Iterable[tuple[str, np.ndarray]]) -> None
                 shape=tf.TensorShape(array.shape).as_proto(),
                 offset=offset,
                 size=len(data),
-                crc32c=_masked_crc(data),
+                crc32c=masked_crc(data),
             ).SerializeToString()
             offset += len(data)
         file.flush()
         writing.remove(f"{prefix}.index")  # an older index must not describe the new data
-    writing.write_bytes(f"{prefix}.index", _table(entries))
-
-
-def _table(entries: dict[bytes, bytes]) -> bytes:
-    """A LevelDB table: one block of entries, an empty block of metadata, an index and a footer."""
-    table = bytearray()
-
-    def add_block(items: dict[bytes, bytes]) -> bytes:
-        block, starts = bytearray(), []
-        for key, value in sorted(items.items()):
-            starts.append(len(block))
-            block += _varints(0, len(key), len(value)) + key + value
-        starts = starts or [0]
-        block += struct.pack(f"<{len(starts) + 1}I", *starts, len(starts))
-        handle = _varints(len(table), len(block))
-        block += b"\0"  # not compressed
-        table.extend(block + struct.pack("<I", _masked_crc(bytes(block))))
-        return handle
-
-    entries_handle = add_block(entries)
-    footer = add_block({}) + add_block({max(entries): entries_handle})
-    return bytes(table) + footer.ljust(40, b"\0") + _TABLE_MAGIC
-
-
-def _varints(*numbers: int) -> bytes:
-    encoded = bytearray()
-    for number in numbers:
-        while number > 0x7F:
-            encoded.append(number & 0x7F | 0x80)
-            number >>= 7
-        encoded.append(number)
-    return bytes(encoded)
-
-
-def _masked_crc(data: bytes) -> int:
-    crc = google_crc32c.value(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    writing.write_bytes(f"{prefix}.index", write_table(entries))

@@ -4,18 +4,13 @@ import copy
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from bert.checkpoints.hugging_face_config import read_config
 from bert.checkpoints.tensors import Shape
-from bert.config import DROPOUTS, MAX_CONFIG_BYTES, BertConfig, is_hugging_face
+from bert.config import CONFIGS, DROPOUTS, BertConfig, is_hugging_face
 from bert.errors import UserError
 from bert.files import storage
-from bert.files.json_files import read_json
-
-_PACKAGE = Path(__file__).parents[1]
-# A wheel holds the folder inside the package, and a checkout beside it.
-CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+from bert.files.json_files import read_settings
 
 
 def load_config(path_or_size: str) -> BertConfig:
@@ -28,7 +23,7 @@ def load_config(path_or_size: str) -> BertConfig:
                 f"{path} is neither a config file nor a size ({', '.join(sorted(sizes))})."
             )
         path = sizes[path]
-    if is_hugging_face(read_json(path, limit=MAX_CONFIG_BYTES)):
+    if is_hugging_face(read_settings(path)):
         return read_config(path)[0]
     return BertConfig.from_json_file(path)
 

@@ -5,13 +5,14 @@ setting that would change the vectors is either followed or refused.
 """
 
 import posixpath
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from bert.config import MAX_CONFIG_BYTES
+from bert.checkpoints.folders import check_links
 from bert.errors import UserError
 from bert.files import storage
-from bert.files.json_files import read_json
+from bert.files.json_files import MAX_SETTINGS_BYTES, expecting, read_json, read_settings
 
 MODULES = "modules.json"
 _ENCODER, _MODEL = "sentence_bert_config.json", "config_sentence_transformers.json"
@@ -54,25 +55,18 @@ def declares(folder: str) -> bool:
 def read_declared(folder: str) -> Declared:
     if not declares(folder):
         return Declared()
-    try:
+    problem = f"{folder}: {MODULES} and its files do not describe a sentence-transformers model"
+    with expecting(problem, "Save the model again."):
         return _read(folder)
-    except UserError:
-        raise
-    except (AttributeError, LookupError, TypeError, ValueError) as error:  # JSON of another shape
-        raise UserError(
-            f"{folder}: {MODULES} and the files beside it do not describe a sentence-transformers "
-            f"model ({error!r})."
-        ) from error
 
 
 def _read(folder: str) -> Declared:
-    def read(name: str, optional: bool = False) -> Any:
-        path = posixpath.join(folder, name)
-        if optional and not storage.exists(path):
-            return {}
-        return read_json(path, limit=MAX_CONFIG_BYTES)
+    def read(name: str, optional: bool = False) -> dict[str, Any]:
+        return read_settings(posixpath.join(folder, name), optional=optional)
 
-    pooling_file, normalize = _modules(folder, read(MODULES))
+    modules = read_json(posixpath.join(folder, MODULES), limit=MAX_SETTINGS_BYTES)
+    pooling_file, normalize = _modules(folder, modules)
+    check_links(folder, [pooling_file])
     pooling, encoder, model = read(pooling_file), read(_ENCODER, True), read(_MODEL, True)
     flagged = [way for flag, way in _POOLING_FLAGS.items() if pooling.get(flag)]
     ways = pooling.get("pooling_mode") or flagged or "mean"
@@ -104,8 +98,7 @@ def _modules(folder: str, modules: Any) -> tuple[str, bool]:
     source, kinds = posixpath.join(folder, MODULES), []
     for module in modules:
         kind, path = module["type"], module["path"]
-        is_inside = storage.is_inside(posixpath.join(folder, path), folder)
-        if not is_inside or posixpath.isabs(path) or ".." in path.split("/"):
+        if ".." in path or not re.fullmatch(r"(?!/)[\w ./-]*", path):
             raise UserError(f"{source}: the path {path!r:.80} leaves the model's folder.")
         is_theirs = kind.startswith("sentence_transformers.")
         kinds.append(kind.rpartition(".")[2] if is_theirs else kind)

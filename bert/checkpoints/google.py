@@ -58,7 +58,8 @@ def prefix_in(folder: str) -> str | None:
     """The checkpoint that the state file names, else the newest whole one, else the only one."""
     prefixes, state = _prefixes(folder), posixpath.join(folder, STATE)
     if storage.exists(state) and not storage.is_dir(state):
-        text = storage.read_bytes(state).decode(errors="replace")
+        with storage.open_binary(state) as file:
+            text = file.read(8192).decode(errors="replace")  # the name comes first
         # Only the last part counts: TensorFlow stores absolute paths, which go stale.
         named = re.search(r'^model_checkpoint_path: *"(?:.*[/\\])?(.*)"', text, re.MULTILINE)
         if named and named[1] in prefixes:

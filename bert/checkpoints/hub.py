@@ -1,19 +1,15 @@
 """Downloads a model from the Hugging Face hub into its standard cache: only the files we read."""
 
+import contextlib
 import os
 import re
+from functools import partial
+from typing import cast
 
 from bert.checkpoints import hugging_face
+from bert.checkpoints.folders import SMALL_FILES
 from bert.checkpoints.hugging_face_config import read_config
 from bert.errors import UserError
-
-_SMALL_FILES = [
-    *(hugging_face.CONFIG, hugging_face.SHARD_INDEX),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
-    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
-    "[0-9]_*/config.json",
-]
 
 
 def is_hub_id(source: str) -> bool:
@@ -33,9 +29,7 @@ def download(source: str) -> str:
     absent = f"{source} is not a local file or folder, and"
     try:
         with utils.disable_progress_bars():
-            folder = hub.snapshot_download(
-                model, revision=revision or None, allow_patterns=_SMALL_FILES
-            )
+            folder = _small_files(model, revision or None)
         if not os.path.exists(config := os.path.join(folder, hugging_face.CONFIG)):
             raise UserError(f"{source} has no config.json. Choose a model made for transformers.")
         read_config(config)
@@ -65,3 +59,18 @@ def download(source: str) -> str:
             "and the network, or download the model elsewhere and give its folder."
         ) from error
     return folder
+
+
+def _small_files(model: str, revision: str | None) -> str:
+    """Asks first: `snapshot_download` has no timeout, and ignores its cache if a proxy refuses."""
+    import huggingface_hub as hub
+
+    patterns = [*SMALL_FILES, "[0-9]_*/config.json"]
+    fetch = partial(hub.snapshot_download, model, revision=revision, allow_patterns=patterns)
+    try:
+        hub.HfApi().model_info(model, revision=revision, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception:
+        with contextlib.suppress(hub.errors.LocalEntryNotFoundError):
+            return cast(str, fetch(local_files_only=True))
+        raise
+    return cast(str, fetch())

@@ -12,16 +12,17 @@ from typing import Any, cast
 
 import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
 import numpy as np
+import orjson
 import safetensors
 
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face_config import config_json
 from bert.checkpoints.names import hugging_face_table
 from bert.checkpoints.tensors import DamagedCheckpointError, Stored, as_theirs
-from bert.config import MAX_CONFIG_BYTES, BertConfig
+from bert.config import BertConfig
 from bert.errors import UserError
 from bert.files import storage, writing
-from bert.files.json_files import read_json
+from bert.files.json_files import read_settings
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -82,8 +83,8 @@ def weight_files(folder: str) -> list[str]:
     path = posixpath.join(folder, SHARD_INDEX)
     if storage.exists(posixpath.join(folder, WEIGHTS)) or not storage.exists(path):
         return [WEIGHTS]
-    index = read_json(path, limit=MAX_CONFIG_BYTES)
-    if not isinstance(index, dict) or not isinstance(index.get("weight_map"), dict):
+    index = read_settings(path)
+    if not isinstance(index.get("weight_map"), dict):
         raise DamagedCheckpointError(f'{path} is damaged: it has no "weight_map".')
     names = sorted(set(map(str, index["weight_map"].values())))
     for name in names:
@@ -97,7 +98,7 @@ def open_weights(folder: str) -> Stored:
     for path in (posixpath.join(folder, name) for name in weight_files(folder)):
         with _blaming(path):
             file = _open(path)
-            checksums = json.loads((file.metadata() or {}).get(_CHECKSUMS, "null"))
+            checksums = orjson.loads((file.metadata() or {}).get(_CHECKSUMS, "null"))
             for name in file.keys():  # noqa: SIM118  (not a dict)
                 shapes[name] = tuple(file.get_slice(name).get_shape())
                 homes[name] = path, file, checksums and checksums[name]

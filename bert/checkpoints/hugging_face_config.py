@@ -10,9 +10,9 @@ from typing import Any
 
 from bert.checkpoints.head import Head
 from bert.checkpoints.names import FAMILIES
-from bert.config import MAX_CONFIG_BYTES, BertConfig
+from bert.config import BertConfig
 from bert.errors import UserError
-from bert.files.json_files import read_json
+from bert.files.json_files import expecting, read_settings
 
 logger = logging.getLogger(__name__)
 
@@ -102,19 +102,18 @@ _TOKEN_IDS = [f"{token}_token_id" for token in ("pad", "bos", "eos", "cls", "sep
 
 def read_config(path: str) -> tuple[BertConfig, Head | None]:
     """The model, and the head that the file declares, whether or not its weights exist."""
-    values = read_json(path, limit=MAX_CONFIG_BYTES)
+    values = read_settings(path)
     try:
-        ours = values.get(_OURS, {})
-        if (version := ours.get("format_version", 0)) > FORMAT_VERSION:
-            raise UserError(
-                f"It has format version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade bert-toolkit."
-            )
-        return _config(values, ours.get("config", {})), _head(values, ours.get("settings", {}))
+        with expecting("It is not a valid Hugging Face config", "Save the model again."):
+            ours = values.get(_OURS, {})
+            if (version := ours.get("format_version", 0)) > FORMAT_VERSION:
+                raise UserError(
+                    f"It has format version {version}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade bert-toolkit."
+                )
+            return _config(values, ours.get("config", {})), _head(values, ours)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise UserError(f"{path} is not a valid Hugging Face config ({error!r}).") from None
 
 
 def config_json(config: BertConfig, head: Head | None, outputs: int, next_sentence: bool) -> bytes:
@@ -128,12 +127,14 @@ def config_json(config: BertConfig, head: Head | None, outputs: int, next_senten
     }
     if lost:
         logger.warning("transformers has no such setting for this model, and will ignore %s.", lost)
-    suffix = _CLASSES[head.kind] if head else "Model"
+    suffix = _CLASSES.get(head.kind if head else "", "Model")
     if next_sentence and suffix == "ForMaskedLM" and config.model_type == "bert":
         suffix = "ForPreTraining"
     values["architectures"] = [FAMILIES[config.model_type].class_name + suffix]
     settings = head.settings if head else {}
     values[_OURS] = {"format_version": FORMAT_VERSION, "config": lost, "settings": settings}
+    if head and head.kind not in _CLASSES:  # a task that transformers has no class for
+        values[_OURS]["head"] = {"kind": head.kind, "labels": head.labels}
     if head and outputs:
         labels = head.labels or _placeholders(outputs)
         values["id2label"] = dict(enumerate(labels))
@@ -208,7 +209,10 @@ def _hugging_face_values(config: BertConfig) -> dict[str, Any]:
     return values
 
 
-def _head(values: dict[str, Any], settings: dict[str, Any]) -> Head | None:
+def _head(values: dict[str, Any], ours: dict[str, Any]) -> Head | None:
+    settings = dict(ours.get("settings", {}))
+    if own := ours.get("head"):
+        return Head(str(own["kind"]), tuple(map(str, own["labels"])), None, settings)
     architecture = (values.get("architectures") or [""])[0].replace("PreTraining", "MaskedLM")
     kind = next((kind for kind, end in _CLASSES.items() if architecture.endswith(end)), None)
     if kind is None:
@@ -220,7 +224,7 @@ def _head(values: dict[str, Any], settings: dict[str, Any]) -> Head | None:
         kind,
         () if labels == _placeholders(len(labels)) else labels,
         problem_types[values["problem_type"]] if values.get("problem_type") else None,
-        dict(settings),
+        settings,
     )
 
 

@@ -4,25 +4,23 @@ Opening reads only names and shapes. Weights are read one at a time, when asked 
 """
 
 import dataclasses
-import logging
+import glob
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
 from bert.checkpoints import google, hub, hugging_face, names, tensors
 from bert.checkpoints.bundle import open_bundle
 from bert.checkpoints.configs import agreed_config, check_sizes, load_config
+from bert.checkpoints.folders import check_folder
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face_config import read_config
 from bert.checkpoints.tensors import Shape, Stored
 from bert.config import BertConfig
-from bert.errors import UserError
+from bert.errors import UserError, listed
 from bert.files import storage
-
-logger = logging.getLogger(__name__)
 
 _DECODER = re.compile(r"(decoder|vocab_projector)\.weight$")  # normally the word table again
 _NO_WEIGHT = re.compile(r"(position_ids|token_type_ids|decoder\.bias|^global_step)$")
@@ -41,7 +39,7 @@ class Checkpoint:
     step: int
     shapes: dict[str, Shape] = dataclasses.field(repr=False)  # by our names, Adam's slots included
     unused: tuple[str, ...]  # their names that we have no name for
-    _table: names.Table = dataclasses.field(repr=False)
+    table: names.Table = dataclasses.field(repr=False)  # our names -> theirs
     _stored: Stored = dataclasses.field(repr=False)
 
     def read(self, name: str) -> np.ndarray:
@@ -54,7 +52,7 @@ class Checkpoint:
                     f"{self.source}: its masked-LM output matrix is not tied to its word "
                     "embeddings, which is not supported. The model works in the other tasks."
                 )
-        return tensors.read_ours(name, self._table[name], self._stored)
+        return tensors.read_ours(name, self.table[name], self._stored)
 
 
 def open_checkpoint(source: str | os.PathLike[str], config: BertConfig | None = None) -> Checkpoint:
@@ -87,6 +85,7 @@ def open_checkpoint(source: str | os.PathLike[str], config: BertConfig | None = 
 
 def _open_google(prefix: str, given: BertConfig | None) -> Checkpoint:
     folder = posixpath.dirname(prefix) or "."
+    check_folder(folder, f"{glob.escape(posixpath.basename(prefix))}.*")
     path = posixpath.join(folder, google.CONFIG)
     config = agreed_config(prefix, load_config(path), given) if storage.exists(path) else given
     if config is None:
@@ -97,6 +96,7 @@ def _open_google(prefix: str, given: BertConfig | None) -> Checkpoint:
 
 
 def _open_hugging_face(source: str, folder: str, given: BertConfig | None) -> Checkpoint:
+    check_folder(folder, "*.safetensors")
     own, head = read_config(posixpath.join(folder, hugging_face.CONFIG))
     config, base = agreed_config(source, own, given), names.FAMILIES[own.model_type].base
 
@@ -128,7 +128,7 @@ def _checkpoint(
     if "embeddings/words" not in shapes:
         raise UserError(
             f"{source} is not a {config.model_type} checkpoint in Google's or Hugging Face's "
-            f"layout: it has no word embeddings among {_some(stored.shapes)}."
+            f"layout: it has no word embeddings among {listed(list(stored.shapes), 6)}."
         )
     check_sizes(source, config, shapes, stored.shapes)
     used = {name for theirs in table.values() for name in theirs}
@@ -137,13 +137,16 @@ def _checkpoint(
         for name in stored.shapes
         if name not in used and not _NO_WEIGHT.search(name) and not _DECODER.search(name)
     )
-    step = int(stored.read("global_step")) if "global_step" in stored.shapes else 0
+    step = stored.read("global_step") if stored.shapes.get("global_step") == () else 0
+    step = int(np.nan_to_num(step))
     head = _head(source, declared, shapes)
     return Checkpoint(source, folder, config, head, step, shapes, unused, table, stored)
 
 
 def _head(source: str, declared: Head | None, shapes: dict[str, Shape]) -> Head | None:
     """The head whose weights are there, with what the config says about it."""
+    if any(name.startswith("task/") for name in shapes):
+        return declared or Head("task")
     kinds = [kind for kind in ("classifier", "tagger", "span") if f"{kind}/kernel" in shapes]
     kinds += ["pretraining"] if "masked_lm/dense/kernel" in shapes else []
     kinds += ["translation"] if "generator/bias" in shapes else []
@@ -160,41 +163,3 @@ def _head(source: str, declared: Head | None, shapes: dict[str, Shape]) -> Head 
         problem_type = "regression" if outputs == 1 else "single_label"
         return dataclasses.replace(head, problem_type=problem_type)
     return head
-
-
-def match_weights(
-    checkpoint: Checkpoint, wanted: Mapping[str, Iterable[int]], fresh: Collection[str] = ()
-) -> list[str]:
-    """The names to load. The encoder must be whole; a pooler or head that doesn't fit is new."""
-    skipped = list(fresh)
-    for name, axes in wanted.items():
-        shape, found = tuple(axes), checkpoint.shapes.get(name)
-        if found == shape or name.startswith(tuple(fresh)):
-            continue
-        if name.startswith(names.BODY):
-            problem = f"has shape {list(found)}, not {list(shape)}" if found else "is missing"
-            raise UserError(f"{checkpoint.source} does not fit the model: {name} {problem}.")
-        if found is not None:
-            skipped.append(name.partition("/")[0] + "/")  # half of an old head is of no use
-    loaded = [n for n in wanted if n in checkpoint.shapes and not n.startswith(tuple(skipped))]
-    read = {checkpoint._table[name] for name in loaded}
-    left = [n for n, theirs in checkpoint._table.items() if theirs not in read]
-    unused = [n for n in (*left, *checkpoint.unused) if not n.endswith(names.SLOTS)]
-    logger.info(
-        "Loaded %d tensors from %s. New: %s. Unused: %s.",
-        len(loaded),
-        checkpoint.source,
-        _some(map(_part, sorted(wanted.keys() - set(loaded)))),
-        _some(map(_part, unused)),
-    )
-    return loaded
-
-
-def _part(name: str) -> str:
-    return name.partition("/")[0] if name.startswith(names.HEADS) else name
-
-
-def _some(items: Iterable[str], limit: int = 6) -> str:
-    distinct = list(dict.fromkeys(items))
-    more = f" and {len(distinct) - limit} more" if len(distinct) > limit else ""
-    return ", ".join(distinct[:limit]) + more or "none"

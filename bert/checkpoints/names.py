@@ -14,7 +14,7 @@ BODY = (
     *("embeddings/", "blocks/", "final_norm/"),
     *("target_embeddings/", "encoder/", "decoder/", "generator/"),
 )
-HEADS = ("pooler/", "masked_lm/", "next_sentence/", "classifier/", "span/", "tagger/")
+HEADS = ("pooler/", "masked_lm/", "next_sentence/", "classifier/", "span/", "tagger/", "task/")
 
 _GOOGLE = {
     "embeddings/words": "bert/embeddings/word_embeddings",

@@ -1,4 +1,4 @@
-"""Streams the documents of plain text, WikiExtractor and JSON Lines files.
+"""Streams the documents of plain text, WikiExtractor output, JSON Lines and tables.
 
 A long document is passed on in parts, so memory does not depend on where a file has blank lines.
 """
@@ -8,18 +8,18 @@ import functools
 import hashlib
 import itertools
 import logging
-import os
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from bert.corpus.sentences import cut, split_sentences
-from bert.errors import UserError
+from bert.errors import UserError, counted, listed
 from bert.files import storage
-from bert.files.json_files import read_json_lines
+from bert.files.json_files import is_json_lines, read_json_lines
 from bert.files.lines import read_lines
-from bert.options import Options, option
+from bert.files.tables import is_table, read_table
+from bert.options import InputOptions, option
 
 logger = logging.getLogger(__name__)
 
@@ -30,20 +30,20 @@ _FORMATS = {
     "lines": "a document on each line",
     "wiki": "WikiExtractor output",
     "jsonl": "JSON Lines",
+    "table": "a table",
 }
 _WIKI_TAG = re.compile(r"<doc( .*)?>|</doc>")
-_JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 
 
-class CorpusOptions(Options):
+class CorpusOptions(InputOptions):
     corpus_format: str = option(
         default="auto",
         choices=("auto", *_FORMATS),
         help="How documents are laid out: between blank lines (text), one on each line (lines), "
-        "in WikiExtractor's <doc> tags (wiki) or as JSON Lines. auto looks at each file's start.",
+        "in WikiExtractor's <doc> tags (wiki), as JSON Lines or as the rows of a CSV or TSV "
+        "table. auto looks at each file's name and start.",
     )
-    text_column: str = option(default="text", help="The key that holds the text in JSON Lines.")
-    encoding: str = option(default="utf-8", help="The encoding of the text files.")
+    text_column: str = option(default="text", help="The column of texts in a table or JSON Lines.")
 
 
 class Corpus:
@@ -64,8 +64,12 @@ class Corpus:
         if not self.paths:
             raise UserError(f"{patterns}: every file is held out for evaluation, or is an output.")
         if left_out := len(matches) - len(self.paths):
-            logger.info(f"Leaving out {left_out} file(s) of {patterns}: held-out text or outputs.")
+            logger.info(
+                f"Leaving out {counted(left_out, 'file')} of {patterns}: held out, or outputs."
+            )
         self.formats = [_choose_format(path, self.options) for path in self.paths]
+        if "text_column" in self.options.given() and {"jsonl", "table"}.isdisjoint(self.formats):
+            logger.warning(f"{patterns} is read as text, so --text_column is not used for it.")
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -90,8 +94,10 @@ class Corpus:
         if not documents:
             raise UserError(f"{self.patterns}: there is no text in it.")
         kinds = collections.Counter(self.formats).items()
-        files = "; ".join(f"{count:,} file(s) of {_FORMATS[kind]}" for kind, count in kinds)
-        logger.info(f"Read {documents:,} documents, {characters:,} characters, from {files}.")
+        files = "; ".join(f"{counted(count, 'file')} of {_FORMATS[kind]}" for kind, count in kinds)
+        logger.info(
+            f"Read {counted(documents, 'document')}, {characters:,} characters, from {files}."
+        )
 
 
 def _parts(lines: Iterable[str]) -> Iterator[str]:
@@ -110,8 +116,8 @@ def _parts(lines: Iterable[str]) -> Iterator[str]:
 
 def _read_file(path: str, kind: str, options: CorpusOptions) -> Iterator[str]:
     """The lines that hold text, and an empty one wherever a document ends."""
-    if kind == "jsonl":
-        for number, row in read_json_lines(path, options.encoding):
+    if kind in ("jsonl", "table"):
+        for number, row in (read_json_lines if kind == "jsonl" else _rows)(path, options.encoding):
             yield from (_text_of(row, options.text_column, f"{path}, line {number}").strip(), "")
         return
     for line in map(str.strip, read_lines(path, options.encoding)):
@@ -123,12 +129,17 @@ def _read_file(path: str, kind: str, options: CorpusOptions) -> Iterator[str]:
             yield line
 
 
-def _text_of(row: Any, column: str, place: str) -> str:
-    if not isinstance(row, dict):
-        raise UserError(f'{place}: each line should be an object, like {{"{column}": "..."}}.')
+def _rows(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    table = read_table(path, encoding)
+    return ((line, dict(zip(table.columns, cells, strict=True))) for line, cells in table.rows)
+
+
+def _text_of(row: dict[str, Any], column: str, place: str) -> str:
+    if column not in row:
+        column = next((name for name in row if name.casefold() == column.casefold()), column)
     if column not in row:
         raise UserError(
-            f'{place}: there is no "{column}" among its keys ({", ".join(row)}). '
+            f'{place}: there is no "{column}" among its columns ({listed(list(row))}). '
             "Name the right one with --text_column."
         )
     if not isinstance(row[column], str | None):
@@ -137,12 +148,12 @@ def _text_of(row: Any, column: str, place: str) -> str:
 
 
 def _choose_format(path: str, options: CorpusOptions) -> str:
-    if os.path.exists(path) and not os.path.isfile(path):
+    if storage.is_stream(path):
         raise UserError(f"{path} is a pipe or device, but a corpus is read twice. Save it first.")
     if options.corpus_format != "auto":
         return options.corpus_format
-    if _JSON_NAME.search(path):
-        return "jsonl"
+    if is_table(path):
+        return "table"
 
     head: list[str] = []  # the first run of lines, as far as a document may go
     size = 0
@@ -152,7 +163,7 @@ def _choose_format(path: str, options: CorpusOptions) -> str:
         size += len(line)
     if head and _WIKI_TAG.fullmatch(head[0]):
         return "wiki"
-    if head and re.fullmatch(r'\{\s*".*\}', head[0]):
+    if is_json_lines(path, "".join(head[:1])):
         return "jsonl"
     if not head or (size < MAX_DOCUMENT_CHARACTERS and any(map(str.strip, lines))):
         return "text"

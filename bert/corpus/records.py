@@ -12,12 +12,12 @@ import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-import google_crc32c
 import numpy as np
 
 from bert.corpus.example_proto import parse_example, serialize_examples
 from bert.errors import UserError
 from bert.files import storage
+from bert.files.checksum import masked_crc
 
 _HEADER, _FOOTER = 12, 4
 _STRIDE = 8
@@ -78,7 +78,7 @@ class Records:
     def take(self, indices: np.ndarray) -> Features:
         widths = [self.max_seq_length] * 3 + [self.max_predictions_per_seq] * 3 + [1]
         columns = {
-            name: np.empty((len(indices), width), np.float32 if "weights" in name else np.int32)
+            name: np.empty((len(indices), width))
             for name, width in zip(Features._fields, widths, strict=True)
         }
         order = np.argsort(indices)
@@ -92,6 +92,11 @@ class Records:
                         "same --max_seq_length and --max_predictions_per_seq."
                     )
                 column[row] = example[name]
+        for name, column in columns.items():
+            for row, at in np.argwhere(~((column >= 0) & (column < 2**31)))[:1]:
+                place, _ = next(self._examples(np.asarray(indices)[[row]]))
+                raise UserError(f"{place}: {name} holds {column[row, at]:g}. Make the file again.")
+            columns[name] = column.astype(np.float32 if "weights" in name else np.int32)
         return Features(**columns)
 
     def _examples(self, ascending: np.ndarray) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -163,6 +168,4 @@ def _header(length: int) -> bytes:
 
 
 def _checksum(data: bytes) -> bytes:
-    """CRC-32C, rotated and offset as the format asks."""
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return struct.pack("<I", masked_crc(data))

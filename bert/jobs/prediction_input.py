@@ -5,29 +5,27 @@ Rows are read one at a time, so a file of any size, or a pipe that never ends, w
 
 import itertools
 import logging
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from bert.errors import UserError
+from bert.errors import UserError, listed, quoted
 from bert.files import storage
 from bert.files.conll import read_sentences
 from bert.files.json_files import is_json_lines, parse_objects
 from bert.files.lines import read_lines
+from bert.files.separated import SAMPLE_LINES
 from bert.files.squad import read_squad
-from bert.files.tables import BINARY_TABLES, SAMPLE_LINES, Table, read_table, stream_table
+from bert.files.tables import Table, extension, is_table, read_table, stream_table
 from bert.inference.predictor import Input, Predictor
 from bert.jobs.options import PredictOptions
 from bert.tasks import headers
-from bert.tasks.rows import listed, quoted
 
 logger = logging.getLogger(__name__)
 
 _PAIR = re.compile(r"(.*)\s\|\|\|\s(.*)", re.DOTALL)
 _WORD_COLUMNS = ("words", "tokens")
 _FORMATS = {"conll": "conll", "jsonl": "jsonl", "ndjson": "jsonl"}
-_FORMATS |= dict.fromkeys(("csv", "tsv", *BINARY_TABLES), "table")
 
 Records = Iterator[tuple[int, dict[str, Any]]]  # each with its line
 
@@ -53,7 +51,6 @@ class Reader:
 
     def __init__(self, options: PredictOptions, model: Predictor[Any]) -> None:
         self.path, self.options, self.model = input_path(options.input_file), options, model
-        self.extension = posixpath.splitext(self.path.lower().removesuffix(".gz"))[1][1:]
         self.is_stream = storage.is_stream(self.path)
         self.columns: tuple[list[str], list[str]] | None = None
         self._saw_empty = False
@@ -72,11 +69,15 @@ class Reader:
 
     def _rows(self) -> Iterator[Row]:
         path, encoding = self.path, self.options.encoding
-        kind = self.options.input_format or _FORMATS.get(self.extension)
-        is_table_file = kind == _FORMATS.get(self.extension) == "table" and not self.is_stream
+        by_name = "table" if is_table(path) else _FORMATS.get(extension(path))
+        kind = self.options.input_format or by_name
+        is_table_file = kind == by_name == "table" and not self.is_stream
         has_own_reader = is_table_file or kind in ("conll", "squad")
         first, lines = _peek(iter(()) if has_own_reader else read_lines(path, encoding))
         kind = kind or self._guess_format(first)
+        if kind not in ("table", "jsonl"):
+            reason = f"is for tables and JSON Lines, but {path} is read as {kind}."
+            self.options.refuse("text_column text_pair_column", reason)
         if kind == "text":
             yield from map(self._text_row, itertools.count(1), lines)
         elif kind == "conll":
@@ -100,15 +101,23 @@ class Reader:
             is_whole = '"paragraphs"' in first or not first.rstrip().endswith("}")
             is_squad = self.model.kind == "span" and is_whole and not self.is_stream
             return "squad" if is_squad else "jsonl"
-        if self.extension == "txt" and "\t" not in first.strip() and not self.options.text_column:
-            return "text"
+        if self.options.text_column or self.options.text_pair_column:
+            return "table"
         cells = [cell.strip(' "') for cell in re.split(r"[,;\t]", first)]
         known = {name.casefold() for names in self.model.columns for name in names}
-        is_named = any(cell.casefold() in known or headers.is_text_name(cell) for cell in cells)
-        is_header = is_named and all(map(headers.looks_like_a_name, cells))
-        is_flagged = self.options.text_column or self.options.text_pair_column
-        is_lone = len(cells) == 1 and first.strip().casefold() not in known | headers.SURE_TEXTS
-        return "table" if is_flagged or (is_header and not is_lone) else "text"
+        if len(cells) == 1:
+            is_named = cells[0].casefold() in known | headers.SURE_TEXTS
+        else:
+            is_named = any(cell.casefold() in known or headers.is_text_name(cell) for cell in cells)
+        is_txt = extension(self.path) == "txt" and "\t" not in first.strip()
+        if is_txt or not (is_named and all(map(headers.looks_like_a_name, cells))):
+            return "text"
+        if len(cells) == 1 or re.search("[,;] ", first):  # as a person would write a text
+            raise UserError(
+                f"{self.path}: the first line, {quoted(first)}, may be a header or a text. Say "
+                "which with --input_format=table or --input_format=text."
+            )
+        return "table"
 
     def _text_row(self, number: int, line: str) -> Row:
         if self.columns is None:
@@ -165,7 +174,8 @@ class Reader:
         pair = pair or [table.columns[headers.find(table, name)] for name in known_pair]
         flags = {"text_column": text, "text_pair_column": pair}
         shown = " ".join(f"--{flag}={listed(names)}" for flag, names in flags.items() if names)
-        logger.info(f"{self.path}: reading with {shown}")
+        header = f", below the header on line {table.header_line}" if table.header_line else ""
+        logger.info(f"{self.path}: reading with {shown}{header}")
         return text, pair
 
     def _joined(self, line: int, fields: dict[str, Any], names: list[str]) -> Any:
@@ -193,10 +203,10 @@ def _peek(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
-    """A name that repeats gains an underscore, so that no column is lost."""
+    """A name that repeats gains its column's number, so that no column is lost."""
     distinct: dict[str, None] = {}
-    for name in names:
+    for number, name in enumerate(names, 1):
         while name in distinct:
-            name += "_"
+            name += f"_{number}"
         distinct[name] = None
     return list(distinct)

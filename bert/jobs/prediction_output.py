@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
-import orjson
 from tqdm import tqdm
 
 from bert.errors import UserError
 from bert.files import storage, writing
+from bert.files.display import spreadsheet_cell, visible_json
+from bert.files.json_files import json_line
 
 logger = logging.getLogger(__name__)
 
@@ -76,9 +77,9 @@ def with_progress(chunks: Iterable[Chunk], total: int | None, path: str) -> Iter
 
 
 def _json_lines(file: BinaryIO, records: Iterable[Record]) -> None:
-    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+    lines = map(json_line, records)
     with storage.explained("write", "the results"):
-        file.writelines(orjson.dumps(record, option=options) for record in records)
+        file.writelines(map(visible_json, lines) if file.isatty() else lines)
         file.flush()  # a program at the other end of a pipe may be waiting for them
 
 
@@ -110,7 +111,7 @@ class _Table:
             record |= {f"scores.{label}": score for label, score in scores.items()}
             if not self.rows.fieldnames:
                 self.rows.fieldnames = list(record)
-                self.rows.writeheader()
+                self.rows.writerow({name: _cell(name) for name in record})
             if extra := record.keys() - self.rows.fieldnames:
                 raise UserError(
                     f'The key "{min(extra)}" is not in the first row, so a table has no column for '
@@ -123,6 +124,6 @@ class _Table:
 
 
 def _cell(value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    if isinstance(value, str):
+        return spreadsheet_cell(value)
+    return None if value is None else json_line(value).decode().rstrip()

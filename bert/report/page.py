@@ -7,20 +7,14 @@ Content-Security-Policy allows only its own style sheet, by its hash.
 import base64
 import hashlib
 import itertools
-import re
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
+from bert.files import display
 from bert.report.blocks import Block, Cell
 
 MOST_ROWS, MOST_CARDS, MOST_CHARACTERS = 300, 50, 600
-# Controls other than tab and newline, spaces of no width, direction marks and lone surrogates.
-# Joiners stay, since Persian, Indic scripts and emoji are spelt with them.
-_INVISIBLE = re.compile(
-    "[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
-    "\ud800-\udfff\ufeff\ufff9-\ufffb]"
-)
 
 
 def render(
@@ -59,7 +53,7 @@ def render(
 def visible(text: str, most_characters: int = MOST_CHARACTERS) -> str:
     """Shortened, and with the code of each character that would hide, or reorder its neighbours."""
     text = text if len(text) <= most_characters else text[:most_characters] + "…"
-    return _INVISIBLE.sub(lambda found: f"‹U+{ord(found[0]):04X}›", text)
+    return display.visible(text)
 
 
 def _finalize(value: Any) -> Any:

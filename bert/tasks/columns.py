@@ -5,18 +5,18 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from bert.errors import UserError
+from bert.errors import UserError, listed, quoted
 from bert.files.tables import Cell, Table, read_table
-from bert.options import Options, option
+from bert.options import InputOptions, option
 from bert.tasks import headers, labels
-from bert.tasks.rows import Rows, listed, quoted, to_number, to_scores
+from bert.tasks.rows import Rows, to_number, to_scores
 
 logger = logging.getLogger(__name__)
 
 PROBLEM_TYPES = ("single_label", "multi_label", "regression")
 
 
-class ColumnOptions(Options):
+class ColumnOptions(InputOptions):
     text_column: str | None = option(
         default=None, help="The column of texts. Several, separated by commas, are joined."
     )
@@ -25,12 +25,14 @@ class ColumnOptions(Options):
         default=None, help="The column of labels, or one 0/1 column for each label: a,b,c."
     )
     problem_type: str | None = option(
-        default=None, choices=PROBLEM_TYPES, help="What a label is. By default, from the data."
+        default=None,
+        choices=PROBLEM_TYPES,
+        used_by="do_train",
+        help="What a label is. By default, from the data.",
     )
     label_separator: str | None = option(
         default=None, help="What separates the labels in a multi-label cell. By default , ; or |."
     )
-    encoding: str = option(default="utf-8", help="The encoding of input files, such as cp1252.")
 
 
 @dataclasses.dataclass(frozen=True)

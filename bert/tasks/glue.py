@@ -7,12 +7,12 @@ import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from bert.errors import UserError
+from bert.errors import UserError, quoted
 from bert.files import storage
-from bert.files.lines import read_lines
+from bert.files.tables import read_table
 from bert.tasks import processors
 from bert.tasks.headers import looks_like_a_name
-from bert.tasks.rows import Rows, quoted
+from bert.tasks.rows import Rows
 
 BINARY = ("0", "1")
 ENTAILMENT = ("entailment", "not_entailment")
@@ -125,40 +125,37 @@ def _user_task(name: str, data_dir: str, encoding: str) -> TaskData:
 
 
 def _read(task: Task, path: str, encoding: str, is_test: bool = False, language: str = "") -> Rows:
-    """These files have tabs and no quoting. Copies differ in their headers, or have none."""
-    numbered = enumerate(read_lines(path, encoding), 1)
-    records = ((number, line.split("\t")) for number, line in numbered if line.strip())
-    top_line, top = next(records, (0, []))
-    if not top:
-        raise UserError(f"{path} is empty.")
-    names = [cell.strip().lower() for cell in top]
+    """Official files have tabs and no quoting. Copies differ in their headers, or have none."""
+    table = read_table(path, encoding, usually_bare=True)
+    names = [name.lower() for name in table.columns]
     wanted = {**task.texts, **task.label}
     if is_test:
         wanted = dict(zip(task.texts, task.test_positions, strict=True))
     by_name = set(wanted) <= set(names)
     positions = [names.index(name) if by_name else place for name, place in wanted.items()]
-    if max(positions) >= len(top):
+    is_named = all(map(looks_like_a_name, names)) and set(names) & {*wanted, "label", "index"}
+    has_header = by_name or is_named
+    if max(positions) >= len(names) or table.header_line is None:
         raise UserError(
-            f"{path}, line {top_line}: {len(top)} tab-separated cells are too few for {task.name},"
+            f"{path}, line {table.header_line or 1}: {len(names)} cells don't fit {task.name},"
             f" which has the columns {', '.join(wanted)}. Check --task_name and --data_dir."
         )
-    is_header = all(map(looks_like_a_name, names)) and set(names) & {*wanted, "label", "index"}
-    unread = [] if by_name or is_header else [(top_line, top)]
+    if table.has_title and not has_header:
+        raise UserError(
+            f"{path}, line {table.header_line}: the lines above this one have fewer cells."
+            " Complete or remove them."
+        )
+    unread = [] if has_header else [(table.header_line, list(table.columns))]
 
     lines: list[int] = []
     columns: list[list[str]] = [[] for _ in positions]
-    for number, cells in itertools.chain(unread, records):
-        if len(cells) != len(top):
-            raise UserError(
-                f"{path}, line {number}: {len(cells)} cells, but line {top_line} has {len(top)}."
-                " Look for a tab or a line break inside a text."
-            )
-        if is_test and not (by_name or language or cells[0].strip().isdigit()):
+    for number, cells in itertools.chain(unread, table.rows):
+        if is_test and not (by_name or language or cells[0].isdigit()):
             raise UserError(f"{path}, line {number}: {quoted(cells[0])} should be the row's index.")
         if not language or cells[0] == language:
             lines.append(number)
             for column, position in zip(columns, positions, strict=True):
-                column.append(cells[position].strip())
+                column.append(cells[position])
     if not lines:
         raise UserError(f"{path} has no rows{f' in the language {language}' if language else ''}.")
     rows = Rows(path, lines, columns[0], columns[1] if len(task.texts) > 1 else None)

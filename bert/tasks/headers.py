@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from bert.errors import UserError
+from bert.errors import UserError, listed, quoted
 from bert.files.tables import Cell, Table
-from bert.tasks.rows import listed, quoted, to_number
+from bert.tasks.rows import to_number
 
 
 def _names(text: str) -> frozenset[str]:

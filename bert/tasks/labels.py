@@ -6,9 +6,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from bert.errors import UserError
+from bert.errors import UserError, quoted
 from bert.files.tables import Cell
-from bert.tasks.rows import quoted, to_number
+from bert.tasks.rows import to_number
 
 logger = logging.getLogger(__name__)
 

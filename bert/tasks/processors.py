@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bert.errors import UserError
-from bert.files.lines import read_lines
+from bert.files.lines import MAX_LINE_CHARACTERS, read_lines
 from bert.tasks.rows import Rows
 
 
@@ -43,6 +43,7 @@ class DataProcessor:
     def _read_tsv(cls, input_file: str, quotechar: str | None = None) -> list[list[str]]:
         """The cells of every line that isn't blank, the header too."""
         lines = (line.replace("\r", "") + "\n" for line in read_lines(input_file, cls.encoding))
+        csv.field_size_limit(MAX_LINE_CHARACTERS)
         rows = csv.reader(lines, delimiter="\t", quotechar=quotechar)
         return [cells for cells in rows if any(map(str.strip, cells))]
 

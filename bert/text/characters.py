@@ -13,6 +13,8 @@ HAN = (
     "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
     "\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
 )
+# Other scripts that are written without spaces: kana, Thai, Lao, Tibetan, Burmese and Khmer.
+UNSPACED = "\u3040-\u30ff\u0e00-\u109f\u1780-\u17ff"
 _ASCII_PUNCTUATION = r"!-/:-@\[-`{-~"
 _INVISIBLE = r"[\p{C}\x{fffd}&&[^\t\n\r]]"
 # The code points named below changed class after Unicode 11, the last that the original ran on.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bert.errors import counted
 from bert.ragged import Ragged, ranges
 from bert.text.sequences import Sequences, join, special_count, truncate, windows
 from bert.text.tokenizer import Tokenizer
@@ -91,9 +92,11 @@ class CutCount:
     def report(self, name: str) -> None:
         cut, rows, lost, tokens = self._totals
         if cut:
+            verb = "is" if cut == 1 else "are"
             logger.warning(
-                f"{name}: {cut:,} rows ({cut / rows:.1%}) are longer than {self.max_length} "
-                f"tokens, so {lost / tokens:.1%} of all tokens are cut. {self.remedy}"
+                f"{name}: {counted(cut, 'row')} ({cut / rows:.1%}) {verb} longer than "
+                f"{self.max_length} tokens, so {lost / tokens:.1%} of all tokens are cut. "
+                f"{self.remedy}"
             )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from bert.errors import UserError
 from bert.files import storage
-from bert.files.json_files import read_json
+from bert.files.json_files import expecting, read_json, read_settings
 from bert.text.casing import choose_casing
 from bert.text.sentence_piece import SENTENCEPIECE_FILE, parse_model, sentencepiece_tokenizer
 from bert.text.tokenizer import CONFIG_FILE, JSON_FILE, Tokenizer
@@ -36,15 +36,11 @@ def load_tokenizer(
     A model with a task head keeps the casing that it declares, since it was fine-tuned that way.
     """
     path = _find_vocabulary(os.fspath(path))
-    try:
+    with expecting(
+        f"{path}, or the {CONFIG_FILE} beside it, does not describe a tokenizer",
+        f"Name a model's folder, or its {VOCAB_FILE}, {JSON_FILE} or SentencePiece model.",
+    ):
         return _load(path, do_lower_case, has_task_head)
-    except UserError:
-        raise
-    except (AttributeError, LookupError, TypeError, ValueError) as error:  # JSON of another shape
-        raise UserError(
-            f"{path}, or the {CONFIG_FILE} beside it, does not describe a tokenizer ({error!r}). "
-            f"Name a model's folder, or its {VOCAB_FILE}, {JSON_FILE} or SentencePiece model."
-        ) from error
 
 
 def _load(path: str, do_lower_case: bool | None, has_task_head: bool) -> Tokenizer:
@@ -82,18 +78,13 @@ def _find_vocabulary(path: str) -> str:
     raise UserError(f"{path} has no {VOCAB_FILE} or {JSON_FILE}. Name one with --vocab_file.")
 
 
-def _read_object(folder: str, name: str) -> dict[str, Any]:
-    path = os.path.join(folder, name)
-    value = read_json(path) if storage.exists(path) else {}
-    if not isinstance(value, dict):
-        raise UserError(f"{path} should hold a JSON object.")
-    return value
-
-
 def _read_config(folder: str) -> dict[str, Any]:
     """The settings that transformers spreads over four files."""
-    model = _read_object(folder, "config.json")
-    config = _read_object(folder, "special_tokens_map.json") | _read_object(folder, CONFIG_FILE)
+
+    def read(name: str) -> dict[str, Any]:
+        return read_settings(os.path.join(folder, name), optional=True)
+
+    model, config = read("config.json"), read("special_tokens_map.json") | read(CONFIG_FILE)
     kind = config.pop("tokenizer_class", None) or model.get("tokenizer_class")
     if kind := kind or _CLASS_OF_MODEL.get(str(model.get("model_type"))):
         config["tokenizer_class"] = kind
@@ -104,7 +95,7 @@ def _read_config(folder: str) -> dict[str, Any]:
             f"{folder or '.'} needs a {kind or 'tokenizer'} that splits words in a way that can't "
             "be reproduced here. Choose a model with plain WordPiece, BPE or SentencePiece."
         )
-    if added := _read_object(folder, "added_tokens.json"):
+    if added := read("added_tokens.json"):
         entries = {str(index): {"content": token} for token, index in added.items()}
         config.setdefault("added_tokens_decoder", entries)
     return {key: value for key, value in config.items() if _KEPT_SETTING.fullmatch(key)}

@@ -1,5 +1,7 @@
 """A SentencePiece model, run by its own library. transformers gets a tokenizer.json of it."""
 
+import contextlib
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -13,7 +15,8 @@ from tokenizers import Regex, normalizers
 from bert.errors import UserError
 from bert.ragged import Ragged
 from bert.text import characters
-from bert.text.tokenizer import BERT_NAMES, JSON_FILE, Tokenizer, find_roles, stack_offsets
+from bert.text.splitting import stack_offsets
+from bert.text.tokenizer import BERT_NAMES, JSON_FILE, Tokenizer, find_roles
 
 SENTENCEPIECE_FILE = "sentencepiece.model"
 _proto: Any = sentencepiece_model_pb2
@@ -21,12 +24,17 @@ _Piece = _proto.ModelProto.SentencePiece
 
 
 def parse_model(data: bytes, source: str) -> Any:
-    try:
-        model = _proto.ModelProto.FromString(data)
+    with _blaming(source):
         sentencepiece.SentencePieceProcessor.from_proto(data).encode("a")
+        return _proto.ModelProto.FromString(data)
+
+
+@contextlib.contextmanager
+def _blaming(source: str) -> Iterator[None]:
+    try:
+        yield
     except (DecodeError, RuntimeError, ValueError) as error:
         raise UserError(f"{source} is not a SentencePiece model, or is cut short.") from error
-    return model
 
 
 def sentencepiece_tokenizer(model: Any, lower_case: bool, source: str) -> Tokenizer:
@@ -38,7 +46,8 @@ def sentencepiece_tokenizer(model: Any, lower_case: bool, source: str) -> Tokeni
         if model.pieces[index].type != _Piece.UNKNOWN:
             model.pieces[index].type = _Piece.CONTROL  # a user-defined one would match in texts
     data = model.SerializeToString()
-    processor = sentencepiece.SentencePieceProcessor.from_proto(data)
+    with _blaming(source):
+        processor = sentencepiece.SentencePieceProcessor.from_proto(data)
     roles["unk"] = processor.unk_id()
     return Tokenizer(
         source=source,

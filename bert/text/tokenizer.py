@@ -8,15 +8,17 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import orjson
-import tokenizers
 
+from bert.ahead import chunked
 from bert.errors import UserError
 from bert.ragged import Ragged
+from bert.text.long_texts import part_starts
+from bert.text.splitting import Split, lay_end_to_end
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +28,6 @@ SAVED_BY_US = "saved_by_bert_toolkit"  # a config key: the casing is what the mo
 BERT_NAMES = {role: f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
 HIGH_UNKNOWN_SHARE = 0.05
 _SURROGATE = re.compile("[\ud800-\udfff]")  # half an emoji, on which the libraries raise
-
-# (texts, whether offsets are wanted) -> ids, and [tokens, 2] character offsets if so
-Split = Callable[[list[str], bool], tuple[Ragged, np.ndarray | None]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,13 +90,18 @@ class Tokenizer:
 
     def encode(self, texts: Iterable[str]) -> Ragged:
         """The int32 ids of each text, without special tokens."""
-        return Ragged.concatenate([self.split(chunk, False)[0] for chunk in self._chunks(texts)])
+        starts: list[int] = []
+        ids = Ragged.concatenate([self._ids(chunk) for chunk in self._chunks(texts, starts)])
+        return _by_text(ids, starts)
 
     def encode_with_offsets(self, texts: Iterable[str]) -> tuple[Ragged, Ragged]:
         """Also each token's [start, end) in characters of its text, without leading whitespace."""
-        parts, offsets = zip(*map(self._locate, self._chunks(texts)), strict=True)
-        ids = Ragged.concatenate(parts)
-        return ids, ids.with_values(np.concatenate(offsets))
+        starts: list[int] = []
+        parts, places = zip(*map(self._locate, self._chunks(texts, starts)), strict=True)
+        ids, offsets = Ragged.concatenate(parts), np.concatenate(places)
+        offsets += np.repeat(np.array(starts, np.int32), ids.lengths)[:, None]
+        ids = _by_text(ids, starts)
+        return ids, ids.with_values(offsets)
 
     def tokens(self, ids: Iterable[int]) -> list[str]:
         return [self.pieces[index] for index in ids]
@@ -123,18 +127,27 @@ class Tokenizer:
             )
         return self.roles[role]
 
-    def _chunks(self, texts: Iterable[str]) -> Iterator[list[str]]:
+    def _chunks(self, texts: Iterable[str], starts: list[int]) -> Iterator[list[str]]:
+        """A long text goes in parts. `starts` gains the place of each part in its text."""
         if isinstance(texts, str):
             raise TypeError("Pass a list of texts, not one string.")
-        chunk: list[str] = []
-        characters = 0
-        for text in texts:
-            if characters >= self.chunk_characters:
-                yield chunk
-                chunk, characters = [], 0
-            chunk.append(without_surrogates(text))
-            characters += len(text) + 1
-        yield chunk
+        size = self.chunk_characters
+
+        def parts() -> Iterator[str]:
+            for text in map(without_surrogates, texts):
+                if len(text) <= size:
+                    starts.append(0)
+                    yield text
+                else:
+                    starts.extend(cuts := list(part_starts(text, size, self._ids)))
+                    yield from (text[start:end] for start, end in pairwise([*cuts, None]))
+
+        yield from chunked(parts(), lambda part: len(part) + 1, size)
+        if not starts:
+            yield []
+
+    def _ids(self, texts: list[str]) -> Ragged:
+        return self.split(texts, False)[0]
 
     def _locate(self, texts: list[str]) -> tuple[Ragged, np.ndarray]:
         ids, offsets = self.split(texts, True)
@@ -144,6 +157,10 @@ class Tokenizer:
         first_visible = visible[np.searchsorted(visible, offsets[:, 0] + shift)] - shift
         offsets[:, 0] = np.minimum(first_visible, offsets[:, 1])
         return ids, offsets
+
+
+def _by_text(parts: Ragged, starts: list[int]) -> Ragged:
+    return Ragged(parts.values, parts.bounds[np.equal([*starts, 0], 0)])
 
 
 def without_surrogates(text: str) -> str:
@@ -161,28 +178,6 @@ def warn_if_many_unknown(tokenizer: Tokenizer, ids: Ragged, name: str = "the tex
             "means a model for another language, or the wrong --do_lower_case."
         )
     return float(share)
-
-
-def split_with(
-    backend: tokenizers.Tokenizer, texts: list[str], with_offsets: bool
-) -> tuple[Ragged, np.ndarray | None]:
-    """A `Split`, once `backend` is bound."""
-    backend.encode_special_tokens = True  # set here because pickling forgets it
-    encode = backend.encode_batch if with_offsets else backend.encode_batch_fast
-    encodings = encode(texts, add_special_tokens=False)
-    ids = Ragged.from_rows([encoding.ids for encoding in encodings])
-    return ids, stack_offsets(encoding.offsets for encoding in encodings) if with_offsets else None
-
-
-def stack_offsets(rows: Iterable[Iterable[tuple[int, int]]]) -> np.ndarray:
-    return np.fromiter(chain.from_iterable(chain.from_iterable(rows)), np.int32).reshape(-1, 2)
-
-
-def lay_end_to_end(texts: list[str], ids: Ragged) -> tuple[np.ndarray, np.ndarray]:
-    """All characters, with a space after each text, and where each token's text starts in them."""
-    characters = np.frombuffer(" ".join([*texts, ""]).encode("utf-32-le"), "<U1")
-    widths = np.fromiter(map(len, texts), np.int64, len(texts)) + 1
-    return characters, np.repeat(np.cumsum(widths) - widths, ids.lengths)
 
 
 def find_roles(ids: Mapping[str, int], *namings: Mapping[str, str]) -> dict[str, int]:

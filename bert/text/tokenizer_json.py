@@ -1,6 +1,6 @@
 """A Hugging Face tokenizer.json, run by the library that wrote it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,14 +10,8 @@ import tokenizers
 
 from bert.errors import UserError
 from bert.text.characters import continues_unless_marked
-from bert.text.tokenizer import (
-    BERT_NAMES,
-    JSON_FILE,
-    Tokenizer,
-    declared_names,
-    find_roles,
-    split_with,
-)
+from bert.text.splitting import split_with
+from bert.text.tokenizer import BERT_NAMES, JSON_FILE, Tokenizer, declared_names, find_roles
 
 _ROBERTA_NAMES = {"pad": "<pad>", "unk": "<unk>", "mask": "<mask>"}
 
@@ -28,16 +22,24 @@ def json_tokenizer(spec: dict[str, Any], config: Mapping[str, Any], source: str)
     splitter = spec.get("pre_tokenizer") or {}
     if splitter.get("type") == "ByteLevel" and config.get("add_prefix_space") is not None:
         spec["pre_tokenizer"] = {**splitter, "add_prefix_space": config["add_prefix_space"]}
-    ids = piece_ids(spec) | {token["content"]: token["id"] for token in spec["added_tokens"]}
+    hidden = _hide_special_pieces(spec)
+    backend = tokenizers.Tokenizer.from_buffer(orjson.dumps(hidden))
+    # The library numbers added tokens by itself, whatever ids the file gives them.
+    added = {
+        token["content"]: backend.token_to_id(known["content"])
+        for token, known in zip(spec["added_tokens"], hidden["added_tokens"], strict=True)
+    }
+    ids = piece_ids(spec) | added
     pieces = pieces_by_id(ids)
-    backend = tokenizers.Tokenizer.from_buffer(orjson.dumps(_hide_special_pieces(spec)))
     ends, separators, second_segment = _read_template(backend, source)
+    if max(ends.values()) >= len(pieces):
+        raise ValueError(f"it adds the id {max(ends.values())}, which no token has")
     roles = find_roles(ids, _ROBERTA_NAMES, BERT_NAMES, declared_names(config)) | ends
     return Tokenizer(
         source=source,
         pieces=pieces,
         roles=roles,
-        continues_word=_continues_word(spec, pieces),
+        continues_word=_continues_word(spec, pieces, added.values()),
         lower_case=bool(backend.normalizer) and "A" not in backend.normalizer.normalize_str("A"),
         split=partial(split_with, backend),
         vocabulary_files=partial(dict, {JSON_FILE: orjson.dumps(spec)}),
@@ -87,8 +89,8 @@ def _read_template(backend: tokenizers.Tokenizer, source: str) -> tuple[dict[str
     return {"cls": single[0], "sep": single[1]}, len(pair) - 2, pair.type_ids[-1]
 
 
-def _continues_word(spec: Mapping[str, Any], pieces: list[str]) -> np.ndarray:
+def _continues_word(spec: Mapping[str, Any], pieces: list[str], added: Iterable[int]) -> np.ndarray:
     if prefix := spec["model"].get("continuing_subword_prefix"):
         return np.array([piece.startswith(prefix) for piece in pieces])
     marks = "ĠĊĉč" if "ByteLevel" in str(spec.get("pre_tokenizer")) else "▁"  # space, LF, tab, CR
-    return continues_unless_marked(pieces, marks, (token["id"] for token in spec["added_tokens"]))
+    return continues_unless_marked(pieces, marks, added)

@@ -12,18 +12,12 @@ from bert.errors import UserError
 from bert.files.lines import read_lines
 from bert.ragged import Ragged
 from bert.text import characters
-from bert.text.tokenizer import (
-    BERT_NAMES,
-    JSON_FILE,
-    Tokenizer,
-    declared_names,
-    find_roles,
-    lay_end_to_end,
-    split_with,
-)
+from bert.text.splitting import lay_end_to_end, split_with
+from bert.text.tokenizer import BERT_NAMES, JSON_FILE, Tokenizer, declared_names, find_roles
 
 VOCAB_FILE = "vocab.txt"
 MAX_WORD_CHARACTERS = 200  # a longer word is [UNK]
+_ADDED_SETTINGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _DEFAULT_CONFIG = {
     "tokenizer_class": "BertTokenizer",
     "strip_accents": None,  # when lower-casing
@@ -52,6 +46,9 @@ def wordpiece_tokenizer(
 ) -> Tokenizer:
     """`config` holds the settings of a tokenizer_config.json, if there is one."""
     config = {**_DEFAULT_CONFIG, **(config or {})}
+    for name in "do_lower_case", "strip_accents", "tokenize_chinese_chars":
+        if not isinstance(config.get(name), bool | None):
+            raise UserError(f'{source}: the tokenizer\'s "{name}" must be true or false.')
     ids = number_pieces(pieces)
     roles = find_roles(ids, BERT_NAMES, declared_names(config))
     if "unk" not in roles:
@@ -86,7 +83,11 @@ def _add_tokens(
     for key in sorted(entries, key=int):
         index, entry = int(key), entries[key]
         if index >= size or not entry.get("special"):
-            backend.add_tokens([tokenizers.AddedToken(**entry)])
+            # The library prints about keys that it lacks, and fails on a word that it cleans away.
+            settings = {name: bool(entry[name]) for name in _ADDED_SETTINGS if name in entry}
+            if not backend.normalizer.normalize_str(entry["content"]):
+                settings["normalized"] = False
+            backend.add_tokens([tokenizers.AddedToken(entry["content"], **settings)])
             added[index] = entry["content"]
             if backend.token_to_id(entry["content"]) != index:
                 raise UserError(
@@ -104,7 +105,7 @@ def _files(
         number_pieces(pieces),
         lowercase=lower_case,
         strip_accents=config["strip_accents"],
-        handle_chinese_chars=config["tokenize_chinese_chars"],
+        handle_chinese_chars=bool(config["tokenize_chinese_chars"]),
         **{f"{role}_token": pieces[index] for role, index in roles.items()},
     )
     backend = tokenizers.Tokenizer.from_str(usual.to_str())

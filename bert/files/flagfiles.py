@@ -1,0 +1,53 @@
+"""`--flagfile`, for files as people write them.
+
+absl's own reader takes a BOM for a word, and quotes or a comment for part of a value.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from bert.errors import UserError
+from bert.files import storage
+from bert.files.lines import read_lines
+
+_MOST_DEPTH = 20
+
+
+def with_flagfiles(arguments: Iterable[str], recipes: Path, depth: int = 0) -> Iterator[str]:
+    """The arguments, with each flagfile's flags in its place. `recipes` holds those with names."""
+    words = iter(arguments)
+    for word in words:
+        name, equals, path = word.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            yield word
+        elif not (path := path if equals else next(words, "")):
+            raise UserError("--flagfile needs the name of a file.")
+        elif depth == _MOST_DEPTH:
+            raise UserError(f"{path} includes itself through --flagfile.")
+        else:
+            yield from with_flagfiles(_flags_in(_find(path, recipes)), recipes, depth + 1)
+
+
+def _find(name: str, recipes: Path) -> str:
+    path = os.path.expanduser(name)
+    if re.search(r"[./\\]", path) or (storage.exists(path) and not storage.is_dir(path)):
+        return path
+    known = {file.stem: str(file) for file in recipes.glob("*.flags")}
+    if name.lower() not in known:
+        raise UserError(f"{name} is neither a flagfile nor a recipe ({', '.join(sorted(known))}).")
+    return known[name.lower()]
+
+
+def _flags_in(path: str) -> Iterator[str]:
+    """A flag on each line, as absl has it, or as it is copied from a shell script."""
+    for number, line in enumerate(map(str.strip, read_lines(path)), 1):
+        if not line or line.startswith(("#", "//")):
+            continue
+        bare = re.split(r"\s#\s|\s\\$", line)[0].rstrip()  # without a comment or a continuation
+        flag = re.fullmatch(r"(--?[\w-]+)(?:(?:\s*=|\s)\s*([^\0]*))?", bare)
+        if not flag or re.search(r"(^|\s)--\w", flag[2] or ""):
+            raise UserError(f"{path}, line {number}: write one flag on each line, as --name=value.")
+        name, value = flag.groups()
+        yield name if value is None else f"{name}=" + re.sub(r"""^(["'])(.*)\1$""", r"\2", value)
