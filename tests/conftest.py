@@ -38,7 +38,11 @@ CONFIG = {
 
 def run_bert(command, *words, **flags):
     """Runs `bert COMMAND` in this process and returns its log. An error raises SystemExit."""
-    arguments = ["bert", command, *words, *(f"--{name}={value}" for name, value in flags.items())]
+    return run_main(main, command, *words, **flags)
+
+
+def run_main(main, *words, **flags):
+    arguments = ["bert", *words, *(f"--{name}={value}" for name, value in flags.items())]
     with (
         mock.patch.object(sys, "argv", arguments),
         contextlib.redirect_stderr(io.StringIO()) as log,
