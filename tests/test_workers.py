@@ -242,6 +242,12 @@ SLURM |= {"SLURM_JOB_ID": "7", "SLURM_NODEID": "1", "SLURM_LOCALID": "1"}
         (tf_config(worker=["a:1"]), None),
         (tf_config(worker=["a:1"], chief=["b:1"]), Cluster(["b:1", "a:1"], 1)),
         (SLURM, Cluster(["n9:20014", "n9:20015", "n10:20014", "n10:20015", "a:20014"], 3)),
+        (
+            SLURM
+            | {"SLURM_STEP_NODELIST": "r[1,3]n[09-10]-ib", "SLURM_STEP_TASKS_PER_NODE": "1(x4)"}
+            | {"SLURM_LOCALID": "0"},
+            Cluster([f"{host}-ib:20007" for host in ("r1n09", "r1n10", "r3n09", "r3n10")], 1),
+        ),
     ],
 )
 def test_the_cluster_comes_from_the_environment(environment, cluster):

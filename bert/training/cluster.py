@@ -1,9 +1,12 @@
 """Finds the other workers in `TF_CONFIG` or Slurm's variables, and connects to them."""
 
+import itertools
 import json
 import logging
 import os
+import re
 import signal
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -55,11 +58,10 @@ def _from_tf_config(text: str) -> Cluster | None:
 
 
 def _from_slurm() -> Cluster:
-    """`SlurmClusterResolver` fails without GPUs, and ranks node10 before node9."""
-    from tensorflow.python.distribute.cluster_resolver import slurm_cluster_resolver as slurm
-
-    hosts = slurm.expand_hostlist(os.environ["SLURM_STEP_NODELIST"])
-    counts = slurm.expand_tasks_per_node(os.environ["SLURM_STEP_TASKS_PER_NODE"])
+    """`SlurmClusterResolver` fails without GPUs or on node[1-2]-ib, and misorders node10."""
+    hosts = _slurm_hosts(os.environ["SLURM_STEP_NODELIST"])
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])  # 2(x3),1
+    counts = [int(count) for count, times in runs for _ in range(int(times or 1))]
     port = _FIRST_SLURM_PORT + int(os.environ["SLURM_JOB_ID"]) * max(counts) % _SLURM_PORTS
     addresses = [
         f"{host}:{port + task}"
@@ -68,6 +70,21 @@ def _from_slurm() -> Cluster:
     ]
     node, task = int(os.environ["SLURM_NODEID"]), int(os.environ["SLURM_LOCALID"])
     return Cluster(addresses, sum(counts[:node]) + task)
+
+
+def _slurm_hosts(patterns: str) -> list[str]:
+    """Those of a list such as `login,rack[1-2]node[08-10,12]`."""
+
+    def numbers(ranges: str) -> Iterator[str]:
+        for first, last in re.findall(r"(\d+)-?(\d*)", ranges):
+            yield from (str(n).zfill(len(first)) for n in range(int(first), int(last or first) + 1))
+
+    hosts: list[str] = []
+    for pattern in re.findall(r"(?:[^,\[]|\[.*?\])+", patterns):
+        parts = re.split(r"\[(.*?)\]", pattern)  # every second one was in brackets
+        choices = (numbers(part) if index % 2 else [part] for index, part in enumerate(parts))
+        hosts += map("".join, itertools.product(*choices))
+    return hosts
 
 
 def connect(cluster: Cluster) -> tf.distribute.Strategy:
