@@ -18,6 +18,7 @@ from bert.tasks.pretraining.documents import DocumentData
 from bert.tasks.pretraining.head_start import look_at_neighbours
 from bert.text.loading import load_tokenizer
 from bert.text.wordpiece import wordpiece_tokenizer
+from bert.training.job import Job
 
 TOKENIZER = wordpiece_tokenizer(VOCABULARY, lower_case=True)
 PHRASES = ["ann lives in paris.", "bob works in rome.", "the film was great.", "a meal is fine."]
@@ -170,6 +171,19 @@ def test_continuing_resets_no_weight(text, pretrained, tmp_path):
     before, after = open_checkpoint(source), open_checkpoint(tmp_path)
     assert before.shapes == after.shapes
     assert 0 < max(abs(after.read(name) - before.read(name)).max() for name in before.shapes) < 0.01
+
+
+def test_a_short_run_continues_at_a_lower_rate(text, pretrained, tmp_path, monkeypatch):
+    rates = []
+    monkeypatch.setattr(Job, "train", lambda *given: rates.append(given[3].learning_rate))
+    flags = {"corpus": text, "init_checkpoint": pretrained[0], "train_batch_tokens": 256}
+    flags |= {"cache_dir": pretrained[0] / "cache", "max_seq_length": 32}
+    monkeypatch.setattr("bert.jobs.pretraining._measure", lambda *_: {"masked_lm_loss": 0.0})
+    monkeypatch.setattr("bert.report.run.Report.write", lambda _: None)
+    for steps in 10, 100, 1000:
+        out = tmp_path / str(steps)
+        run_bert("run_pretraining", "--do_train", num_train_steps=steps, output_dir=out, **flags)
+    assert 10 * rates[0] == pytest.approx(rates[1]) == rates[2]
 
 
 def test_a_classic_model_keeps_the_pooler_that_does_not_train(text, small_model, tmp_path):

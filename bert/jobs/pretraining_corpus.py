@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 LENGTH, ORIGINAL_MASKED_SHARE, MASKED_SHARE = 128, 0.15, 0.3
 _STEADY_SHARE = 0.6  # of a run from scratch, before the rate starts to fall
+_STEPS_TO_RECOVER = 100
 
 
 def plan_for_corpus(
@@ -100,6 +101,8 @@ def _recipe(options: PretrainingOptions, config: BertConfig, data: DocumentData)
     # Post-norm blocks diverge more easily, and a trained model has more to lose.
     is_bold = is_new and config.model_type == "modernbert"
     rate = _rate(config, size * length) * (2 if is_bold else 1 / 4)
+    if not is_new:  # a short run has too few steps to recover from its first ones
+        rate *= min(steps / _STEPS_TO_RECOVER, 1)
     recipe = plain_recipe(options, steps, size, rate)
     decay_start = int(steps * _STEADY_SHARE) if is_new else recipe.num_warmup_steps
     return dataclasses.replace(
