@@ -68,6 +68,13 @@ class Ragged:
         values = self.values[ranges(self.bounds[rows] + starts, lengths)]
         return Ragged.from_lengths(values, lengths)
 
+    def padded(self, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows as [rows, width] with zeros after each, and where their values are."""
+        mask = np.arange(width) < self.lengths[:, None]
+        table = np.zeros(mask.shape, self.values.dtype)
+        table[mask] = self.values
+        return table, mask
+
     def with_values(self, values: np.ndarray) -> "Ragged":
         return Ragged(values, self.bounds)
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import sentencepiece
 import tokenizers
+from conftest import run_bert
 from tokenizers import models, pre_tokenizers, trainers
 
 from bert.checkpoints.google import write_checkpoint
@@ -182,6 +183,11 @@ def test_a_bare_google_checkpoint_keeps_its_head_but_not_its_optimizer():
     checkpoint, _ = extend(bert_config_file="config", vocab_file="vocab.txt")
     assert checkpoint.shapes.keys() == tensors.keys() and checkpoint.head.kind == "classifier"
     assert np.array_equal(checkpoint.read("classifier/kernel"), tensors["classifier/kernel"])
+
+
+def test_an_export_in_googles_layout_keeps_its_labels(models):
+    run_bert("export_model", init_checkpoint=models / "reviews", format="google", output_dir="old")
+    assert extend()[0].head.labels == ("bad", "fine", "good")
 
 
 def test_another_process_writes_the_same_bytes_without_tensorflow():

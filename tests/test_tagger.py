@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 import random
 import re
 import shutil
@@ -250,6 +251,16 @@ def test_mistakes_stop_the_run_before_training(small_model, tmp_path, train, dev
             "run_tagger", "--do_train", init_checkpoint=small_model, output_dir=tmp_path, **files
         )
     assert not (tmp_path / "run.json").exists()
+
+
+def test_a_pipe_is_not_used_up_before_it_is_read(small_model, tmp_path):
+    reader, writer = os.pipe()
+    with open(reader, "rb"), open(writer, "wb") as file:
+        file.write(b"a O\nb B-X\n")
+        file.close()
+        flags = {"train_file": f"/dev/fd/{reader}", "init_checkpoint": small_model}
+        with pytest.raises(SystemExit, match="is a pipe"):
+            run_bert("run_tagger", "--do_train", output_dir=tmp_path, **flags)
 
 
 def test_running_text_is_not_taken_for_columns(run, tmp_path):

@@ -124,6 +124,7 @@ def _writing_settings(lines: list[str], lower_case: bool) -> dict[str, Any]:
     letters = [each for each in map(chr, range(0x20000)) if unicodedata.is_normalized("NFC", each)]
     rules = {unicodedata.normalize("NFD", each): each for each in letters}
     rules |= {each: " " for each in map(chr, range(0x3001)) if each.isspace()}
+    sentencepiece.set_min_log_level(2)  # errors only, as for the trainer
     normalizer = sentencepiece.SentencePieceNormalizer(
         norm_map=[(old, new) for old, new in rules.items() if old != new]
     )

@@ -47,13 +47,13 @@ def export_model(options: ExportOptions) -> None:
             f"Google's layout has no place for a {start.config.model_type} model. Choose "
             "--format=hugging_face or --format=saved_model."
         )
-    model: Any = chosen(start, settings)
+    predictor: Any = chosen(start, settings)
     loses_gelu = options.format == "google" and start.config.hidden_act == "gelu_erf"
-    expected = serving.serve(model, **_samples(model))
+    expected = serving.serve(predictor, **_samples(predictor))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "export")
-        _write(model, options.format, folder)
-        difference = _difference(expected, _outputs(model, options, str(folder)))
+        _write(predictor, options.format, folder)
+        difference = _difference(expected, _outputs(predictor, options, str(folder)))
         if not difference <= (GELU_TOLERANCE if loses_gelu else TOLERANCE):
             raise UserError(
                 f"The export's outputs differ from the model's by {difference:.1e}, so nothing was "
@@ -81,10 +81,14 @@ def _check_folder(options: ExportOptions) -> None:
     writing.check_output(folder.rstrip("/") + writing.PARTIAL)
 
 
-def _write(model: Any, format: str, folder: Path) -> None:
-    task, checkpoint, files = model.task, model.start.checkpoint, model.tokenizer.files()
-    head, config, length = None, task.model.config, {"max_seq_length": model.max_length}
-    if model.kind == "features":
+def _write(predictor: Any, format: str, folder: Path) -> None:
+    task, checkpoint, files = (
+        predictor.task,
+        predictor.start.checkpoint,
+        predictor.tokenizer.files(),
+    )
+    head, config, length = None, task.model.config, {"max_seq_length": predictor.max_length}
+    if predictor.kind == "features":
         weights = task.stored_weights()
         for name in read_declared(checkpoint.folder).files:
             files[name] = storage.read_bytes(posixpath.join(checkpoint.folder, name))
@@ -104,30 +108,28 @@ def _write(model: Any, format: str, folder: Path) -> None:
         google.write_checkpoint(str(folder / "bert_model.ckpt"), config, trained, 0)
     else:
         writing.write_folder(str(folder), files)
-        serving.write_saved_model(model, str(folder))
+        serving.write_saved_model(predictor, str(folder))
 
 
-def _outputs(model: Any, options: ExportOptions, folder: str) -> serving.Outputs:
+def _outputs(predictor: Any, options: ExportOptions, folder: str) -> serving.Outputs:
     """Of the export, with its own config and tokenizer where it is loaded with them."""
     if options.format == "saved_model":
         loaded = tf.saved_model.load(folder)
-        return loaded.signatures["serving_default"](**_samples(model))
+        return loaded.signatures["serving_default"](**_samples(predictor))
     alone = {"vocab_file": None, "bert_config_file": None, "do_lower_case": None}
-    settings = dataclasses.replace(model.options, init_checkpoint=folder, **alone)
-    copy = type(model)(find_start(settings), settings)
+    settings = dataclasses.replace(predictor.options, init_checkpoint=folder, **alone)
+    copy = type(predictor)(find_start(settings), settings)
     return serving.serve(copy, **_samples(copy))
 
 
-def _samples(model: Any) -> dict[str, tf.Tensor]:
-    sequences = model.texts(_SAMPLES).cut(max(min(model.max_length, 64), 6))
+def _samples(predictor: Any) -> dict[str, tf.Tensor]:
+    sequences = predictor.texts(_SAMPLES).cut(max(min(predictor.max_length, 64), 6))
     lengths = sequences.ids.lengths
-    mask = np.arange(lengths.max()) < lengths[:, None]
-    ids, types = np.zeros((2, *mask.shape), np.int32)
-    ids[mask], types[mask] = sequences.ids.values, sequences.segments.values
-    if model.kind == "pretraining":
-        ids[lengths > 2, 1] = model.mask_id
-    arrays = ids, mask.astype(np.int32), types
-    return dict(zip(serving.INPUTS, map(tf.constant, arrays), strict=True))
+    (ids, mask), (types, _) = (p.padded(lengths.max()) for p in (sequences.ids, sequences.segments))
+    if predictor.kind == "pretraining":
+        ids[lengths > 2, 1] = predictor.mask_id
+    arrays = (tf.constant(array.astype(np.int32)) for array in (ids, mask, types))
+    return dict(zip(serving.INPUTS, arrays, strict=True))
 
 
 def _difference(expected: serving.Outputs, actual: serving.Outputs) -> float:

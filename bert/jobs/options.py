@@ -56,6 +56,8 @@ class ClassifierOptions(OwnDataOptions, ColumnOptions, WindowOptions):
             )
         if (self.task_name or "").lower() != "xnli":
             self.refuse("language", "is for --task_name=xnli.")
+        if self.problem_type not in (None, "multi_label"):
+            self.refuse("label_separator", "is for --problem_type=multi_label.")
         self.require("data_dir", "task_name")
         self.require("task_name", "data_dir")
         if self.task_name:
@@ -70,12 +72,6 @@ class SquadOptions(FineTuningOptions, SpanOptions):
     )
     predict_file: str | None = option(
         default=None, help="SQuAD JSON to answer. If it has answers, the run is scored on them."
-    )
-    predict_batch_size: int | None = option(
-        default=None,
-        minimum=1,
-        used_by="predict_file",
-        help="The most windows answered at once. By default, by tokens.",
     )
     doc_stride: int | None = option(
         default=None, minimum=1, help="Tokens between a context's windows: as trained, or 128."
@@ -96,6 +92,11 @@ class SquadOptions(FineTuningOptions, SpanOptions):
     def stage_files(self) -> dict[str, str | None]:
         """Under --do_eval, --predict_file is there to be scored."""
         return {} if self.do_eval else super().stage_files()
+
+    def switches_of(self, name: str) -> list[str]:
+        """Scoring and prediction are one pass, which either batch size governs."""
+        is_size = name in ("eval_batch_size", "predict_batch_size")
+        return ["predict_file"] if is_size else super().switches_of(name)
 
     @property
     def scoring_flags(self) -> list[str]:

@@ -201,23 +201,15 @@ def _encode(
         max_predictions=options.predictions,
         whole_words=options.do_whole_word_mask,
     )
+    input_ids, is_real = ids.padded(options.max_seq_length)
+    masked_ids, is_masked = labels.padded(options.predictions)
     features = Features(
-        input_ids=_pad(ids, options.max_seq_length),
-        input_mask=_filled(ids, options.max_seq_length).astype(np.int32),
-        segment_ids=_pad(sequences.segments, options.max_seq_length),
-        masked_lm_positions=_pad(positions, options.predictions),
-        masked_lm_ids=_pad(labels, options.predictions),
-        masked_lm_weights=_filled(labels, options.predictions).astype(np.float32),
+        input_ids=input_ids,
+        input_mask=is_real.astype(np.int32),
+        segment_ids=sequences.segments.padded(options.max_seq_length)[0].astype(np.int32),
+        masked_lm_positions=positions.padded(options.predictions)[0],
+        masked_lm_ids=masked_ids,
+        masked_lm_weights=is_masked.astype(np.float32),
         next_sentence_labels=pairs["is_random"].astype(np.int32)[:, None],
     )
     return encode_records(features)
-
-
-def _filled(rows: Ragged, width: int) -> np.ndarray:
-    return np.arange(width) < rows.lengths[:, None]
-
-
-def _pad(rows: Ragged, width: int) -> np.ndarray:
-    table = np.zeros((len(rows), width), np.int32)
-    table[_filled(rows, width)] = rows.values
-    return table

@@ -23,6 +23,8 @@ def plan_for_records(
     job: Job, options: PretrainingOptions
 ) -> tuple[Head, RecordData, RecordData | None, Recipe]:
     """The head, the data to train on, any data that is held out, and the recipe."""
+    if not job.start.optional_tokenizer:
+        options.refuse("do_lower_case", "needs --vocab_file. Records are already tokenized.")
     train = _open_records(job, options, str(options.input_file or options.eval_file))
     held_out = _open_records(job, options, options.eval_file) if options.eval_file else None
     if options.do_train and held_out:

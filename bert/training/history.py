@@ -57,10 +57,11 @@ def write_results(folder: str, step: int, metrics: Mapping[str, float]) -> None:
         f"{name} = {value if isinstance(value, int) else np.float32(value)!s}"
         for name, value in sorted(values.items())
     ]
-    text = "".join(f"{line}\n" for line in lines)
-    writing.write_bytes(posixpath.join(folder, "eval_results.txt"), text.encode())
-    events = _event(file_version="brain.Event:2") + _scalars(step, metrics)
-    writing.write_bytes(posixpath.join(folder, "eval", _events_name()), events)
+    path, text = posixpath.join(folder, "eval_results.txt"), "\n".join([*lines, ""]).encode()
+    if not storage.exists(path) or storage.read_bytes(path) != text:  # a rerun adds no point
+        events = _event(file_version="brain.Event:2") + _scalars(step, metrics)
+        writing.write_bytes(posixpath.join(folder, "eval", _events_name()), events)
+        writing.write_bytes(path, text)
     logger.info("\n  ".join(["***** Eval results *****", *lines]))
 
 

@@ -28,6 +28,7 @@ class Meter:
         self.bar = tqdm(total=self.total, initial=progress.step, unit="step", disable=None)
         self._unreported: list[tuple[Any, Any]] = []
         self._first_ends: list[float] = []
+        self._is_warm = False  # the first report's time includes tracing and compiling
         self._reported_at = self._stepping_since = time.perf_counter()
 
     def add(self, loss: Any, gradient_norm: Any) -> None:
@@ -74,10 +75,10 @@ class Meter:
         self.history.add(progress.step, line)
         self.bar.set_postfix_str(f"loss {losses.mean():.4f}", refresh=False)
         if self.bar.disable:
-            logger.info(
-                f"Step {progress.step} of {self.total}: loss {losses.mean():.4f}, "
-                f"{speed:.1f} examples/s, {self._time_left(step_seconds)} left"
-            )
+            state = f"loss {losses.mean():.4f}, {speed:.1f} examples/s"
+            left = f", {self._time_left(step_seconds)} left" if self._is_warm else ""
+            logger.info(f"Step {progress.step} of {self.total}: {state}{left}")
+        self._is_warm = True
 
     def _time_left(self, step_seconds: float) -> str:
         return tqdm.format_interval((self.total - self.progress.step) * step_seconds)

@@ -57,6 +57,14 @@ class TpuOptions(Options):
     num_tpu_cores: int = option(default=8, help="Has no effect: all of a TPU's cores are used.")
     iterations_per_loop: int = option(default=1000, help="Has no effect.")
 
+    def check(self) -> None:
+        super().check()
+        if self.use_tpu:
+            self.require("tpu_zone", "tpu_name")
+            self.require("gcp_project", "tpu_name")
+            if self.tpu_name and self.master:
+                raise UserError("Give --master or --tpu_name, not both.")
+
 
 class TrainingOptions(ModelOptions, TpuOptions, InputOptions):
     output_dir: str = option(help="Where checkpoints and results go. The same command resumes it.")
