@@ -65,7 +65,7 @@ def test_a_renamed_or_reordered_header(tmp_path):
         ["sentence|label", '"""No"""|0', "a, b|1"],
         ['"sentence"|"label"', '"""No"""|"0"', '"a, b"|"1"'],
         ["Reviews", "", "Sentence;Label", '"""No""";0', ";", "a, b; 1"],
-        ["sentence,label", '"""No""",0', '"a, b",1'],
+        ["sentence,label", '"""No""",0', '"a, b",1.0'],
     ],
 )
 def test_a_file_as_it_came_or_as_a_spreadsheet_saved_it(tmp_path, lines):

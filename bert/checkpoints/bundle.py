@@ -58,6 +58,8 @@ def _check_entries(index: bytes) -> None:
         axes = [axis.size for axis in entry.shape.dim]
         if min(axes, default=0) < 0 or len(axes) > 32 or math.prod(filter(None, axes)) > 2**40:
             raise ValueError(f"a tensor has the shape {axes[:32]}")
+        if entry.dtype >= 100:  # a reference, which only a graph can hold
+            raise ValueError(f"a tensor has the type {entry.dtype}")
 
 
 def write_bundle(prefix: str, tensors: Iterable[tuple[str, np.ndarray]]) -> None:

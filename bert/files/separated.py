@@ -60,11 +60,12 @@ def read_separated(
 
     def tab_quoting() -> Quoting:
         """Some programs quote cells and others (GLUE) don't. Take the reading that fits."""
-        if any('"' in line for line in lines()):
-            with_quotes = _reach(rows("quoted"))
-            without = _reach(rows("bare"), enough=with_quotes)
-            if with_quotes != without:
-                return "quoted" if with_quotes > without else "bare"
+        if not any('"' in line for line in lines()):
+            return "unsure"
+        with_quotes = _reach(rows("quoted"))
+        without = _reach(rows("bare"), enough=with_quotes)
+        if with_quotes != without:
+            return "quoted" if with_quotes > without else "bare"
         return "bare" if usually_bare and not any('""' in line for line in lines()) else "unsure"
 
     has_quoted_names = re.fullmatch(r'(?:"[^"\t]*"\t*)++', sample[layout.line - 1].strip())

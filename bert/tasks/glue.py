@@ -12,7 +12,7 @@ from bert.files import storage
 from bert.files.tables import read_table
 from bert.tasks import processors
 from bert.tasks.headers import looks_like_a_name
-from bert.tasks.rows import Rows
+from bert.tasks.rows import Rows, to_number
 
 BINARY = ("0", "1")
 ENTAILMENT = ("entailment", "not_entailment")
@@ -125,7 +125,7 @@ def _user_task(name: str, data_dir: str, encoding: str) -> TaskData:
 
 
 def _read(task: Task, path: str, encoding: str, is_test: bool = False, language: str = "") -> Rows:
-    """Official files have tabs and no quoting. Copies differ in their headers, or have none."""
+    """Of the official files only QQP's are quoted. Copies have other headers, or none."""
     table = read_table(path, encoding, usually_bare=True)
     names = [name.lower() for name in table.columns]
     wanted = {**task.texts, **task.label}
@@ -162,5 +162,7 @@ def _read(task: Task, path: str, encoding: str, is_test: bool = False, language:
     rows.check_texts()
     if is_test:
         return rows
-    labels = ["contradiction" if cell == "contradictory" else cell for cell in columns[-1]]
+    spellings = {"contradictory": "contradiction"}  # XNLI's training files
+    spellings |= {cell: f"{n:.0f}" for cell in set(columns[-1]) if (n := to_number(cell)) in (0, 1)}
+    labels = [spellings.get(cell, cell) for cell in columns[-1]]
     return rows.labelled(labels, task.labels, f"the labels of {task.name}")
