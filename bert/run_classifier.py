@@ -6,7 +6,7 @@ bert run_classifier --train_file=reviews.csv --init_checkpoint=google-bert/bert-
 
 from bert import cli, process
 from bert.jobs.options import ClassifierOptions
-from bert.tasks.processors import DataProcessor, InputExample
+from bert.tasks.classification.processors import DataProcessor, InputExample
 
 __all__ = ["DataProcessor", "InputExample"]
 

@@ -14,8 +14,8 @@ from bert.corpus.records import Features, Records, encode_records, frame
 from bert.errors import UserError
 from bert.files.conll import read_sentences
 from bert.files.squad import read_squad
-from bert.tasks.columns import ColumnOptions, choose_columns, read_rows
-from bert.tasks.glue import load_task
+from bert.tasks.classification.columns import ColumnOptions, choose_columns, read_rows
+from bert.tasks.classification.glue import load_task
 from bert.text.loading import load_tokenizer
 
 RUN = Path(__file__).parent / "stored_run/run"

@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 
 from bert.errors import UserError
-from bert.tasks.columns import ColumnOptions, Columns, choose_columns, read_rows
+from bert.tasks.classification.columns import ColumnOptions, Columns, choose_columns, read_rows
+from bert.tasks.classification.rows import Rows
 from bert.tasks.holding_out import hold_out
-from bert.tasks.rows import Rows
 
 
 def write(tmp_path, text, name="table.csv"):

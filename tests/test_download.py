@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from bert.tasks.glue import load_task
+from bert.tasks.classification.glue import load_task
 
 SCRIPT = pathlib.Path(__file__).parents[1] / "scripts" / "download_data.py"
 TRAIN = b"sentence\tlabel\nfine\t1\n"

@@ -75,7 +75,7 @@ def test_a_killed_writer_leaves_only_a_partial_and_needs_no_tensorflow(tmp_path)
     code = f"""
 import os, sys
 from bert.files import storage, writing
-import bert.tasks.columns, bert.tasks.glue
+import bert.tasks.classification.columns, bert.tasks.classification.glue
 with writing.atomic_writer({str(tmp_path / "a")!r}) as file:
     os._exit(7 + ("tensorflow" in sys.modules))
 """

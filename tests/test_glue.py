@@ -1,7 +1,7 @@
 import pytest
 
 from bert.errors import UserError
-from bert.tasks.glue import load_task, submission_text
+from bert.tasks.classification.glue import load_task, submission_text
 
 PARSES = "sentence1_binary_parse|sentence2_binary_parse|sentence1_parse|sentence2_parse"
 MNLI = f"index|promptID|pairID|genre|{PARSES}|sentence1|sentence2"
@@ -111,7 +111,7 @@ def test_submissions():
 
 
 PROCESSOR = """
-from bert.tasks.processors import DataProcessor, InputExample
+from bert.tasks.classification.processors import DataProcessor, InputExample
 
 class Mine(DataProcessor):
     def get_labels(self):

@@ -11,7 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from bert.checkpoints.head import Head
 from bert.jobs.classifier_data import class_weights
-from bert.tasks.rows import Rows
+from bert.tasks.classification.rows import Rows
 from bert.text.fitting import Texts, covering_length
 from bert.text.loading import load_tokenizer
 

@@ -19,8 +19,8 @@ from bert import BertModel, UserError
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face import write_model
 from bert.checkpoints.loading import open_checkpoint
+from bert.tasks.classification.glue import load_task
 from bert.tasks.classification.metrics import measure
-from bert.tasks.glue import load_task
 from bert.text.loading import load_tokenizer
 from bert.training.trainer import Trainer
 

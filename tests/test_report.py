@@ -17,7 +17,7 @@ from bert.report.charts import curves, read_series, scatter
 from bert.report.classes import MISTAKES, classifier_findings
 from bert.report.page import render
 from bert.report.spans import answer_findings, tagger_findings
-from bert.tasks.rows import Rows
+from bert.tasks.classification.rows import Rows
 from bert.tasks.spans.decoding import Answer, Prediction
 from bert.tasks.tagging.entities import entity_scores
 from bert.tasks.tagging.task import Tagged

@@ -16,9 +16,9 @@ from bert.report.blocks import Block
 from bert.report.classes import classifier_findings
 from bert.report.inputs import Facts, describe
 from bert.tasks.classification import metrics
+from bert.tasks.classification.glue import submission_text
+from bert.tasks.classification.rows import Rows
 from bert.tasks.classification.task import CUT_REMEDY, Classifier, check_windowed
-from bert.tasks.glue import submission_text
-from bert.tasks.rows import Rows
 from bert.text.fitting import Texts, report_cut
 from bert.training.job import Job
 from bert.training.recipe import Recipe, original_recipe, suited_recipe

@@ -9,10 +9,10 @@ from bert.checkpoints.head import Head
 from bert.errors import UserError, listed, quoted
 from bert.jobs.options import ClassifierOptions
 from bert.jobs.own_data import read_own_data
+from bert.tasks.classification.columns import Columns, choose_columns, read_rows
+from bert.tasks.classification.glue import load_task
 from bert.tasks.classification.metrics import DEFAULT_METRICS
-from bert.tasks.columns import Columns, choose_columns, read_rows
-from bert.tasks.glue import load_task
-from bert.tasks.rows import Rows, to_number
+from bert.tasks.classification.rows import Rows, to_number
 from bert.training.job import Job
 from bert.training.start import SCORE
 

@@ -11,7 +11,7 @@ from bert.inference.options import (
     WindowOptions,
 )
 from bert.options import InputOptions, option
-from bert.tasks.columns import ColumnOptions
+from bert.tasks.classification.columns import ColumnOptions
 from bert.training.options import FineTuningOptions, TrainedModelOptions
 
 _TABLE_FLAGS = "text_column text_pair_column label_column problem_type label_separator eval_share"

@@ -19,7 +19,7 @@ from bert.files.squad import read_squad
 from bert.files.tables import Table, extension, is_table, read_table, stream_table
 from bert.inference.predictor import Input, Predictor
 from bert.jobs.options import PredictOptions
-from bert.tasks import headers
+from bert.tasks.classification import headers
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from bert.checkpoints.head import Head
 from bert.report.blocks import Block, Cards, Cell, Matrix, Share, Table
 from bert.report.charts import scatter
 from bert.tasks.classification.metrics import class_scores, decide, label_array
-from bert.tasks.rows import Rows
+from bert.tasks.classification.rows import Rows
 
 MISTAKES = "Most confident mistakes"
 _FEW_LABELS, _MOST_LABELS = 12, 100

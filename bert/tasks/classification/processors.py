@@ -10,7 +10,7 @@ from typing import Any
 
 from bert.errors import UserError
 from bert.files.lines import MAX_LINE_CHARACTERS, read_lines
-from bert.tasks.rows import Rows
+from bert.tasks.classification.rows import Rows
 
 
 @dataclasses.dataclass

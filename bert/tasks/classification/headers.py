@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bert.errors import UserError, listed, quoted
 from bert.files.tables import Cell, Table
-from bert.tasks.rows import to_number
+from bert.tasks.classification.rows import to_number
 
 
 def _names(text: str) -> frozenset[str]:

@@ -10,9 +10,9 @@ from typing import Any
 from bert.errors import UserError, quoted
 from bert.files import storage
 from bert.files.tables import read_table
-from bert.tasks import processors
-from bert.tasks.headers import looks_like_a_name
-from bert.tasks.rows import Rows, to_number
+from bert.tasks.classification import processors
+from bert.tasks.classification.headers import looks_like_a_name
+from bert.tasks.classification.rows import Rows, to_number
 
 BINARY = ("0", "1")
 ENTAILMENT = ("entailment", "not_entailment")

@@ -8,8 +8,8 @@ from typing import Any
 from bert.errors import UserError, listed, quoted
 from bert.files.tables import Cell, Table, read_table
 from bert.options import InputOptions, option
-from bert.tasks import headers, labels
-from bert.tasks.rows import Rows, to_number, to_scores
+from bert.tasks.classification import headers, labels
+from bert.tasks.classification.rows import Rows, to_number, to_scores
 
 logger = logging.getLogger(__name__)
 

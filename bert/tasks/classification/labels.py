@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from bert.errors import UserError, quoted
 from bert.files.tables import Cell
-from bert.tasks.rows import to_number
+from bert.tasks.classification.rows import to_number
 
 logger = logging.getLogger(__name__)
 
