@@ -21,7 +21,7 @@ from bert.nn.block import Block, run_blocks
 from bert.nn.dropout import derive, fresh_noise
 from bert.nn.embeddings import Embeddings
 from bert.nn.grid import from_padded, padding_mask, to_padded
-from bert.nn.layers import Dense, FeedForward, Layer, Norm, Style, activate, named_weights
+from bert.nn.layers import Dense, FeedForward, Layer, Norm, Style, named_weights
 
 __all__ = ["BertConfig", "BertModel", "BertOutput"]
 
@@ -45,7 +45,7 @@ class Transform(Layer):
         self.norm = Norm(width, style) if normed else None
 
     def call(self, hidden: tf.Tensor) -> tf.Tensor:  # [tokens, width] -> [tokens, width]
-        hidden = activate(self.dense(hidden), activation=self.activation)
+        hidden = self.dense(hidden, activation=self.activation)
         return self.norm(hidden) if self.norm else hidden
 
 

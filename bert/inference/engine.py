@@ -7,28 +7,36 @@ from typing import Any
 import tensorflow as tf
 
 from bert.batch import LONG_ROW, Batch
-from bert.training.engine import Engine, choose_engine
+from bert.nn.frozen import frozen
+from bert.training.engine import Engine, choose_engine, mixed_precision
 
 
 def prediction_engine(device: str, precision: str, max_length: int) -> Engine:
     """A CPU's engine compiles nothing, so a GPU gets that one too, with its own larger batches."""
     engine = choose_engine("CPU", precision, max_length, training=False)
     if device == "CPU":
-        return _EagerForOneLongRow(**vars(engine))
+        return _CpuEngine(**vars(engine))
     tokens = choose_engine(device, precision, max_length, training=False).batch_tokens
     return dataclasses.replace(engine, batch_tokens=tokens)
 
 
-class _EagerForOneLongRow(Engine):
-    """Each long size has its own graph, which takes ten times as long to trace as it saves."""
+class _CpuEngine(Engine):
+    """One graph, with frozen weights, takes all short rows.
+
+    Each long size has its own graph. For one row, that takes ten times as long to trace as it saves.
+    """
 
     def trace(self, function: Callable[..., Any], compile: bool = True) -> Callable[..., Any]:
-        graph = super().trace(function, compile)
+        is_native = self.precision in ("float32", mixed_precision("CPU"))
+        short = super().trace(frozen(is_native)(function))
+        long = super().trace(function)
 
         def call(batches: list[Batch]) -> Any:
             rows, length = batches[0].tokens.grid.shape
-            if rows > 1 or length <= LONG_ROW:
-                return graph(batches)
+            if length <= LONG_ROW:
+                return short(batches)
+            if rows > 1:
+                return long(batches)
             tensors = tf.nest.map_structure(lambda a: a if a is None else tf.constant(a), batches)
             return function(tensors)
 

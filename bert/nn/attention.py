@@ -8,9 +8,9 @@ import tensorflow as tf
 from bert.batch import Tokens
 from bert.errors import UserError
 from bert.nn.dropout import derive, fresh_noise
-from bert.nn.grid import from_rows, from_vectors, select, to_padded, to_rows
-from bert.nn.heads import Pattern, Rows, attend, attention_map, mix, to_heads
-from bert.nn.layers import Affine, Dense, Layer, Style
+from bert.nn.grid import from_heads, from_vectors, select, to_heads, to_padded, to_rows
+from bert.nn.heads import Pattern, Rows, attend, attention_map, mix
+from bert.nn.layers import Dense, Layer, Style
 
 
 class Memory(NamedTuple):
@@ -62,6 +62,7 @@ class MultiHeadAttention(Layer):
             raise UserError("causal, window and rotary_base are for self-attention only.")
         style = style or Style()
         self.pattern, self.cross = Pattern(heads, dropout, window, rotary_base, causal), cross
+        self.depth = width // heads
         if cross:
             self.query, self.key_value = Dense(width, width, style), Dense(width, 2 * width, style)
         else:
@@ -86,7 +87,7 @@ class MultiHeadAttention(Layer):
         update = self.attend(
             hidden, Scene(tokens, source, maps=maps), fresh_noise(tokens, training)
         )
-        output = to_padded(update.sum(), tokens)
+        output = to_padded(update, tokens)
         return (output, maps[0]) if maps else output
 
     def attend(
@@ -95,7 +96,7 @@ class MultiHeadAttention(Layer):
         scene: Scene,
         noise: tf.Tensor | None,
         slots: tf.Tensor | None = None,
-    ) -> Affine:  # [T, width] -> [T, width], or only the given slots
+    ) -> tf.Tensor:  # [T, width] -> [T, width], or only the given slots
         tokens = scene.tokens
         if scene.cache is not None:
             return self.output_(self._step(hidden, tokens, scene.cache))
@@ -103,52 +104,46 @@ class MultiHeadAttention(Layer):
         if self.cross:
             assert scene.memory is not None
             source = scene.memory.tokens
-            qkv = _project(self.query, hidden, tokens) + _project(self.key_value, *scene.memory)
+            qkv = self._project(self.query, hidden, tokens)
+            qkv += self._project(self.key_value, *scene.memory)
             places = None if noise is None else tf.cast(source.positions, tf.uint32)
             keys = _rows(source, derive(places, 0))
         else:
-            qkv = _project(self.qkv, hidden, tokens)
+            qkv = self._project(self.qkv, hidden, tokens)
         if scene.maps is not None:
             scene.maps.append(attention_map(qkv, queries, keys, self.pattern))
-        context = from_rows(attend(qkv, queries, keys, self.pattern), tokens)
+        context = from_heads(attend(qkv, queries, keys, self.pattern), tokens)
         return self.output_(select(context, slots))
 
     def remember(self, memory: Memory) -> Cached:
         """A cache to start decoding with: the memory's keys and values, or none yet."""
         sequence = to_rows(memory.tokens.sequence, memory.tokens)
         if self.cross:
-            return Cached(*self._split_heads(_project(self.key_value, *memory)), sequence)
-        nothing = Affine(to_rows(memory.hidden, memory.tokens)[:, :0], None)
-        return Cached(*self._split_heads([nothing, nothing]), sequence[:, :0])
+            key, value = self._project(self.key_value, *memory)
+            return Cached(key, value, sequence)
+        shape = [tf.shape(sequence)[0], self.pattern.heads, 0, self.depth]
+        nothing = tf.zeros(shape, memory.hidden.dtype)
+        return Cached(nothing, nothing, sequence[:, :0])
 
     def _step(self, hidden: tf.Tensor, tokens: Tokens, cache: dict[str, Cached]) -> tf.Tensor:
         seen = cache[self.name]
         # A sentence's hypotheses share one row of the memory, and have a row each of their own.
         tokens = tokens._replace(grid=tf.reshape(tokens.grid, [tf.shape(seen.key)[0], -1]))
         queries = _rows(tokens, None)
-        query, *new = _project(self.query if self.cross else self.qkv, hidden, tokens)
+        query, *new = self._project(self.query if self.cross else self.qkv, hidden, tokens)
         if new:
-            key, value = self._split_heads(new)
+            key, value = new
             seen = cache[self.name] = Cached(
                 tf.concat([seen.key, key], axis=2),
                 tf.concat([seen.value, value], axis=2),
                 tf.concat([seen.sequence, queries.sequence], axis=1),
             )
-        query = to_heads(query, None, heads=self.pattern.heads, scaled=True)
         keys = Rows(seen.sequence, tf.zeros_like(seen.sequence), None)  # none of them is later
-        return from_rows(
-            mix(query, seen.key, seen.value, queries, keys, pattern=self.pattern), tokens
-        )
+        context = mix(query, seen.key, seen.value, queries, keys, pattern=self.pattern)
+        return from_heads(context, tokens)
 
-    def _split_heads(self, parts: list[Affine]) -> tuple[tf.Tensor, tf.Tensor]:
-        key, value = (to_heads(part, None, heads=self.pattern.heads) for part in parts)
-        return key, value
-
-
-def _project(dense: Dense, hidden: tf.Tensor, tokens: Tokens) -> list[Affine]:
-    """[T, width] -> a [R, L, width] for each of the queries, keys and values that `dense` makes."""
-    product, bias = dense(hidden)
-    return Affine(to_rows(product, tokens), bias).split(product.shape[-1] // hidden.shape[-1])
+    def _project(self, dense: Dense, hidden: tf.Tensor, tokens: Tokens) -> list[tf.Tensor]:
+        return to_heads(dense(hidden), tokens, self.pattern.heads, self.depth)
 
 
 def _rows(tokens: Tokens, noise: tf.Tensor | None) -> Rows:

@@ -6,9 +6,10 @@ import tensorflow as tf
 
 from bert.nn.attention import MultiHeadAttention, Scene
 from bert.nn.dropout import derive, dropout
+from bert.nn.frozen import working_type
 from bert.nn.fusion import fused
 from bert.nn.grid import select
-from bert.nn.layers import Affine, Dense, FeedForward, Layer, Norm, normalize, read
+from bert.nn.layers import Dense, FeedForward, Layer, Norm, normalize, read
 
 
 class Block(Layer):
@@ -56,7 +57,7 @@ class Block(Layer):
         return norm(hidden) if self.pre_norm and norm else hidden
 
     def _add(
-        self, hidden: tf.Tensor, update: Affine, noise: tf.Tensor | None, norm: Norm | None
+        self, hidden: tf.Tensor, update: tf.Tensor, noise: tf.Tensor | None, norm: Norm | None
     ) -> tf.Tensor:
         if self.pre_norm or not norm:
             return _add(hidden, update, noise, None, None, rate=self.rate)
@@ -93,7 +94,7 @@ def narrow_blocks(model: Layer, precision: str) -> None:
 @fused
 def _add(
     hidden: tf.Tensor,
-    update: Affine,
+    update: tf.Tensor,
     noise: tf.Tensor | None,
     gamma: tf.Tensor | None,
     beta: tf.Tensor | None,
@@ -101,7 +102,8 @@ def _add(
     rate: float,
     epsilon: float = 0.0,
 ) -> tf.Tensor:
-    total = tf.cast(hidden, tf.float32) + dropout(update.sum(), noise, rate)
+    dtype = working_type(hidden)
+    total = tf.cast(hidden, dtype) + dropout(tf.cast(update, dtype), noise, rate)
     if gamma is not None:
         total = normalize(total, gamma, beta, epsilon=epsilon)
     return tf.cast(total, hidden.dtype)

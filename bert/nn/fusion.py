@@ -15,6 +15,7 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 
 _fusing = contextvars.ContextVar("fusing", default=False)
+_between_products = contextvars.ContextVar("between_products", default=False)
 
 
 @contextlib.contextmanager
@@ -28,7 +29,33 @@ def fusing(enabled: bool = True) -> Iterator[None]:
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` under XLA, with any fused functions that it calls inlined."""
-    return tf.function(fusing(False)(function), jit_compile=True, autograph=False)
+
+    @functools.wraps(function)
+    def inlining(*inputs: Any, **constants: Any) -> Any:
+        token = _between_products.set(_fusing.get())
+        try:
+            return fusing(False)(function)(*inputs, **constants)
+        finally:
+            _between_products.reset(token)
+
+    return tf.function(inlining, jit_compile=True, autograph=False)
+
+
+def cast(values: tf.Tensor, dtype: Any) -> tf.Tensor:
+    """`tf.cast` for fused functions. XLA's own rounding to bfloat16 halves a CPU loop's width."""
+    source = values.dtype
+    if not _between_products.get() or {source, tf.as_dtype(dtype)} != {tf.float32, tf.bfloat16}:
+        return tf.cast(values, dtype)
+    convert = _rounded if source == tf.float32 else lambda v: tf.cast(v, dtype)
+    return tf.custom_gradient(lambda v: (convert(v), lambda up: cast(up, source)))(values)
+
+
+def _rounded(values: tf.Tensor) -> tf.Tensor:
+    """To the nearest bfloat16, and to the even one of two."""
+    bits, half = tf.bitcast(values, tf.uint32), tf.constant(16, tf.uint32)
+    is_odd = tf.bitwise.bitwise_and(tf.bitwise.right_shift(bits, half), 1)
+    bits = tf.where(tf.math.is_nan(values), bits, bits + 0x7FFF + is_odd)
+    return tf.bitcast(tf.cast(tf.bitwise.right_shift(bits, half), tf.uint16), tf.bfloat16)
 
 
 def fusable(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -66,14 +93,14 @@ def fused(
     def call(*inputs: Any, **constants: Any) -> tf.Tensor:
         if not (_fusing.get() or (also_in_xla and tf.__internal__.get_enclosing_xla_context())):
             return function(*inputs, **constants)
-        inputs = _map_tensors(tf.convert_to_tensor, inputs)
+        inputs, is_fusing = _map_tensors(tf.convert_to_tensor, inputs), _fusing.get()
 
         @tf.custom_gradient
         def recomputing(*_: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
             # Hidden from the tape, which would otherwise keep every intermediate result.
             unwatched = _map_tensors(tf.stop_gradient, inputs)
             output = forward(*unwatched, **constants)
-            return output, lambda upstream: backward(unwatched, upstream, **constants)
+            return output, fusing(is_fusing)(lambda up: backward(unwatched, up, **constants))
 
         return recomputing(*_floats(inputs))
 

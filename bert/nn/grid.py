@@ -1,8 +1,9 @@
 """Moves values between the list of token slots and attention's rows. `bert.batch` has the sizes."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from bert.batch import FILLER, Tokens
@@ -59,7 +60,7 @@ def to_rows(values: Any, tokens: Tokens) -> Any:  # [T, ...] -> [R, L, ...]
     if values is None:
         return None
     if tokens.cells is not None:
-        values = _permute(values, tf.reshape(tokens.grid, [-1]), tokens.cells)
+        values = _permute(values, tf.reshape(tokens.grid, [-1]), lambda: tokens.cells)
     rows = tf.reshape(values, [*tf.unstack(tf.shape(tokens.grid)), *values.shape[1:]])
     rows.set_shape(tokens.grid.shape + values.shape[1:])
     return rows
@@ -69,7 +70,45 @@ def from_rows(values: tf.Tensor, tokens: Tokens) -> tf.Tensor:  # [R, L, width] 
     values = tf.reshape(values, [-1, values.shape[-1]])
     if tokens.cells is None:
         return values
-    return _permute(values, tokens.cells, tf.reshape(tokens.grid, [-1]))
+    return _permute(values, tokens.cells, lambda: tokens.grid)
+
+
+def to_heads(values: tf.Tensor, tokens: Tokens, heads: int, depth: int) -> list[tf.Tensor]:
+    """[T, parts * N * D] -> a [R, N, L, D] for each part: the queries, the keys or the values."""
+    parts = values.shape[-1] // (heads * depth)
+    if tokens.cells is None:
+        rows = to_rows(tf.reshape(values, [-1, parts, heads, depth]), tokens)
+        return tf.unstack(tf.transpose(rows, [2, 0, 3, 1, 4]))
+    order = _HeadOrder(tokens, parts, heads)
+    return tf.unstack(_permute(tf.reshape(values, [-1, depth]), order.by_row(), order.by_slot))
+
+
+def from_heads(values: tf.Tensor, tokens: Tokens) -> tf.Tensor:  # [R, N, L, D] -> [T, N * D]
+    _, heads, _, depth = values.shape
+    if tokens.cells is None:
+        values = tf.transpose(values, [0, 2, 1, 3])
+    else:
+        order = _HeadOrder(tokens, 1, heads)
+        values = _permute(tf.reshape(values, [-1, depth]), order.by_slot(), order.by_row)
+    return tf.reshape(values, [-1, heads * depth])
+
+
+class _HeadOrder(NamedTuple):
+    """Where each head's vector comes from. One gather then does a gather, a split and a transpose."""
+
+    tokens: Tokens
+    parts: int
+    heads: int
+
+    def by_row(self) -> tf.Tensor:  # [parts, R, N, L] -> index in a flat [T, parts, N]
+        vectors = np.arange(self.parts * self.heads, dtype=np.int32)
+        return self.tokens.grid[:, None] * vectors.size + vectors.reshape(-1, 1, self.heads, 1)
+
+    def by_slot(self) -> tf.Tensor:  # [T, parts, N] -> index in a flat [parts, R, N, L]
+        cells, (rows, length) = self.tokens.cells, tf.unstack(tf.shape(self.tokens.grid))
+        first = cells + cells // length * (length * (self.heads - 1))
+        later_rows = np.arange(self.parts, dtype=np.int32)[:, None] * self.heads * rows
+        return first[:, None, None] + (later_rows + np.arange(self.heads, dtype=np.int32)) * length
 
 
 def select(values: Any, slots: tf.Tensor | None) -> Any:  # [T, ...] -> [K, ...]
@@ -81,9 +120,14 @@ def select(values: Any, slots: tf.Tensor | None) -> Any:  # [T, ...] -> [K, ...]
     )
 
 
-def _permute(values: tf.Tensor, order: tf.Tensor, inverse: tf.Tensor) -> tf.Tensor:
+def _permute(values: tf.Tensor, order: tf.Tensor, inverse: Callable[[], tf.Tensor]) -> tf.Tensor:
     """A gather whose gradient is a gather too. Only filler repeats, and its gradient is zero."""
-    return _gather(values, order, lambda upstream: tf.gather(upstream, inverse))
+
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        flat = tf.reshape(upstream, [-1, *values.shape[1:]])
+        return tf.gather(flat, tf.reshape(inverse(), [-1]))
+
+    return _gather(values, order, gradient)
 
 
 def _gather(values: tf.Tensor, indices: tf.Tensor, gradient: Callable[..., Any]) -> tf.Tensor:

@@ -1,6 +1,6 @@
 """The arithmetic of attention. Masks follow from each token's sequence and position.
 
-Sizes: T token slots, R rows of L cells, Q queries and K keys in a row, N heads of D values.
+Sizes: R rows of L cells, Q queries and K keys in a row, N heads of D values.
 """
 
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from bert.batch import FILLER, LONG_ROW
 from bert.nn.dropout import counters, drop, scramble
-from bert.nn.fusion import fused
-from bert.nn.layers import Affine
+from bert.nn.frozen import working_type
+from bert.nn.fusion import fusable, fused
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,13 @@ class Rows(NamedTuple):
         return Rows(*(None if field is None else field[:, cells] for field in self))
 
 
-def attend(qkv: list[Affine], queries: Rows, keys: Rows, pattern: Pattern) -> tf.Tensor:
-    """[R, Q, width], [R, K, width] and [R, K, width] -> [R, Q, width]
+def attend(qkv: list[tf.Tensor], queries: Rows, keys: Rows, pattern: Pattern) -> tf.Tensor:
+    """[R, N, Q, D], [R, N, K, D] and [R, N, K, D] -> [R, N, Q, D]
 
     Long rows go a part of the queries at a time, and the backward pass computes each part again.
     So no L-by-L matrix is kept, and a window costs O(L).
     """
-    query, key, value = _heads(qkv, queries.positions, pattern)
+    query, key, value = _turned(qkv, queries.positions, pattern)
     length, reach, parts = queries.sequence.shape[1] or 0, pattern.window, []
     if length <= LONG_ROW:
         return mix(query, key, value, queries, keys, pattern=pattern)
@@ -57,15 +57,16 @@ def attend(qkv: list[Affine], queries: Rows, keys: Rows, pattern: Pattern) -> tf
         seen = slice(max(start - reach, 0), own.stop + reach) if reach else slice(None)
         heads = query[:, :, own], key[:, :, seen], value[:, :, seen]
         parts.append(_recomputed_mix(*heads, queries.part(own), keys.part(seen), pattern=pattern))
-    return tf.concat(parts, axis=1)
+    return tf.concat(parts, axis=2)
 
 
-def attention_map(qkv: list[Affine], queries: Rows, keys: Rows, pattern: Pattern) -> tf.Tensor:
+def attention_map(qkv: list[tf.Tensor], queries: Rows, keys: Rows, pattern: Pattern) -> tf.Tensor:
     """The weights [R, N, Q, K] that `attend` uses. Filler has zeros."""
-    query, key, _ = _heads(qkv, queries.positions, pattern)
+    query, key, _ = _turned(qkv, queries.positions, pattern)
     scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)
     is_real = queries.sequence[:, None, :, None] != FILLER
-    return tf.where(is_real, _weights(scores, queries, keys, pattern=pattern), 0.0)
+    weights = _weights(scores, queries, keys, depth=key.shape[-1], pattern=pattern)
+    return tf.where(is_real, weights, 0.0)
 
 
 def mix(
@@ -76,63 +77,49 @@ def mix(
     keys: Rows,
     *,
     pattern: Pattern,
-) -> tf.Tensor:  # [R, Q, width]
-    weights = _weights(tf.matmul(query, key, transpose_b=True), queries, keys, pattern=pattern)
-    context = tf.transpose(tf.matmul(weights, value), [0, 2, 1, 3])
-    return tf.reshape(context, [*_grid_shape(queries.sequence), pattern.heads * value.shape[-1]])
+) -> tf.Tensor:  # [R, N, Q, D]
+    scores = tf.matmul(query, key, transpose_b=True)
+    return tf.matmul(_weights(scores, queries, keys, depth=key.shape[-1], pattern=pattern), value)
 
 
 _recomputed_mix = fused(mix, also_in_xla=True)
 
 
 @fused
-def _weights(scores: tf.Tensor, queries: Rows, keys: Rows, *, pattern: Pattern) -> tf.Tensor:
+def _weights(
+    scores: tf.Tensor, queries: Rows, keys: Rows, *, depth: int, pattern: Pattern
+) -> tf.Tensor:
     visible = queries.sequence[:, :, None] == keys.sequence[:, None, :]
     if pattern.window:
         distance = tf.abs(queries.positions[:, :, None] - keys.positions[:, None, :])
         visible &= distance <= pattern.window
     if pattern.causal:
         visible &= queries.positions[:, :, None] >= keys.positions[:, None, :]
-    weights = tf.nn.softmax(tf.cast(scores, tf.float32) + tf.where(visible, 0.0, -1e30)[:, None])
+    mask = tf.cast(tf.where(visible, 0.0, -1e30)[:, None], working_type(scores))
+    weights = tf.nn.softmax(tf.cast(scores, mask.dtype) * depth**-0.5 + mask)
     if queries.noise is not None and keys.noise is not None and pattern.dropout:
         of_query = scramble(queries.noise[:, None, :] + counters(pattern.heads)[:, None])
         weights = drop(weights, of_query[..., None] + keys.noise[:, None, None], pattern.dropout)
     return tf.cast(weights, scores.dtype)
 
 
-def _heads(qkv: list[Affine], positions: tf.Tensor, pattern: Pattern) -> tuple[tf.Tensor, ...]:
+def _turned(qkv: list[tf.Tensor], positions: tf.Tensor, pattern: Pattern) -> list[tf.Tensor]:
+    """With rotary positions, if the pattern has them. The gradient turns back."""
+    if not pattern.rotary_base:
+        return qkv
     query, key, value = qkv
-    turns = None
-    if pattern.rotary_base:  # inside a fused function, every head would compute these again
-        frequencies = pattern.frequencies(query.product.shape[-1] // pattern.heads)
-        angles = tf.cast(positions, tf.float32)[:, None, :, None] * frequencies
-        turns = tf.cos(angles), tf.sin(angles)
-    return (
-        to_heads(query, turns, heads=pattern.heads, scaled=True),
-        to_heads(key, turns, heads=pattern.heads),
-        to_heads(value, None, heads=pattern.heads),
+    # Inside a fused function, every head would compute these again.
+    angles = tf.cast(positions, tf.float32)[:, None, :, None] * pattern.frequencies(key.shape[-1])
+    cos, sin = tf.cos(angles), tf.sin(angles)
+    turn = tf.custom_gradient(
+        lambda v: (_turn(tf.stop_gradient(v), cos, sin), lambda up: _turn(up, cos, -sin))
     )
+    return [turn(query), turn(key), value]
 
 
-@fused
-def to_heads(inputs: Affine, turns: Any, *, heads: int, scaled: bool = False) -> tf.Tensor:
-    """[R, L, width] -> [R, N, L, D]"""
-    grid, depth = _grid_shape(inputs.product), inputs.product.shape[-1] // heads
-    values = tf.transpose(tf.reshape(inputs.biased(), [*grid, heads, depth]), [0, 2, 1, 3])
-    if scaled:
-        values *= depth**-0.5
-    return tf.cast(values if turns is None else _turn(values, *turns), inputs.product.dtype)
-
-
+@fusable
 def _turn(values: tf.Tensor, cos: tf.Tensor, sin: tf.Tensor) -> tf.Tensor:
-    """Value i of a head's first half turns with value i of its second. The gradient turns back."""
-
-    def by(values: tf.Tensor, sin: tf.Tensor) -> tf.Tensor:
-        first, second = tf.split(values, 2, axis=-1)
-        return tf.concat([first * cos - second * sin, second * cos + first * sin], axis=-1)
-
-    return tf.custom_gradient(lambda v: (by(v, sin), lambda upstream: by(upstream, -sin)))(values)
-
-
-def _grid_shape(cells: tf.Tensor) -> list[tf.Tensor]:
-    return tf.unstack(tf.shape(cells))[:2]
+    """Value i of a head's first half turns with value i of its second."""
+    first, second = tf.split(tf.cast(values, tf.float32), 2, axis=-1)
+    turned = tf.concat([first * cos - second * sin, second * cos + first * sin], axis=-1)
+    return tf.cast(turned, values.dtype)

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from bert.nn.fusion import fused
+from bert.nn import frozen
+from bert.nn.fusion import cast, fusable, fused
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "gelu": functools.partial(tf.nn.gelu, approximate=True),
@@ -62,26 +63,14 @@ def named_weights(layer: keras.layers.Layer) -> Iterator[tuple[str, keras.Variab
 
 
 class Affine(NamedTuple):
-    """A product whose bias is yet to be added, which is free inside the next fused function."""
+    """A head's logits. The bias is yet to be added: in float32, and free inside the loss."""
 
     product: tf.Tensor
     bias: tf.Tensor | None
 
-    def biased(self) -> tf.Tensor:
-        """In the bias's type. That is float32 in training, where a narrower gradient saturates."""
-        if self.bias is None:
-            return tf.cast(self.product, tf.float32)
-        return tf.nn.bias_add(tf.cast(self.product, self.bias.dtype), self.bias)
-
     def sum(self) -> tf.Tensor:
-        return tf.cast(self.biased(), tf.float32)
-
-    def split(self, count: int) -> list["Affine"]:
-        """Call it outside fused functions: on a CPU, XLA's gradient for a split is slow."""
-        if count == 1:
-            return [self]
-        biases = [None] * count if self.bias is None else tf.split(self.bias, count)
-        return list(map(Affine, tf.split(self.product, count, axis=-1), biases))
+        values = tf.cast(self.product, tf.float32)
+        return values if self.bias is None else tf.nn.bias_add(values, self.bias)
 
 
 class Dense(Layer):
@@ -90,14 +79,24 @@ class Dense(Layer):
         self.kernel = self.matrix("kernel", (inputs, outputs), style)
         self.bias = self.add_weight((outputs,), "zeros", name="bias") if style.use_bias else None
 
-    def call(self, hidden: tf.Tensor) -> Affine:  # [tokens, inputs] -> [tokens, outputs]
-        return Affine(tf.matmul(hidden, tf.cast(self.kernel, hidden.dtype)), read(self.bias))
+    def call(self, hidden: tf.Tensor, *, activation: str = "linear") -> tf.Tensor:
+        """[tokens, inputs] -> [tokens, outputs]"""
+        kernel, bias = tf.cast(read(self.kernel), hidden.dtype), read(self.bias)
+        if frozen.is_frozen():
+            return frozen.dense(hidden, kernel, bias, activation)
+        values = _biased(tf.matmul(hidden, kernel), bias)
+        return values if activation == "linear" else _activate(values, activation=activation)
 
     def narrow_weights(self, precision: str) -> None:
         for name in ("kernel", "bias"):
             if (weight := getattr(self, name)) is not None:
                 self._untrack_variable(weight)  # `del` would also collect garbage, for seconds
                 setattr(self, name, tf.Variable(tf.cast(weight, precision), trainable=False))
+
+
+class Logits(Dense):
+    def call(self, hidden: tf.Tensor) -> Affine:  # type: ignore[override]
+        return Affine(tf.matmul(hidden, tf.cast(self.kernel, hidden.dtype)), read(self.bias))
 
 
 class Norm(Layer):
@@ -120,27 +119,42 @@ class FeedForward(Layer):
         self.widen = Dense(width, 2 * inner if gated else inner, style)
         self.narrow = Dense(inner, width, style)
 
-    def call(self, hidden: tf.Tensor) -> Affine:  # [tokens, width] -> [tokens, width]
-        wide = self.widen(hidden)
-        parts = wide.split(2) if self.gated else [wide]
-        return self.narrow(activate(*parts, activation=self.activation))
+    def call(self, hidden: tf.Tensor) -> tf.Tensor:  # [tokens, width] -> [tokens, width]
+        if not self.gated:
+            return self.narrow(self.widen(hidden, activation=self.activation))
+        values, gate = tf.split(self.widen(hidden), 2, axis=-1)  # XLA's gradient for it is slow
+        return self.narrow(_activate(values, gate, activation=self.activation))
 
 
 def read(weight: keras.Variable | None) -> tf.Tensor | None:
     return None if weight is None else tf.convert_to_tensor(weight)
 
 
+def _biased(product: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
+    """oneDNN adds it within the product. Its gradient is summed in float32, so as not to saturate."""
+    if bias is None or bias.dtype == product.dtype:
+        return product if bias is None else tf.nn.bias_add(product, bias)
+    values = tf.nn.bias_add(product, tf.stop_gradient(tf.cast(bias, product.dtype)))
+    return tf.custom_gradient(lambda v, _: (v, lambda up: (up, _column_sums(up))))(values, bias)
+
+
+@fusable
+def _column_sums(values: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(values, tf.float32), 0)
+
+
 @fused
-def activate(inputs: Affine, gate: Affine | None = None, *, activation: str) -> tf.Tensor:
-    # Without XLA, oneDNN fuses the bias and the activation with the product.
-    values = ACTIVATIONS[activation](inputs.biased())
-    return tf.cast(values if gate is None else values * gate.biased(), inputs.product.dtype)
+def _activate(inputs: tf.Tensor, gate: tf.Tensor | None = None, *, activation: str) -> tf.Tensor:
+    values = ACTIVATIONS[activation](cast(inputs, tf.float32))
+    return cast(values if gate is None else values * cast(gate, tf.float32), inputs.dtype)
 
 
 @fused
 def normalize(
     hidden: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor | None, *, epsilon: float
 ) -> tf.Tensor:
+    if frozen.is_frozen():
+        return frozen.norm(hidden, gamma, beta, epsilon)
     values = tf.cast(hidden, tf.float32)
     centred = values - tf.reduce_mean(values, -1, keepdims=True)
     variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)

@@ -83,10 +83,10 @@ def resolve_precision(device: str, precision: str, training: bool) -> str:
     """Inference stays in float32 unless asked, so that it matches other implementations."""
     if precision != "auto":
         return precision
-    return _mixed_precision(device) if training else "float32"
+    return mixed_precision(device) if training else "float32"
 
 
-def _mixed_precision(device: str) -> str:
+def mixed_precision(device: str) -> str:
     """The narrow type that the hardware multiplies natively. Emulating one is slow."""
     if device == "TPU":
         return "bfloat16"

@@ -47,6 +47,7 @@ class Step:
         if engine.whole_step:
             self._gradients = compiled(self._gradients)  # type: ignore[method-assign]
         if engine.whole_step or engine.fuses:
+            self._norm = compiled(self._norm)  # type: ignore[method-assign]
             self._update = compiled(self._update)  # type: ignore[method-assign]
         self._learn = replicas.trace(engine, self._accumulate if accumulate else self.learn)
         self._apply_sums = tf.function(lambda: replicas.run(self._take_sums), autograph=False)
@@ -105,17 +106,25 @@ class Step:
     def _apply(self, values: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         if self.replicas.count > 1:
             values = tf.distribute.get_replica_context().all_reduce("sum", values)
-        norm = self._update(list(values[1:]))
+        gradients = list(map(_before_widening, values[1:]))
+        norm = self._norm(gradients)
+        self._update(gradients, norm)
         if isinstance(self.optimizer, Muon):
             with fusing(self.engine.fuses):
                 self.optimizer.move_matrices(tf.math.is_finite(norm), self.engine.precision)
         self.optimizer.iterations.assign_add(1)  # replicas meet to assign it, so not inside XLA
         return values[0], norm
 
-    def _update(self, gradients: list[tf.Tensor]) -> tf.Tensor:
-        optimizer, scale = self.optimizer, self.loss_scale
-        gradients = [each * unit for each, unit in zip(gradients, self.units, strict=True)]
-        norm = tf.linalg.global_norm(gradients) / scale
+    def _in_units(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        pairs = zip(gradients, self.units, strict=True)
+        return [tf.cast(gradient, tf.float32) * unit for gradient, unit in pairs]
+
+    def _norm(self, gradients: list[tf.Tensor]) -> tf.Tensor:
+        """Compiled apart from the update, or XLA would store widened gradients for the two."""
+        return tf.linalg.global_norm(self._in_units(gradients)) / self.loss_scale
+
+    def _update(self, gradients: list[tf.Tensor], norm: tf.Tensor) -> None:
+        optimizer, scale, gradients = self.optimizer, self.loss_scale, self._in_units(gradients)
         factor = MAX_GRADIENT_NORM / tf.maximum(norm, MAX_GRADIENT_NORM) / scale
 
         def descend() -> None:
@@ -132,4 +141,8 @@ class Step:
             scale.assign(scale * tf.where(finite, tf.where(grow, 2.0, 1.0), 0.5))
         else:
             descend()
-        return norm
+
+
+def _before_widening(gradient: tf.Tensor) -> tf.Tensor:
+    """A product's gradient as it was computed. The update widens it without a pass of its own."""
+    return gradient.op.inputs[0] if gradient.op.type == "Cast" else gradient

@@ -11,7 +11,7 @@ from bert.checkpoints.names import HEADS
 from bert.modeling import BertModel, Model, fill_weights
 from bert.nn.dropout import derive, dropout
 from bert.nn.grid import select
-from bert.nn.layers import Dense, Layer, Style, named_weights
+from bert.nn.layers import Layer, Logits, Style, named_weights
 from bert.training.start import Start
 
 _OWN = "task/"  # the start of the names of weights that no other program has a name for
@@ -55,8 +55,8 @@ class Task(Layer):
         """Weights that the optimizer should see in other units than 1, by name."""
         return {}
 
-    def output_layer(self, outputs: int) -> Dense:
-        return Dense(self.model.config.hidden_size, outputs, Style(tf.zeros))
+    def output_layer(self, outputs: int) -> Logits:
+        return Logits(self.model.config.hidden_size, outputs, Style(tf.zeros))
 
     def dropped(self, hidden: tf.Tensor, batch: Batch, target: str) -> tf.Tensor:
         """A head's dropout, for states with a row for each of the target's slots."""
