@@ -1,7 +1,9 @@
 """Settings for a process that is ours alone. Commands apply them; importing `bert` never does."""
 
+import atexit
 import contextlib
 import ctypes
+import gc
 import importlib
 import os
 import platform
@@ -38,11 +40,16 @@ def load_tensorflow() -> Any:
     if not os.path.exists("/dev/nvidiactl"):
         # On a CPU each operation uses all the cores, and a second fills the gaps that it leaves.
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "2")
+    if platform.machine() == "x86_64":  # XLA would use half of an AVX-512 register
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_prefer_vector_width=512")
     if platform.libc_ver()[0] == "glibc":
         # Reuse freed tensors' memory. Otherwise every step maps it anew, a page fault at a time.
         mallopt = ctypes.CDLL(None).mallopt
         for setting, value in ((_TRIM_THRESHOLD, -1), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
             mallopt(setting, value)
+    # Imports and traced graphs make many objects and little garbage. At exit, none needs finding.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
     # Keras imports these where they are installed, which takes longer than TensorFlow itself.
     hidden = [name for name in _UNUSED_BY_KERAS if name not in sys.modules]
