@@ -51,9 +51,9 @@ def whole(who: str, command: list, count: int, repeats: int, folder: Path | None
 
 
 def script(python: str, name: str, *arguments: object) -> Iterator[Timing]:
-    """A script here that times itself, and prints {who: rates} as its last line."""
+    """A script here that times itself, and prints [[who, rates], ...] as its last line."""
     output, gigabytes = run([python, HERE / name, *arguments])
-    for who, rates in json.loads(output.splitlines()[-1]).items():
+    for who, rates in json.loads(output.splitlines()[-1]):
         yield Timing(who, rates, gigabytes)
 
 

@@ -1,6 +1,9 @@
-"""Times this toolkit's Python interface, as a program that only imports it. Prints {who: rates}.
+"""Times this toolkit's Python interface, as a program that only imports it.
 
-Usage: python own_python.py encode MODEL TEXT_FILE PRECISION
+Prints [[who, rates], ...].
+
+Usage: python own_python.py encode MODEL PRECISION TEXT_FILE...
+       python own_python.py predict CLASS MODEL INPUTS_JSON
        python own_python.py translate MODEL TEXT_FILE OUTPUT_FILE
        python own_python.py tokenize MODEL TEXT_FILE
        python own_python.py feed MODEL TEXT_FILE CACHE_FOLDER
@@ -16,22 +19,29 @@ from measuring import repeated
 
 import bert
 
+OURS = "bert-toolkit"
 
-def encode(model, text, precision):
+
+def encode(model, precision, *files):
+    """The first file's line of median length, and then each file."""
     embedder = bert.Embedder.load(model, precision=precision)
-    lines = Path(text).read_text().splitlines()
-    lengths = embedder.tokenizer.encode(lines).lengths
-    one = lines[lengths.argsort()[len(lines) // 2]]
-    single = repeated(lambda: embedder.embed(one), 1, 25)[4:]
-    many = repeated(lambda: embedder.embed(lines), len(lines))
-    return {"bert-toolkit": many, "bert-toolkit: one": single}
+    texts = [Path(path).read_text().splitlines() for path in files]
+    one = texts[0][embedder.tokenizer.encode(texts[0]).lengths.argsort()[len(texts[0]) // 2]]
+    rates = [repeated(lambda: embedder.embed(one), 1, 25)[4:]]
+    rates += [repeated(functools.partial(embedder.embed, lines), len(lines)) for lines in texts]
+    return [(OURS, each) for each in rates]
+
+
+def predict(kind, model, path):
+    predictor, inputs = getattr(bert, kind).load(model), json.loads(Path(path).read_text())
+    return [(OURS, repeated(lambda: predictor.predict(inputs), len(inputs)))]
 
 
 def translate(model, text, output):
     translator, lines = bert.Translator.load(model), Path(text).read_text().splitlines()
     rates = repeated(lambda: translator.predict(lines), len(lines))
     Path(output).write_text("".join(f"{each.translation}\n" for each in translator.predict(lines)))
-    return {"bert-toolkit": rates}
+    return [(OURS, rates)]
 
 
 def load_tokenizer(model):
@@ -50,12 +60,11 @@ def tokenize(model, text):
     ours, lines = load_tokenizer(model), Path(text).read_text().splitlines()
     theirs = tokenizers.Tokenizer.from_pretrained(model)
     theirs.enable_truncation(128)
-    return {
-        "bert-toolkit": repeated(lambda: Texts.encode(ours, lines).cut(128), len(lines)),
-        "tokenizers": repeated(
-            lambda: [e.ids for e in theirs.encode_batch_fast(lines)], len(lines)
-        ),
+    sides = {
+        OURS: lambda: Texts.encode(ours, lines).cut(128),
+        "tokenizers": lambda: [each.ids for each in theirs.encode_batch_fast(lines)],
     }
+    return [(who, repeated(work, len(lines))) for who, work in sides.items()]
 
 
 def feed(model, text, cache):
@@ -72,7 +81,7 @@ def feed(model, text, cache):
     mask = functools.partial(mask_tokens, tokenizer=tokenizer, probability=0.3)
     data = DocumentData(open_cache(Corpus(text), tokenizer, cache), tokenizer, 128, mask)
     feed = Feed(data, Shapes(4, 128), 0, 256, 1, Replicas())
-    return {"bert-toolkit": repeated(lambda: list(map(feed.batches, range(40))), 40 * 256 * 128)}
+    return [(OURS, repeated(lambda: list(map(feed.batches, range(40))), 40 * 256 * 128))]
 
 
 def products():
@@ -86,7 +95,7 @@ def products():
             pair = [tf.random.normal(s, dtype=precision) for s in ((rows, inner), (inner, columns))]
             work = functools.partial(tf.matmul, *pair)
             results[precision] += repeated(work, 2e-9 * rows * inner * columns, 8)
-    return results
+    return list(results.items())
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
-"""Times other runtimes, for `run.py`. Prints {who: rates}.
+"""Times other runtimes, for `run.py`. Prints [[who, rates], ...].
 
-Usage: python peer_inference.py encode MODEL TEXT_FILE RUNTIME PRECISION ONNX_FILE
+Usage: python peer_inference.py encode RUNTIME ONNX_FILE MODEL PRECISION TEXT_FILE...
+       python peer_inference.py predict CLASS MODEL INPUTS_JSON
        python peer_inference.py export MODEL ONNX_FILE
        python peer_inference.py embed MODEL TEXT_FILE
        python peer_inference.py first_result MODEL
        python peer_inference.py whole_run MODEL TRAIN_JSON DEV_JSON FOLDER
 
-`encode` gets lines that are already tokenized, and sorted by length into batches of 32.
+`encode` gets lines that are already tokenized, and sorted by length into 16 batches.
 """
 
 import json
@@ -57,18 +58,47 @@ def load_runtime(model, runtime, precision, path):
     return lambda batch: network(*map(torch.from_numpy, batch.values()))
 
 
-def encode(model, text, runtime, precision, path):
+def encode(runtime, path, model, precision, *files):
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    lines = sorted(Path(text).read_text().splitlines(), key=lambda s: len(tokenizer.tokenize(s)))
     settings = {"padding": True, "return_tensors": "np", "return_token_type_ids": False}
-    batches = [dict(tokenizer(lines[n : n + 32], **settings)) for n in range(0, len(lines), 32)]
-    one = dict(tokenizer(lines[len(lines) // 2], **settings))
+    texts = [Path(each).read_text().splitlines() for each in files]
+    texts = [sorted(lines, key=lambda line: len(tokenizer.tokenize(line))) for lines in texts]
     network = load_runtime(model, runtime, precision, path)
-    single = repeated(lambda: network(one), 1, 25)[4:]
-    many = repeated(lambda: list(map(network, batches)), len(lines), 2)
-    print(json.dumps({f"{runtime}": many, f"{runtime}: one": single}))
+
+    def rates(lines, size, repeats):
+        parts = [lines[start : start + size] for start in range(0, len(lines), size)]
+        batches = [dict(tokenizer(part, **settings)) for part in parts]
+        return repeated(lambda: list(map(network, batches)), len(lines), repeats)
+
+    results = [rates([texts[0][len(texts[0]) // 2]], 1, 25)[4:]]
+    results += [rates(lines, len(lines) // 16, 2) for lines in texts]
+    print(json.dumps([(runtime, each) for each in results]))
+
+
+def predict(kind, model, path):
+    """A pipeline, on inputs sorted by length. There is none for answers, which get logits alone."""
+    import torch
+    import transformers
+
+    torch.set_grad_enabled(False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    inputs = json.loads(Path(path).read_text())
+    inputs.sort(key=lambda each: len(tokenizer.tokenize(str(each))))
+    settings = {"batch_size": max(len(inputs) // 8, 1)}
+    if kind == "QuestionAnswerer":
+        network = transformers.AutoModelForQuestionAnswering.from_pretrained(model)
+
+        def pipeline(pairs, **_):
+            return [network(**tokenizer(*pair, return_tensors="pt")) for pair in pairs]
+    else:
+        tasks = {"Classifier": "text-classification", "Tagger": "ner", "MaskFiller": "fill-mask"}
+        pipeline = transformers.pipeline(tasks[kind], model)
+    if kind == "Classifier":
+        inputs = [{"text": first, "text_pair": second} for first, second in inputs]
+    rates = repeated(lambda: pipeline(inputs, **settings), len(inputs), 2)
+    print(json.dumps([("transformers", rates)]))
 
 
 def embed(model, text):
@@ -77,7 +107,7 @@ def embed(model, text):
     network, lines = SentenceTransformer(model), Path(text).read_text().splitlines()
     network.encode(lines[:64])
     rates = repeated(lambda: network.encode(lines), len(lines))
-    print(json.dumps({"sentence-transformers": rates}))
+    print(json.dumps([("sentence-transformers", rates)]))
 
 
 def first_result(model):

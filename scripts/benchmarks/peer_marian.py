@@ -89,7 +89,7 @@ def main(folder, source, output):
         best = max(by_size, key=by_size.get)
         rates = [by_size[best], *repeated(lambda: translate(best), len(rows), 1)]
     Path(output).write_text("".join(f"{texts[n]}\n" for n in range(len(rows))))
-    print(json.dumps({f"transformers' Marian, batches of {best}": rates}))
+    print(json.dumps([(f"transformers' Marian, batches of {best}", rates)]))
 
 
 if __name__ == "__main__":

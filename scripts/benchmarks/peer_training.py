@@ -1,4 +1,4 @@
-"""Times training in transformers at its best, for `run.py`. Prints {who: examples/s}.
+"""Times training in transformers at its best, for `run.py`. Prints [[who, examples/s], ...].
 
 Usage: python peer_training.py SETTINGS_AS_JSON
 
@@ -131,12 +131,15 @@ def main(task, precision="bfloat16", compile=False, muon=False, **settings):
     network, loss, batches = globals()[task](**settings)
     results = {"transformers": rates(network, loss, batches, precision, False, False)}
     if compile:
+        if len({batch["input_ids"].shape for batch in batches}) > 1:  # spares a first compilation
+            for tensor in (each for batch in batches for each in batch.values() if each.ndim == 2):
+                torch._dynamo.maybe_mark_dynamic(tensor, 1)
         loss = torch.compile(loss)
         results["transformers, compiled"] = rates(network, loss, batches, precision, True, False)
     if muon:
         name = f"{list(results)[-1]}, with Muon as we have"
         results[name] = rates(network, loss, batches, precision, compile, True)
-    print(json.dumps(results))
+    print(json.dumps(list(results.items())))
 
 
 if __name__ == "__main__":

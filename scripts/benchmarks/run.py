@@ -7,11 +7,39 @@ import argparse
 import statistics
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from cases import CASES, Bench, Comparison
+import inference_cases as inference
+import training_cases as training
+from bench import BASE, MODERN, Bench, Comparison
 from measuring import script
+from tenfold import tenfold
 
+classify = partial(training.classification, task="MRPC", model=BASE, precision="bfloat16")
+CASES = {
+    "mrpc": classify,
+    "sst-2": partial(classify, task="SST-2"),
+    "sts-b": partial(classify, task="STS-B"),
+    "squad": training.squad,
+    "float32": partial(classify, task="SST-2", precision="float32"),
+    "modernbert": partial(classify, task="SST-2", model=MODERN),
+    "tagging": training.tagging,
+    **{
+        f"pretrain-{size}-{length}": partial(training.pretraining, size=size, length=length)
+        for size in ("modern-mini", "base")
+        for length in (128, 512)
+    },
+    "tiny": training.tiny_run,
+    "translation": training.translation,
+    "encoding": inference.encoding,
+    "embedding": inference.embedding,
+    "predictors": inference.predictors,
+    "features": inference.features,
+    "start": inference.first_result,
+    "preparation": inference.preparation,
+    "tenfold": tenfold,
+}
 HEADER = "Work", "Who", "Median (least to most)", "Ours is", "Memory", "Of the best product rate"
 
 

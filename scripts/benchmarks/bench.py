@@ -1,0 +1,89 @@
+"""What the benchmarks share: models, data, peers, and the form of a result."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from measuring import Timing, bert, run, script
+
+from bert.checkpoints.loading import open_checkpoint
+from bert.files.squad import read_squad
+from bert.text.fitting import Texts
+from bert.text.loading import load_tokenizer
+
+BASE, CASED = "google-bert/bert-base-uncased", "google-bert/bert-base-cased"
+TINY, MODERN = "google/bert_uncased_L-2_H-128_A-2", "answerdotai/ModernBERT-base"
+MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
+BASE_WEIGHTS = 12 * 12 * 768**2  # of the blocks
+
+
+class Comparison(NamedTuple):
+    work: str
+    unit: str
+    timings: list[Timing]
+    flops: float = 0.0  # in the blocks' dense layers, for each unit
+    precision: str = "bfloat16"
+
+
+@dataclasses.dataclass
+class Bench:
+    data: Path
+    peer: str  # a Python with torch, transformers, sentence-transformers, onnxruntime and openvino
+    original: str | None  # a Python with bert-tensorflow
+    compile: bool
+    folder: Path  # for one benchmark's files
+
+    def write(self, name: str, text: str) -> Path:
+        (path := self.folder / name).parent.mkdir(exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def glue(self, task: str, split: str = "train") -> list[list[str]]:
+        lines = (self.data / f"glue/{task}/{split}.tsv").read_text("utf-8-sig").split("\n")[1:]
+        columns = {"MRPC": slice(3, 5), "STS-B": slice(7, 9)}.get(task, slice(1))
+        return [line.split("\t")[columns] for line in lines if line]
+
+    def questions(self) -> list[tuple[str, str]]:
+        squad = read_squad(str(self.data / "squad/train-v1.1.part.json"))
+        return [(each.text, each.context) for each in squad.questions]
+
+    def paragraphs(self, count: int) -> Path:
+        contexts = list(dict.fromkeys(" ".join(text.split()) for _, text in self.questions()))
+        return self.write("paragraphs.txt", "\n".join(contexts[:: len(contexts) // count][:count]))
+
+    def sentences(self, count: int) -> Path:
+        rows = self.glue("SST-2", "dev") + self.glue("SST-2")
+        return self.write(
+            f"{count}.txt", "".join(f"{rows[n % len(rows)][0]}\n" for n in range(count))
+        )
+
+    def peer_training(self, rows: object = None, **settings: object) -> list[Timing]:
+        settings |= {"data": str(self.write("rows.json", json.dumps(rows)))}
+        return list(
+            script(self.peer, "peer_training.py", json.dumps({"compile": self.compile} | settings))
+        )
+
+    def original_flags(self) -> list[str]:
+        """BERT-Base in Google's layout."""
+        folder = self.folder / "google"
+        run(
+            bert(
+                "export_model",
+                init_checkpoint=BASE,
+                format="google",
+                pooling="auto",
+                output_dir=folder,
+            )
+        )
+        files = {"vocab_file": "vocab.txt", "bert_config_file": "bert_config.json"}
+        return [
+            f"--{k}={folder / v}"
+            for k, v in (files | {"init_checkpoint": "bert_model.ckpt"}).items()
+        ]
+
+
+def base_flops(rows: list, passes: int, length: int = 128, model: str = BASE) -> float:
+    tokenizer = load_tokenizer(open_checkpoint(model).folder)
+    lengths = Texts.encode(tokenizer, *zip(*rows, strict=True)).lengths
+    return 2 * passes * BASE_WEIGHTS * lengths.clip(max=length).mean()
