@@ -23,7 +23,7 @@ def prediction_engine(device: str, precision: str, max_length: int) -> Engine:
 class _CpuEngine(Engine):
     """One graph, with frozen weights, takes all short rows.
 
-    Each long size has its own graph. For one row, that takes ten times as long to trace as it saves.
+    Each long size has its own graph. For one row, tracing it costs ten times what it saves.
     """
 
     def trace(self, function: Callable[..., Any], compile: bool = True) -> Callable[..., Any]:

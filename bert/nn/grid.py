@@ -94,7 +94,7 @@ def from_heads(values: tf.Tensor, tokens: Tokens) -> tf.Tensor:  # [R, N, L, D] 
 
 
 class _HeadOrder(NamedTuple):
-    """Where each head's vector comes from. One gather then does a gather, a split and a transpose."""
+    """Where each head's vector comes from. One gather then splits and transposes as well."""
 
     tokens: Tokens
     parts: int

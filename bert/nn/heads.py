@@ -4,7 +4,7 @@ Sizes: R rows of L cells, Q queries and K keys in a row, N heads of D values.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf

@@ -131,7 +131,7 @@ def read(weight: keras.Variable | None) -> tf.Tensor | None:
 
 
 def _biased(product: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
-    """oneDNN adds it within the product. Its gradient is summed in float32, so as not to saturate."""
+    """oneDNN adds it within the product. Its gradient is summed in float32, or it saturates."""
     if bias is None or bias.dtype == product.dtype:
         return product if bias is None else tf.nn.bias_add(product, bias)
     values = tf.nn.bias_add(product, tf.stop_gradient(tf.cast(bias, product.dtype)))
