@@ -93,14 +93,14 @@ def fused(
     def call(*inputs: Any, **constants: Any) -> tf.Tensor:
         if not (_fusing.get() or (also_in_xla and tf.__internal__.get_enclosing_xla_context())):
             return function(*inputs, **constants)
-        inputs, is_fusing = _map_tensors(tf.convert_to_tensor, inputs), _fusing.get()
+        inputs = _map_tensors(tf.convert_to_tensor, inputs)
 
         @tf.custom_gradient
         def recomputing(*_: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
             # Hidden from the tape, which would otherwise keep every intermediate result.
             unwatched = _map_tensors(tf.stop_gradient, inputs)
             output = forward(*unwatched, **constants)
-            return output, fusing(is_fusing)(lambda up: backward(unwatched, up, **constants))
+            return output, lambda upstream: backward(unwatched, upstream, **constants)
 
         return recomputing(*_floats(inputs))
 
