@@ -136,6 +136,18 @@ def test_lookalike_labels_and_empty_texts_are_reported(tmp_path, caplog):
     assert 'line 4: label "Pos" and label "pos" on line 2' in caplog.text
 
 
+@pytest.mark.parametrize("labels", ["1 0 1 2", "0.5 2.25 1 3.75"])
+def test_a_row_of_totals_is_refused_but_the_word_is_a_text(tmp_path, labels):
+    def read(*texts):
+        lines = map(",".join, zip(texts, labels.split(), strict=True))
+        (path := tmp_path / "a.csv").write_text("\n".join(["text,label", *lines]))
+        return read_rows(str(path), choose_columns(str(path), ColumnOptions()))
+
+    assert len(read("Total", "b", "c", "d")) == 4
+    with pytest.raises(UserError, match="line 5: this row is the total"):
+        read("a", "b", "c", "Total")
+
+
 def test_prediction_needs_no_labels_and_drops_no_row(tmp_path):
     columns = Columns(["review"], label=["label"])
     for name, text in [

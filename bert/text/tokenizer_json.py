@@ -25,7 +25,7 @@ def json_tokenizer(spec: dict[str, Any], config: Mapping[str, Any], source: str)
     hidden = _hide_special_pieces(spec)
     backend = tokenizers.Tokenizer.from_buffer(orjson.dumps(hidden))
     # The library numbers added tokens by itself, whatever ids the file gives them.
-    added = {
+    added: dict[str, Any] = {
         token["content"]: backend.token_to_id(known["content"])
         for token, known in zip(spec["added_tokens"], hidden["added_tokens"], strict=True)
     }

@@ -133,6 +133,7 @@ def read_rows(
         is_label_name = _is_heading(name, label[-1], headers.LABELS)
         if is_label_name and _is_heading(words, text[0], headers.TEXTS):
             raise UserError(f"{path}, line {line}: this is a second header. Keep only one.")
+    rows.check_no_total(cells[-1])
     return dataclasses.replace(rows, labels=_labels(path, lines, cells[-len(label) :], columns))
 
 

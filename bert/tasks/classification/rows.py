@@ -66,8 +66,19 @@ class Rows:
                         f" ({listed(known)})."
                     )
 
+    def check_no_total(self, cells: Sequence[Any]) -> None:
+        """A spreadsheet's sum of the labels would become a class of its own, or a huge score."""
+        if len(cells) > 3 and self.first[-1].casefold() in ("", "sum", "total", "grand total"):
+            *others, last = (to_number(cell) or 0 for cell in cells)
+            if last > max(others) and math.isclose(last, sum(others), rel_tol=1e-3):
+                raise UserError(
+                    f"{self.path}, line {self.lines[-1]}: this row is the total of those above. "
+                    "Remove it."
+                )
+
     def labelled(self, cells: list[str], known: Sequence[str] | None, called: str) -> "Rows":
         """These rows with labels from a fixed list or, without one, with scores."""
+        self.check_no_total(cells)
         if known is None:
             return dataclasses.replace(self, labels=to_scores(self.path, self.lines, cells))
         rows = dataclasses.replace(self, labels=cells)
