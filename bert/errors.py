@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from typing import SupportsIndex
 
 
 class UserError(ValueError):
@@ -22,7 +23,7 @@ def listed(names: Sequence[str], limit: int = 20) -> str:
     return ", ".join(quoted(name)[1:-1] for name in names[:limit]) + more
 
 
-def counted(count: int, thing: str) -> str:
+def counted(count: SupportsIndex, thing: str) -> str:
     return f"{count:,} {thing}{'' if count == 1 else 's'}"
 
 

@@ -114,13 +114,23 @@ def test_overwriting_removes_the_old_run_and_nothing_else(flags):
     assert {line["step"] for line in read_json_lines(out / "metrics.jsonl")} == {1}
 
 
-def test_a_numbered_checkpoint_predicts_with_its_runs_labels(flags, tmp_path):
+@pytest.mark.parametrize("pattern", ["model.ckpt-2.index", "best.ckpt-*.index"])
+def test_a_numbered_checkpoint_predicts_with_its_runs_labels(flags, tmp_path, pattern):
     run_bert(
         "run_classifier",
         "--do_predict",
         predict_file=flags["train_file"],
-        init_checkpoint=flags["output_dir"] / "model.ckpt-2",
+        init_checkpoint=next(flags["output_dir"].glob(pattern)),
         output_dir=tmp_path / "new",
     )
     predictions = read_json_lines(tmp_path / "new/predictions.jsonl")
     assert [list(line["scores"]) for line in predictions] == [["neg", "pos"]] * 10
+
+
+def test_a_killed_run_is_evaluated_and_says_whose_model_it_uses(flags, models):
+    out = flags["output_dir"]
+    (out / "report.html").unlink()
+    (out / "metrics.jsonl").write_bytes((out / "metrics.jsonl").read_bytes()[:-9])
+    log = run_bert("run_classifier", "--do_eval", **flags | {"init_checkpoint": models / "reviews"})
+    assert f"Using the model in {out}, and not --init_checkpoint" in log
+    assert "Learning rate" in (out / "report.html").read_text()

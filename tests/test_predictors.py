@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -278,3 +279,15 @@ def test_answers_are_those_of_do_predict(load, models, tmp_path):
         best = [[c["text"], c["probability"], c["start"], c["end"]] for c in expected[row["id"]]]
         assert_close([dataclasses.astuple(each) for each in result.candidates], best[:5])
         assert_close(result.candidates, row["candidates"])
+
+
+@pytest.mark.parametrize(
+    "setting", [{"max_seq_length": "64"}, {"doc_stride": 0}, {"columns": {"text": "a"}}]
+)
+def test_a_setting_of_another_shape_is_named(models, tmp_path, setting):
+    path = shutil.copytree(models / "reviews", tmp_path / "model") / "config.json"
+    config = json.loads(path.read_text())
+    config["bert_toolkit"]["settings"] |= setting
+    path.write_text(json.dumps(config))
+    with pytest.raises(bert.UserError, match=f"its setting {next(iter(setting))} is"):
+        bert.Classifier.load(path.parent)

@@ -53,7 +53,6 @@ class TokenCache:
             _open_array(folder, name, *summary["arrays"][name]) for name in _Arrays._fields
         )
         self.num_tokens = len(self.ids)
-        self.num_sentences = len(self.sentence_bounds) - 1
         self.num_documents = len(self.document_bounds) - 1
 
     def read(self, starts: np.ndarray, lengths: np.ndarray) -> Ragged:

@@ -104,7 +104,8 @@ def _columns(options: ClassifierOptions, trained: Head | None) -> Columns:
             if (flag := getattr(options, f"{role}_column")) and flag != ",".join(stored[role])
         }
         separator = options.label_separator or stored["label_separator"]
-        return Columns(**{**stored, **named, "label_separator": separator})
+        text, pair, label = (named.get(n, stored[n]) for n in ("text", "text_pair", "label"))
+        return Columns(text, pair, label, str(trained.problem_type), separator)
     path = (options.eval_file or options.train_file) if options.do_eval else options.predict_file
     options = dataclasses.replace(options, problem_type=trained.problem_type)
     columns = choose_columns(str(path), options, labelled=bool(options.do_eval))

@@ -18,7 +18,8 @@ from bert.files import storage, writing
 from bert.inference import serving
 from bert.inference.choice import choose_predictor
 from bert.jobs.options import ExportOptions
-from bert.training.start import EXPORT_FILE, find_start
+from bert.training.origin import EXPORT_FILE
+from bert.training.start import find_start
 
 logger = logging.getLogger(__name__)
 

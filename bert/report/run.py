@@ -17,14 +17,16 @@ from typing import Any
 import numpy as np
 
 from bert.files import storage, writing
-from bert.files.json_files import read_json, read_json_lines
 from bert.report.blocks import Block, Cards, Cell, Table
 from bert.report.charts import curves, read_series, spelt
 from bert.report.inputs import Facts
 from bert.report.page import render
 from bert.training.engine import resolve_precision
+from bert.training.history import read_history
 from bert.training.job import Job
-from bert.training.run_folder import MODEL_FOLDER, RUN_FILE
+from bert.training.origin import run_folder_of
+from bert.training.progress import read_record
+from bert.training.run_folder import RUN_FILE
 
 logger = logging.getLogger(__name__)
 
@@ -85,16 +87,12 @@ def _recorded(job: Job) -> tuple[dict[str, Any], dict[str, Any], dict[str, np.nd
     """The settings, command and curves of the run that made the model, wherever its folder is."""
     folder = job.run.folder
     if not job.options.do_train and job.start.checkpoint:
-        parent, name = posixpath.split(job.start.checkpoint.folder.rstrip("/"))
-        folder = parent if name == MODEL_FOLDER else job.start.checkpoint.folder
-    run, record, lines = (posixpath.join(folder, n) for n in (RUN_FILE, RECORD, "metrics.jsonl"))
-    if not (storage.exists(run) and "format_version" in (settings := read_json(run))):
+        folder = run_folder_of(job.start.checkpoint)
+    if not (settings := read_record(posixpath.join(folder, RUN_FILE))):
         return {}, {}, {}
-    return (
-        settings,
-        json.loads(storage.read_bytes(record)) if storage.exists(record) else {},
-        read_series(line for _, line in (read_json_lines(lines) if storage.exists(lines) else ())),
-    )
+    path = posixpath.join(folder, RECORD)
+    record = json.loads(storage.read_bytes(path)) if storage.exists(path) else {}
+    return settings, record, read_series(read_history(folder))
 
 
 def _command(job: Job) -> dict[str, Any]:

@@ -12,11 +12,13 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from bert.errors import UserError
+from bert.files.json_files import expecting
 
 logger = logging.getLogger(__name__)
 
 SECONDS_TO_JOIN = 600
 _FIRST_SLURM_PORT, _SLURM_PORTS = 20_000, 10_000  # below those that Linux hands out
+_EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def find_cluster() -> Cluster | None:
 
 
 def _from_tf_config(text: str) -> Cluster | None:
-    try:
+    with expecting("TF_CONFIG is not valid", f"It should look like {_EXAMPLE}."):
         config = json.loads(text)
         if not (jobs := config.get("cluster")):
             return None
@@ -45,13 +47,6 @@ def _from_tf_config(text: str) -> Cluster | None:
         addresses = [*jobs.get("chief", []), *jobs.get("worker", [])]
         own = dict(enumerate(jobs[config["task"]["type"]]))[int(config["task"]["index"])]
         ports = [int(address.rpartition(":")[2]) for address in addresses]
-    except UserError:
-        raise
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise UserError(
-            f"TF_CONFIG is not valid ({error!r}). It should look like "
-            '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'
-        ) from None
     if len(set(addresses)) < len(addresses) or not all(0 < port < 2**16 for port in ports):
         raise UserError("TF_CONFIG must give each worker a host:port of its own.")
     return Cluster(addresses, addresses.index(own))

@@ -2,9 +2,10 @@
 
 import collections
 import logging
+import operator
 import posixpath
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from bert.training.progress import Progress
 
 logger = logging.getLogger(__name__)
 
+_FILE = "metrics.jsonl"
 _SECONDS_BETWEEN_UPLOADS = 60  # each is of the whole file
 
 
@@ -25,9 +27,10 @@ class History:
     """Lines past the step that a run resumes at are dropped, so each step is there once."""
 
     def __init__(self, folder: str, progress: Progress) -> None:
-        self.folder, self.path = folder, posixpath.join(folder, "metrics.jsonl")
+        self.folder, self.path = folder, posixpath.join(folder, _FILE)
         if storage.exists(self.path):
-            writing.write_bytes(self.path, _up_to(progress, self.path))
+            kept = (line for line in read_history(folder) if _is_done(line, progress))
+            writing.write_bytes(self.path, b"".join(map(json_line, kept)))
         self._events, self._first_step = _events_name(), progress.step + 1
         self._unwritten: dict[str, bytes] = collections.defaultdict(bytes)
         self._written_at = time.monotonic()
@@ -65,17 +68,22 @@ def write_results(folder: str, step: int, metrics: Mapping[str, float]) -> None:
     logger.info("\n  ".join(["***** Eval results *****", *lines]))
 
 
-def _up_to(progress: Progress, path: str) -> bytes:
-    kept = []
-    for line in storage.read_bytes(path).splitlines(keepends=True):
+def read_history(folder: str) -> Iterator[dict[str, Any]]:
+    """The lines of `metrics.jsonl` that are whole. A kill may have cut the last one short."""
+    path = posixpath.join(folder, _FILE)
+    for line in storage.read_bytes(path).splitlines() if storage.exists(path) else ():
         try:
             values = orjson.loads(line)
-            is_owed = progress.owes_evaluation and "learning_rate" not in values
-            if values["step"] <= progress.step - is_owed:
-                kept.append(line)
+            operator.index(values["step"])
         except (ValueError, LookupError, TypeError):
             logger.warning(f"{path}: dropping a line that was cut short or damaged.")
-    return b"".join(kept)
+        else:
+            yield values
+
+
+def _is_done(line: Mapping[str, Any], progress: Progress) -> bool:
+    is_owed = progress.owes_evaluation and "learning_rate" not in line
+    return line["step"] <= progress.step - is_owed
 
 
 def _events_name() -> str:

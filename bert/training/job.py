@@ -66,12 +66,18 @@ class Job:
                 own = dataclasses.replace(own, bert_config_file=None)
             start = find_start(own)
             if start.head(self.kind):
+                if source != named and named not in (None, self._first_checkpoint()):
+                    logger.warning(f"Using the model in {source}, and not --init_checkpoint.")
                 return start
         raise UserError(
             f"There is no trained {self.kind} head in {' or '.join(sources) or options.output_dir}"
             ", so the answers would be random. Add --do_train, or give a trained model as "
             "--init_checkpoint."
         )
+
+    def _first_checkpoint(self) -> str | None:
+        """What the run in --output_dir started from. For one of the original's, the flag."""
+        return (self.run.settings() or vars(self.options)).get("init_checkpoint")
 
     def max_length(self, default: int) -> int:
         """The flag, else the length that the model was fine-tuned with, else `default`."""

@@ -11,14 +11,12 @@ from typing import Any
 import orjson
 
 from bert.checkpoints import google
-from bert.checkpoints.head import Head
-from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.errors import UserError, counted
 from bert.files import storage, writing
 from bert.files.json_files import json_line
 from bert.training.lock import locked
 from bert.training.options import TrainingOptions
-from bert.training.progress import FORMAT_VERSION, complete_checkpoints, read_progress, read_record
+from bert.training.progress import FORMAT_VERSION, read_record
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +69,7 @@ class RunFolder:
         return storage.exists(config) or bool(google.list_checkpoints(self.folder))
 
     def settings(self) -> dict[str, Any] | None:
-        return _read(self.path(RUN_FILE))
+        return read_run(self.path(RUN_FILE))
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -159,26 +157,7 @@ class RunFolder:
             writing.remove(path)
 
 
-def stored_head(folder: str) -> Head | None:
-    """The head of the run in `folder`, if there is one."""
-    return head_from((_read(posixpath.join(folder, RUN_FILE)) or {}).get("head"))
-
-
-def head_from(record: Mapping[str, Any] | None) -> Head | None:
-    return Head(**{**record, "labels": tuple(record["labels"])}) if record else None
-
-
-def stored_step(model_folder: str) -> int:
-    """The step whose weights a run's `model/` holds, or 0 for any other folder."""
-    folder, name = posixpath.split(model_folder.rstrip("/"))
-    prefixes = complete_checkpoints(folder or ".") if name == MODEL_FOLDER else {}
-    for prefix in reversed(prefixes.values()):
-        with contextlib.suppress(DamagedCheckpointError):
-            return read_progress(prefix).model_step
-    return 0
-
-
-def _read(path: str) -> dict[str, Any] | None:
+def read_run(path: str) -> dict[str, Any] | None:
     if (record := read_record(path)) is None and storage.exists(path):
         raise UserError(f"{path} is not the record of a run. Move it out of that folder.")
     return record

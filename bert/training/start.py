@@ -12,13 +12,11 @@ from bert.checkpoints.loading import Checkpoint, open_checkpoint
 from bert.config import BertConfig
 from bert.errors import UserError
 from bert.files import storage
-from bert.files.json_files import read_json
 from bert.text.loading import has_vocabulary, load_tokenizer
 from bert.text.tokenizer import Tokenizer
 from bert.training.options import ModelOptions
-from bert.training.run_folder import head_from, stored_head, stored_step
+from bert.training.origin import with_origin
 
-EXPORT_FILE = "export.json"
 SCORE = ("score",)  # the labels of a regression
 
 
@@ -31,7 +29,11 @@ class Start:
     @property
     def tokenizer(self) -> Tokenizer:
         if self.optional_tokenizer is None:
-            raise UserError("No vocabulary comes with this model. Name one with --vocab_file.")
+            raise UserError(
+                "No vocabulary comes with this model. Name one with --vocab_file. If it has only "
+                "vocab.json and merges.txt, or a spiece.model, load its tokenizer in transformers "
+                "and call save_pretrained()."
+            )
         return self.optional_tokenizer
 
     @property
@@ -70,7 +72,7 @@ def find_start(options: ModelOptions) -> Start:
         if config and is_size:
             with contextlib.suppress(UserError):  # the checkpoint may have no config of its own
                 config.vocab_size = open_checkpoint(options.init_checkpoint).config.vocab_size
-        checkpoint = _with_run(open_checkpoint(options.init_checkpoint, config))
+        checkpoint = with_origin(open_checkpoint(options.init_checkpoint, config))
         config = checkpoint.config
     if config is None:
         raise UserError("Give --init_checkpoint, or --bert_config_file for a model from scratch.")
@@ -93,23 +95,6 @@ def find_start(options: ModelOptions) -> Start:
     if config.type_vocab_size == 1:  # a pair's second text has no row of its own
         tokenizer = dataclasses.replace(tokenizer, second_segment=0)
     return Start(config, checkpoint, tokenizer)
-
-
-def _with_run(checkpoint: Checkpoint) -> Checkpoint:
-    """A `model.ckpt` has no place for labels, nor `model/` for a step, but their run has."""
-    is_numbered = posixpath.basename(checkpoint.source).startswith("model.ckpt-")
-    head = stored_head(checkpoint.folder) if is_numbered and checkpoint.head else None
-    if checkpoint.head and posixpath.basename(checkpoint.source) == "bert_model.ckpt":
-        head = _exported_head(posixpath.join(checkpoint.folder, EXPORT_FILE))
-    step = checkpoint.step or stored_step(checkpoint.folder)
-    return dataclasses.replace(checkpoint, head=head or checkpoint.head, step=step)
-
-
-def _exported_head(path: str) -> Head | None:
-    try:
-        return head_from(read_json(path)["head"]) if storage.exists(path) else None
-    except (LookupError, TypeError):
-        raise UserError(f"{path} is damaged. Export the model again.") from None
 
 
 def _agreed(given: Tokenizer, own: Tokenizer) -> Tokenizer:

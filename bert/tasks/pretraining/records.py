@@ -37,6 +37,12 @@ class RecordData:
         self._check(np.concatenate([ids.values, words]), "vocab_size", self.config.vocab_size)
         self._check(segments, "type_vocab_size", self.config.type_vocab_size or 2)
         positions = Ragged.from_lengths(features.masked_lm_positions[masked], masked.sum(axis=1))
+        is_outside = positions.values >= ids.lengths[positions.row_of_value]
+        if is_outside.any() or features.next_sentence_labels.max(initial=0) > 1:
+            raise UserError(  # once packed, such a position would point into another record
+                f"{self.records.paths[0]}: a record has a masked position past its last token, or "
+                "a next-sentence label that is neither 0 nor 1. Make the records again."
+            )
         targets = {
             "masked_lm": Labels.at(positions, words, weights),
             "next_sentence": first_tokens(features.next_sentence_labels[:, 0]),

@@ -14,10 +14,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from bert.files.squad import Question
-from bert.text.characters import HAN
+from bert.text.characters import HAN, UNSPACED
 
 METRICS = "exact_match", "f1"
-UNSPACED = "\u3040-\u30ff\u0e00-\u109f\u1780-\u17ff"  # kana, Thai, Lao, Tibetan, Burmese, Khmer
 _UNSPACED = re.compile(f"[{HAN}{UNSPACED}]")
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)

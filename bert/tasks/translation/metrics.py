@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import sacrebleu
 
-from bert.tasks.spans.metrics import UNSPACED
+from bert.text.characters import UNSPACED
 
 _IDEOGRAPH, _OTHER_UNSPACED = re.compile("[\u4e00-\u9fff]"), re.compile(f"[{UNSPACED}]")
 
