@@ -40,7 +40,7 @@ def is_frozen() -> bool:
 
 
 def working_type(values: tf.Tensor) -> tf.DType:
-    """For the work between products. These kernels widen their inputs themselves."""
+    """For what a softmax or a norm reads. These kernels widen it themselves, without a copy."""
     return values.dtype if is_frozen() else tf.float32
 
 

@@ -11,9 +11,11 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 
+_NAN_BITS = np.uint32(0x7FC00000)
 _fusing = contextvars.ContextVar("fusing", default=False)
 _between_products = contextvars.ContextVar("between_products", default=False)
 
@@ -54,7 +56,7 @@ def _rounded(values: tf.Tensor) -> tf.Tensor:
     """To the nearest bfloat16, and to the even one of two."""
     bits, half = tf.bitcast(values, tf.uint32), tf.constant(16, tf.uint32)
     is_odd = tf.bitwise.bitwise_and(tf.bitwise.right_shift(bits, half), 1)
-    bits = tf.where(tf.math.is_nan(values), bits, bits + 0x7FFF + is_odd)
+    bits = tf.where(tf.math.is_nan(values), _NAN_BITS, bits + 0x7FFF + is_odd)
     return tf.bitcast(tf.cast(tf.bitwise.right_shift(bits, half), tf.uint16), tf.bfloat16)
 
 

@@ -37,7 +37,10 @@ def from_vectors(vectors: Any, mask: Any) -> tuple[tf.Tensor, Tokens]:
     zeros = tf.zeros_like(vectors[..., 0], tf.int32)
     mask = padding_mask(mask, zeros)
     tokens = from_padded(zeros, mask, zeros)
-    return from_rows(tf.where(mask[..., None], vectors, 0), tokens), tokens
+    hidden = tf.reshape(tf.where(mask[..., None], vectors, 0), [-1, vectors.shape[-1]])
+    if tokens.cells is not None:
+        hidden = _permute(hidden, tokens.cells, lambda: tokens.grid)
+    return hidden, tokens
 
 
 def padding_mask(mask: Any, ids: tf.Tensor) -> tf.Tensor:
@@ -64,13 +67,6 @@ def to_rows(values: Any, tokens: Tokens) -> Any:  # [T, ...] -> [R, L, ...]
     rows = tf.reshape(values, [*tf.unstack(tf.shape(tokens.grid)), *values.shape[1:]])
     rows.set_shape(tokens.grid.shape + values.shape[1:])
     return rows
-
-
-def from_rows(values: tf.Tensor, tokens: Tokens) -> tf.Tensor:  # [R, L, width] -> [T, width]
-    values = tf.reshape(values, [-1, values.shape[-1]])
-    if tokens.cells is None:
-        return values
-    return _permute(values, tokens.cells, lambda: tokens.grid)
 
 
 def to_heads(values: tf.Tensor, tokens: Tokens, heads: int, depth: int) -> list[tf.Tensor]:

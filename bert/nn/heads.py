@@ -63,9 +63,8 @@ def attend(qkv: list[tf.Tensor], queries: Rows, keys: Rows, pattern: Pattern) ->
 def attention_map(qkv: list[tf.Tensor], queries: Rows, keys: Rows, pattern: Pattern) -> tf.Tensor:
     """The weights [R, N, Q, K] that `attend` uses. Filler has zeros."""
     query, key, _ = _turned(qkv, queries.positions, pattern)
-    scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)
     is_real = queries.sequence[:, None, :, None] != FILLER
-    weights = _weights(scores, queries, keys, depth=key.shape[-1], pattern=pattern)
+    weights = _weights(tf.cast(query, tf.float32), tf.cast(key, tf.float32), queries, keys, pattern)
     return tf.where(is_real, weights, 0.0)
 
 
@@ -78,16 +77,25 @@ def mix(
     *,
     pattern: Pattern,
 ) -> tf.Tensor:  # [R, N, Q, D]
-    scores = tf.matmul(query, key, transpose_b=True)
-    return tf.matmul(_weights(scores, queries, keys, depth=key.shape[-1], pattern=pattern), value)
+    return tf.matmul(_weights(query, key, queries, keys, pattern), value)
 
 
 _recomputed_mix = fused(mix, also_in_xla=True)
 
 
-@fused
 def _weights(
-    scores: tf.Tensor, queries: Rows, keys: Rows, *, depth: int, pattern: Pattern
+    query: tf.Tensor, key: tf.Tensor, queries: Rows, keys: Rows, pattern: Pattern
+) -> tf.Tensor:  # [R, N, Q, K]
+    scale = key.shape[-1] ** -0.5
+    if query.dtype == tf.float16:  # scaling is free in the softmax, but too late for this range
+        query, scale = query * scale, 1.0
+    scores = tf.matmul(query, key, transpose_b=True)
+    return _softmax(scores, queries, keys, scale=scale, pattern=pattern)
+
+
+@fused
+def _softmax(
+    scores: tf.Tensor, queries: Rows, keys: Rows, *, scale: float, pattern: Pattern
 ) -> tf.Tensor:
     visible = queries.sequence[:, :, None] == keys.sequence[:, None, :]
     if pattern.window:
@@ -96,7 +104,7 @@ def _weights(
     if pattern.causal:
         visible &= queries.positions[:, :, None] >= keys.positions[:, None, :]
     mask = tf.cast(tf.where(visible, 0.0, -1e30)[:, None], working_type(scores))
-    weights = tf.nn.softmax(tf.cast(scores, mask.dtype) * depth**-0.5 + mask)
+    weights = tf.nn.softmax(tf.cast(scores, mask.dtype) * scale + mask)
     if queries.noise is not None and keys.noise is not None and pattern.dropout:
         of_query = scramble(queries.noise[:, None, :] + counters(pattern.heads)[:, None])
         weights = drop(weights, of_query[..., None] + keys.noise[:, None, None], pattern.dropout)

@@ -1,7 +1,7 @@
 """Dense, norm and feed-forward layers.
 
 Weights are float32. A product runs in the precision of its input, so the precision of a whole pass
-is the type of its first hidden states. What lies between products is computed in float32.
+is the type of its first hidden states. Activations and norms are computed in float32.
 """
 
 import functools
