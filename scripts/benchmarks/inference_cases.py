@@ -18,7 +18,8 @@ def encoding(bench: Bench) -> Iterator[Comparison]:
     for precision in "float32", "bfloat16":
         arguments = BASE, precision, *files.values()
         timings = list(script(sys.executable, "own_python.py", "encode", *arguments))
-        for runtime in "torch", "OpenVINO", *["ONNX Runtime"] * (precision == "float32"):
+        runtimes = ["torch", *["torch, compiled"] * bench.compile, "OpenVINO"]
+        for runtime in runtimes + ["ONNX Runtime"] * (precision == "float32"):
             timings += script(bench.peer, "peer_inference.py", "encode", runtime, onnx, *arguments)
         yield Comparison(f"One sentence {work}, {precision}", "lines/s", timings[::3])
         for number, (name, path) in enumerate(files.items(), start=1):

@@ -73,8 +73,9 @@ def training(command: str, folder: Path, intervals: int | None = 3, **flags: obj
     return Timing("bert-toolkit", rates()[:intervals], gigabytes)
 
 
-def repeated(work: Callable[[], object], count: int, repeats: int = 3) -> list[float]:
-    """For the scripts: the rates of `work`, which handles `count` things."""
+def repeated(work: Callable[[], object], count: int, repeats: int = 2) -> list[float]:
+    """For the scripts: the rates of `work`, which handles `count` things, once it is warm."""
+    work()
     rates = []
     for _ in range(repeats):
         start = time.perf_counter()

@@ -27,7 +27,7 @@ def encode(model, precision, *files):
     embedder = bert.Embedder.load(model, precision=precision)
     texts = [Path(path).read_text().splitlines() for path in files]
     one = texts[0][embedder.tokenizer.encode(texts[0]).lengths.argsort()[len(texts[0]) // 2]]
-    rates = [repeated(lambda: embedder.embed(one), 1, 25)[4:]]
+    rates = [repeated(lambda: embedder.embed(one), 1, 25)]
     rates += [repeated(functools.partial(embedder.embed, lines), len(lines)) for lines in texts]
     return [(OURS, each) for each in rates]
 
@@ -85,16 +85,20 @@ def feed(model, text, cache):
 
 
 def products():
-    """GFLOP/s of large matrix products, in each precision."""
+    """GFLOP/s of large matrix products, in each precision, with and without packed weights."""
     import tensorflow as tf
 
-    results = {}
+    from bert.nn import frozen
+
+    results, can_pack = {}, frozen.frozen(True)(frozen.is_frozen)()
     for precision in "float32", "bfloat16":
         results[precision] = []
         for rows, inner, columns in (2048, 768, 3072), (2048, 2048, 2048), (4096, 1024, 1024):
             pair = [tf.random.normal(s, dtype=precision) for s in ((rows, inner), (inner, columns))]
-            work = functools.partial(tf.matmul, *pair)
-            results[precision] += repeated(work, 2e-9 * rows * inner * columns, 8)
+            packed = tf.function(lambda a, b: frozen.dense(a, b, None, "linear"), autograph=False)
+            for product in [tf.matmul, packed] if can_pack else [tf.matmul]:
+                work = functools.partial(product, *pair)
+                results[precision] += repeated(work, 2e-9 * rows * inner * columns, 6)
     return list(results.items())
 
 

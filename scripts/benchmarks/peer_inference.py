@@ -10,7 +10,9 @@ Usage: python peer_inference.py encode RUNTIME ONNX_FILE MODEL PRECISION TEXT_FI
 `encode` gets lines that are already tokenized, and sorted by length into 16 batches.
 """
 
+import functools
 import json
+import statistics
 import sys
 from pathlib import Path
 
@@ -41,21 +43,35 @@ def export(model, path):
 
 
 def load_runtime(model, runtime, precision, path):
-    if runtime == "ONNX Runtime":
-        import onnxruntime
-
-        session = onnxruntime.InferenceSession(path)
-        return lambda batch: session.run(None, batch)
+    """The runtime's ways to run a list of batches. The quickest one counts."""
     if runtime == "OpenVINO":
         import openvino
 
         hint = {"INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision]}
-        return openvino.Core().compile_model(path, "CPU", hint)
+        network = openvino.Core().compile_model(path, "CPU", hint)
+        hint["PERFORMANCE_HINT"] = "THROUGHPUT"
+        queue = openvino.AsyncInferQueue(openvino.Core().compile_model(path, "CPU", hint))
+
+        def overlapped(batches):
+            for batch in batches:
+                queue.start_async(batch)
+            queue.wait_all()
+
+        return [lambda batches: list(map(network, batches)), overlapped]
+    if runtime == "ONNX Runtime":
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(path)
+        return [lambda batches: [session.run(None, batch) for batch in batches]]
     import torch
+    import torch._inductor.config
 
     torch.set_grad_enabled(False)
     network = last_layer(model).to(getattr(torch, precision))
-    return lambda batch: network(*map(torch.from_numpy, batch.values()))
+    if runtime == "torch, compiled":
+        torch._inductor.config.freezing = True
+        network = torch.compile(network, dynamic=True)
+    return [lambda batches: [network(*map(torch.from_numpy, b.values())) for b in batches]]
 
 
 def encode(runtime, path, model, precision, *files):
@@ -65,14 +81,15 @@ def encode(runtime, path, model, precision, *files):
     settings = {"padding": True, "return_tensors": "np", "return_token_type_ids": False}
     texts = [Path(each).read_text().splitlines() for each in files]
     texts = [sorted(lines, key=lambda line: len(tokenizer.tokenize(line))) for lines in texts]
-    network = load_runtime(model, runtime, precision, path)
+    ways = load_runtime(model, runtime, precision, path)
 
     def rates(lines, size, repeats):
         parts = [lines[start : start + size] for start in range(0, len(lines), size)]
         batches = [dict(tokenizer(part, **settings)) for part in parts]
-        return repeated(lambda: list(map(network, batches)), len(lines), repeats)
+        tries = (repeated(functools.partial(way, batches), len(lines), repeats) for way in ways)
+        return max(tries, key=statistics.median)
 
-    results = [rates([texts[0][len(texts[0]) // 2]], 1, 25)[4:]]
+    results = [rates([texts[0][len(texts[0]) // 2]], 1, 25)]
     results += [rates(lines, len(lines) // 16, 2) for lines in texts]
     print(json.dumps([(runtime, each) for each in results]))
 
@@ -97,7 +114,7 @@ def predict(kind, model, path):
         pipeline = transformers.pipeline(tasks[kind], model)
     if kind == "Classifier":
         inputs = [{"text": first, "text_pair": second} for first, second in inputs]
-    rates = repeated(lambda: pipeline(inputs, **settings), len(inputs), 2)
+    rates = repeated(lambda: pipeline(inputs, **settings), len(inputs))
     print(json.dumps([("transformers", rates)]))
 
 
@@ -105,7 +122,6 @@ def embed(model, text):
     from sentence_transformers import SentenceTransformer
 
     network, lines = SentenceTransformer(model), Path(text).read_text().splitlines()
-    network.encode(lines[:64])
     rates = repeated(lambda: network.encode(lines), len(lines))
     print(json.dumps([("sentence-transformers", rates)]))
 

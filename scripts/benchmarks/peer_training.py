@@ -120,7 +120,7 @@ def rates(network, loss, batches, precision, compiled, muon):
             optimizer.zero_grad()
         return time.perf_counter() - start
 
-    for batch in batches[:: 2 if compiled else len(batches)]:
+    for batch in {each["input_ids"].shape: each for each in batches}.values():  # to warm up
         step(batch)
     seconds = list(map(step, batches))
     examples = len(batches[0]["input_ids"]) * len(batches) / GROUPS

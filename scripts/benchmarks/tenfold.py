@@ -1,11 +1,11 @@
 """Each command with a tiny model, on an input and on ten times as much."""
 
 import gzip
-import json
 from collections.abc import Iterator
 
 from bench import TINY, Bench, Comparison
 from measuring import bert, whole
+from squad_features import first_questions
 
 from bert.checkpoints.loading import open_checkpoint
 
@@ -26,9 +26,7 @@ def _commands(bench: Bench, times: int) -> dict[str, tuple[str, dict[str, object
         text = "\n".join(lines[: count * times]) + "\n"
         return bench.write(name.rpartition("/")[2].removesuffix(".gz"), text)
 
-    squad = json.loads((bench.data / "squad/train-v1.1.part.json").read_text())
-    paragraphs = [each for article in squad["data"] for each in article["paragraphs"]]
-    squad["data"] = [{"paragraphs": paragraphs[: 25 * times]}]
+    squad = first_questions(bench.data / "squad/train-v1.1.part.json", 150 * times)
     out, lines = bench.folder / f"out-{times}", bench.sentences(5000 * times)
     tiny, vocabulary = {"init_checkpoint": TINY}, {"vocab_file": open_checkpoint(TINY).folder}
     corpus = bench.data / ("wiki_en/wiki_0*.gz" if times > 1 else "wiki_en/wiki_00.gz")
@@ -43,7 +41,7 @@ def _commands(bench: Bench, times: int) -> dict[str, tuple[str, dict[str, object
     files = {
         "run_classifier": ("2,000 rows", start("glue/SST-2/train.tsv", 2000)),
         "run_tagger": ("6,000 lines", start("wnut17/wnut17train.conll", 6000)),
-        "run_squad": ("25 paragraphs", bench.write("squad.json", json.dumps(squad))),
+        "run_squad": ("150 questions", bench.write("squad.json", squad)),
     }
     return {
         "train_vocab": (
@@ -54,7 +52,10 @@ def _commands(bench: Bench, times: int) -> dict[str, tuple[str, dict[str, object
             "1 MB",
             {**vocabulary, "input_file": corpus, "dupe_factor": 1, "output_file": f"{out}.rec"},
         ),
-        "run_pretraining": ("1 MB", {**tiny, **run, "corpus": corpus, "num_train_steps": 5}),
+        "run_pretraining": (
+            "1 MB, for 5 steps",
+            {**tiny, **run, "corpus": corpus, "num_train_steps": 5},
+        ),
         **{
             command: (size, {**tiny, **one_pass, "train_file": path})
             for command, (size, path) in files.items()
