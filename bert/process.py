@@ -9,11 +9,16 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from bert.errors import UserError
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+# XLA's loops would fill half of one AVX-512 register at a time. These make it four whole ones.
+_WIDE_LOOPS = (
+    "--xla_cpu_prefer_vector_width=512 --xla_backend_extra_options=-force-vector-interleave=4"
+)
 _UNUSED_BY_KERAS = ("matplotlib", "sklearn", "scipy", "pandas", "h5py", "jax", "IPython")
 
 until_exit = contextlib.ExitStack()  # what the command holds until it ends: a lock, its workers
@@ -40,8 +45,8 @@ def load_tensorflow() -> Any:
     if not os.path.exists("/dev/nvidiactl"):
         # On a CPU each operation uses all the cores, and a second fills the gaps that it leaves.
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "2")
-    if platform.machine() == "x86_64":  # XLA would use half of an AVX-512 register
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_prefer_vector_width=512")
+    if "avx512f" in cpu_features():
+        os.environ.setdefault("XLA_FLAGS", _WIDE_LOOPS)
     if platform.libc_ver()[0] == "glibc":
         # Reuse freed tensors' memory. Otherwise every step maps it anew, a page fault at a time.
         mallopt = ctypes.CDLL(None).mallopt
@@ -64,6 +69,12 @@ def load_tensorflow() -> Any:
     tf.get_logger().setLevel("ERROR")
     tf.config.experimental.enable_tensor_float_32_execution(False)  # float32 means float32
     return tf
+
+
+def cpu_features() -> set[str]:
+    """Linux's names for what the CPU can do. Elsewhere none are known."""
+    info = Path("/proc/cpuinfo")
+    return set(info.read_text().split()) if info.exists() else set()
 
 
 @contextlib.contextmanager

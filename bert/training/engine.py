@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import tensorflow as tf
 from bert.batch import LONG_ROW, Batch, Shapes
 from bert.config import BertConfig
 from bert.nn.fusion import fusing
+from bert.process import cpu_features
 
 _SECONDS_WORTH_COMPILING = 1.5
 _CPU_BYTES, _GPU_BYTES = 3e9, 10e9
@@ -96,9 +96,7 @@ def mixed_precision(device: str) -> str:
         )
         oldest = min(gpu.get("compute_capability", (0, 0)) for gpu in gpus)
         return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
-    cpu = Path("/proc/cpuinfo")
-    features = set(cpu.read_text().split()) if cpu.exists() else set()
-    return "bfloat16" if features & {"avx512_bf16", "amx_bf16", "bf16"} else "float32"
+    return "bfloat16" if cpu_features() & {"avx512_bf16", "amx_bf16", "bf16"} else "float32"
 
 
 def _long_row(batch: Batch) -> int | None:
