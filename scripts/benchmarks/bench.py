@@ -29,7 +29,7 @@ class Comparison(NamedTuple):
 @dataclasses.dataclass
 class Bench:
     data: Path
-    peer: str  # a Python with torch, transformers, sentence-transformers, onnxruntime and openvino
+    peer: list[str]  # runs a Python with torch, transformers and the other runtimes
     original: str | None  # a Python with bert-tensorflow
     compile: bool
     folder: Path  # for one benchmark's files

@@ -13,11 +13,11 @@ LARGE_SQUAD = "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad
 
 def encoding(bench: Bench) -> Iterator[Comparison]:
     onnx, work = bench.folder / "model.onnx", "with bert-base-uncased"
-    run([bench.peer, HERE / "peer_inference.py", "export", BASE, onnx])
+    run([*bench.peer, HERE / "peer_inference.py", "export", BASE, onnx])
     files = {"512 sentences": bench.sentences(512), "48 paragraphs": bench.paragraphs(48)}
     for precision in "float32", "bfloat16":
         arguments = BASE, precision, *files.values()
-        timings = list(script(sys.executable, "own_python.py", "encode", *arguments))
+        timings = list(script([sys.executable], "own_python.py", "encode", *arguments))
         runtimes = ["torch", *["torch, compiled"] * bench.compile, "OpenVINO"]
         for runtime in runtimes + ["ONNX Runtime"] * (precision == "float32"):
             timings += script(bench.peer, "peer_inference.py", "encode", runtime, onnx, *arguments)
@@ -37,14 +37,14 @@ def predictors(bench: Bench) -> Iterator[Comparison]:
         ("QuestionAnswerer", LARGE_SQUAD, pairs[:8]),
     ):
         arguments = "predict", kind, model, bench.write("inputs.json", json.dumps(inputs))
-        timings = [*script(sys.executable, "own_python.py", *arguments)]
+        timings = [*script([sys.executable], "own_python.py", *arguments)]
         timings += script(bench.peer, "peer_inference.py", *arguments)
         yield Comparison(f"`bert.{kind}` on {len(inputs)} inputs", "inputs/s", timings)
 
 
 def embedding(bench: Bench) -> Iterator[Comparison]:
     text = bench.sentences(2000)
-    _, ours = script(sys.executable, "own_python.py", "encode", MINI_LM, "float32", text)
+    _, ours = script([sys.executable], "own_python.py", "encode", MINI_LM, "float32", text)
     theirs = script(bench.peer, "peer_inference.py", "embed", MINI_LM, text)
     yield Comparison("Embedding 2,000 lines with all-MiniLM-L6-v2", "lines/s", [ours, *theirs])
 
@@ -62,13 +62,13 @@ def features(bench: Bench) -> Iterator[Comparison]:
 def first_result(bench: Bench) -> Iterator[Comparison]:
     text = bench.write("one.txt", "The capital of France is [MASK].\n")
     ours = bert("predict", init_checkpoint=BASE, input_file=text)
-    theirs = [bench.peer, HERE / "peer_inference.py", "first_result", BASE]
+    theirs = [*bench.peer, HERE / "peer_inference.py", "first_result", BASE]
     timings = [whole("bert-toolkit", ours, 60, 3), whole("transformers", theirs, 60, 3)]
     yield Comparison("Start to first result, bert-base-uncased", "runs/minute", timings)
 
 
 def preparation(bench: Bench) -> Iterator[Comparison]:
-    own = functools.partial(script, sys.executable, "own_python.py")
+    own = functools.partial(script, [sys.executable], "own_python.py")
     yield Comparison("Tokenizing", "lines/s", [*own("tokenize", BASE, bench.sentences(100_000))])
     corpus = bench.data / "wiki_en/wiki_0[0-3].gz"
     timings = [*own("feed", BASE, corpus, bench.folder / "cache")]

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).absolute().parent
+# Our commands have glibc keep freed memory, so the peers get the same.
+PEER_PREFIX = ["env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**40}"]
 
 
 class Timing(NamedTuple):
@@ -50,9 +52,9 @@ def whole(who: str, command: list, count: int, repeats: int, folder: Path | None
     return Timing(who, rates, gigabytes)
 
 
-def script(python: str, name: str, *arguments: object) -> Iterator[Timing]:
+def script(python: list[str], name: str, *arguments: object) -> Iterator[Timing]:
     """A script here that times itself, and prints [[who, rates], ...] as its last line."""
-    output, gigabytes = run([python, HERE / name, *arguments])
+    output, gigabytes = run([*python, HERE / name, *arguments])
     for who, rates in json.loads(output.splitlines()[-1]):
         yield Timing(who, rates, gigabytes)
 

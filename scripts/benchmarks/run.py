@@ -13,7 +13,7 @@ from pathlib import Path
 import inference_cases as inference
 import training_cases as training
 from bench import BASE, MODERN, Bench, Comparison
-from measuring import script
+from measuring import PEER_PREFIX, script
 from tenfold import tenfold
 
 classify = partial(training.classification, task="MRPC", model=BASE, precision="bfloat16")
@@ -71,16 +71,15 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="try torch.compile too; it is slow")
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     given = parser.parse_args()
+    peer = [*PEER_PREFIX, given.peer]
     best = {
-        each.who: max(each.rates) for each in script(sys.executable, "own_python.py", "products")
+        each.who: max(each.rates) for each in script([sys.executable], "own_python.py", "products")
     }
     print("Best GFLOP/s:", ", ".join(f"{rate:.0f} in {name}" for name, rate in best.items()))
     print("\n|", " | ".join(HEADER), "|\n" + "|---" * len(HEADER) + "|")
     for name in given.only:
         with tempfile.TemporaryDirectory() as folder:
-            bench = Bench(
-                given.data.absolute(), given.peer, given.original, given.compile, Path(folder)
-            )
+            bench = Bench(given.data.absolute(), peer, given.original, given.compile, Path(folder))
             for comparison in CASES[name](bench):
                 show(comparison, best)
 

@@ -91,7 +91,7 @@ def tiny_run(bench: Bench) -> Iterator[Comparison]:
     ours = bert("run_classifier", output_dir=bench.folder / "run", **flags)
     splits = [bench.write(f"{s}.json", json.dumps(bench.glue("MRPC", s))) for s in ("train", "dev")]
     theirs = [
-        bench.peer,
+        *bench.peer,
         HERE / "peer_inference.py",
         "whole_run",
         TINY,
@@ -119,7 +119,7 @@ def translation(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("Training transformer-tiny on Multi30k", "target tokens/s", timings)
 
     source, outputs = bench.write("val.en", "\n".join(lines)), [bench.folder / n for n in "ab"]
-    timings = [*script(sys.executable, "own_python.py", "translate", model, source, outputs[0])]
+    timings = [*script([sys.executable], "own_python.py", "translate", model, source, outputs[0])]
     timings += script(bench.peer, "peer_marian.py", model, source, outputs[1])
     same = sum(map(str.__eq__, *(path.read_text().splitlines() for path in outputs))) / len(lines)
     yield Comparison(f"Translating with a beam of 5 ({same:.0%} the same)", "sentences/s", timings)
