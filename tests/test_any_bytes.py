@@ -1,5 +1,8 @@
-"""Each reader gives a result, or an error that names the file, for any bytes."""
+"""Each reader gives a result, or an error that names the file, for any bytes. Valid tables give
+their own rows.
+"""
 
+import csv
 import json
 import random
 from pathlib import Path
@@ -14,6 +17,8 @@ from bert.corpus.records import Features, Records, encode_records, frame
 from bert.errors import UserError
 from bert.files.conll import read_sentences
 from bert.files.squad import read_squad
+from bert.files.tables import read_table
+from bert.tasks.classification import headers
 from bert.tasks.classification.columns import ColumnOptions, choose_columns, read_rows
 from bert.tasks.classification.glue import load_task
 from bert.text.loading import load_tokenizer
@@ -101,3 +106,29 @@ def test_any_bytes_give_a_result_or_a_clear_error(tmp_path, name):
             read(str(tmp_path / name))
         except UserError as error:
             assert str(tmp_path) in str(error) or name == "a.flags"  # its errors name the flag
+
+
+WORDS = ["good", "very good", "é", "text", "5", ", ", ", ", "; ", ",", '"', '"', "\n", "\t", " "]
+
+
+@pytest.mark.parametrize("width", [1, 2, 3])
+@pytest.mark.parametrize("separator", ",;\t")
+def test_what_the_csv_module_writes_is_read_back(tmp_path, separator, width):
+    generator, doubts = random.Random(0), 0
+    path = tmp_path / ("a.tsv" if separator == "\t" else "a.csv")
+    for _ in range(200):
+        header = generator.choice([["text", "label", "id"], ["Frage", "Typ", "Nr"]])[:width]
+        rows = [
+            ["".join(generator.choices(WORDS, k=4)).strip() or "a" for _ in header]
+            for _ in range(generator.randint(1, 6))
+        ]
+        quoting = generator.choice([csv.QUOTE_MINIMAL] * 3 + [csv.QUOTE_ALL])
+        with open(path, "w", newline="", encoding="utf-8") as file:
+            csv.writer(file, delimiter=separator, quoting=quoting).writerows([header, *rows])
+        try:
+            found = read_table(str(path), names=headers.wanted(header[0]))
+            assert [list(found.columns), *(cells for _, cells in found.rows)] == [header, *rows]
+        except UserError as error:  # a cell with tabs and line breaks can look like several rows
+            assert separator == "\t" and width > 1 and "one row or several" in str(error)
+            doubts += 1
+    assert doubts < 50

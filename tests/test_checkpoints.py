@@ -304,10 +304,10 @@ def test_a_shard_cannot_leave_the_folder(model, shard):
         open_checkpoint(model)
 
 
-@pytest.mark.parametrize("name", ["vocab.txt", "model.safetensors", "modules.json"])
-def test_a_link_cannot_leave_the_folder(model, name):
-    (model / name).touch()
-    (model / name).symlink_to((model / name).rename(model.parent / "private"))
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+@pytest.mark.parametrize("target", ["private", "key-" + "0a" * 20])
+def test_a_link_cannot_leave_the_folder(model, name, target):
+    (model / name).symlink_to((model / name).rename(model.parent / target))
     with pytest.raises(UserError, match=f"{name} is a link that leaves the model's folder"):
         open_checkpoint(model)
 

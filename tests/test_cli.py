@@ -70,7 +70,8 @@ def test_flag_mistakes(words, message):
         "\ufeff# A recipe\r\n--do_train\r\n--text_column=#1 größe\r\n",
         '  --do_train \\\n  --text_column="#1 größe" \\\n',
         "--do_train  # why\n--text_column = '#1 größe'  # why\n",
-        "--do_train true\n--text_column #1 größe\n",
+        "--do_train true\n--text_column '#1 größe'\n",
+        "--do_train #why\n--text_column=#1 größe #short\n",
     ],
 )
 def test_flagfiles_as_people_write_them(tmp_path, text):
@@ -84,6 +85,7 @@ def test_flagfiles_as_people_write_them(tmp_path, text):
     ("line", "message"),
     [
         ("--data_dir=glue --do_train", "flags, line 2: write one flag on each line"),
+        pytest.param("--a" + " " * 400_000 + "\0", "flags, line 2: write one flag", id="long"),
         ("data_dir=glue", "flags, line 2: write one flag"),
         ("--flagfile=flags", "includes itself"),
     ],
@@ -93,6 +95,11 @@ def test_flagfile_mistakes(tmp_path, monkeypatch, line, message):
     (tmp_path / "flags").write_text(f"--do_eval\n{line}\n")
     with pytest.raises(UserError, match=message):
         parse("--flagfile=flags")
+
+
+def test_quotes_in_a_flagfile_keep_a_value_whole(tmp_path):
+    (tmp_path / "a").write_text('--text_column="Issue # 1: --x " # why "so"')
+    assert parse(f"--flagfile={tmp_path}/a").text_column == "Issue # 1: --x "
 
 
 def test_a_recipe_goes_by_its_name_unless_a_file_has_it(tmp_path, monkeypatch):

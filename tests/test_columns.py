@@ -69,7 +69,6 @@ def test_columns_need_no_flags(tmp_path, header, kinds, chosen):
         ("this is text 9,rare", "pc", "line 1: .*add a header"),
         ("short,1", "pc", "line 1: .*add a header"),
         ("text,label\ntext,label", "pc", "line 2: this is a second header"),
-        ("Reviews, March\n\ntext,label", "pc", "header"),
     ],
 )
 def test_doubt_about_columns_is_an_error(tmp_path, header, kinds, cause):
@@ -136,16 +135,20 @@ def test_lookalike_labels_and_empty_texts_are_reported(tmp_path, caplog):
     assert 'line 4: label "Pos" and label "pos" on line 2' in caplog.text
 
 
-@pytest.mark.parametrize("labels", ["1 0 1 2", "0.5 2.25 1 3.75"])
-def test_a_row_of_totals_is_refused_but_the_word_is_a_text(tmp_path, labels):
-    def read(*texts):
-        lines = map(",".join, zip(texts, labels.split(), strict=True))
-        (path := tmp_path / "a.csv").write_text("\n".join(["text,label", *lines]))
-        return read_rows(str(path), choose_columns(str(path), ColumnOptions()))
+@pytest.mark.parametrize(
+    ("labels", "kind"),
+    [("1 0 1 1 3", "sum"), ("0.5 2.25 1 3.75", "sum"), ("1 0 0 0.33", "mean"), ("1 0 0 1", "")],
+)
+def test_a_row_of_totals_is_reported_whatever_it_is_called(tmp_path, caplog, labels, kind):
+    load(with_labels(tmp_path, labels.split()))
+    assert (f"is the {kind} of those above" in caplog.text) if kind else "above" not in caplog.text
 
-    assert len(read("Total", "b", "c", "d")) == 4
-    with pytest.raises(UserError, match="line 5: this row is the total"):
-        read("a", "b", "c", "Total")
+
+def test_a_flag_finds_a_header_of_unknown_names_below_a_title(tmp_path):
+    path = write(tmp_path, "Umfrage\nFrage;Typ\nwie geht es;a\nwas ist das;b\n")
+    with pytest.raises(UserError, match="If it is a title, remove it"):
+        load(path)
+    assert load(path, text_column="frage", label_column="typ")[1].labels == ["a", "b"]
 
 
 def test_prediction_needs_no_labels_and_drops_no_row(tmp_path):

@@ -47,6 +47,13 @@ def test_files_round_trip(folder):
         storage.open_binary(f"{folder}/new/a.bin")
 
 
+def test_a_limit_on_bytes(folder):
+    writing.write_bytes(f"{folder}/a", b"12345")
+    assert storage.read_bytes(f"{folder}/a", 5) == b"12345"
+    with pytest.raises(UserError, match="over the limit of 4 bytes"):
+        storage.read_bytes(f"{folder}/a", 4)
+
+
 def test_a_failed_write_keeps_the_old_file(folder):
     writing.write_bytes(f"{folder}/a", b"old")
     with pytest.raises(KeyboardInterrupt), writing.atomic_writer(f"{folder}/a") as file:
@@ -203,6 +210,11 @@ def test_conll_columns(tmp_path, layout, between):
     [
         'Ann\tB-PER\n""""\tO\n\n","\tO\n',
         '"Ann" "B-PER"\n"""" "O"\n\n"," "O"\n',
+        'word\tner\nAnn\tB-PER\n"\tO\n\n,\tO\n',
+        'token\tner_tag\nAnn\tB-PER\n"\tO\n\n,\tO\n',
+        'text\tlabel\nAnn\tB-PER\n"\tO\n\n,\tO\n',
+        'Word POS NE\nAnn N B-PER\n" P O\n\n, P O\n',
+        '# newdoc\nAnn\tB-PER\n"\tO\n\n# newpar\n,\tO\n',
         'B-PER\tAnn\nO\t"\n\nO\t,\n',
         'Tags by word\n\nTag\tToken\nB-PER\tAnn\nO\t"\n\nO\t,\n',
         '# Source: news\nid word tag note\n1 Ann B-PER x\n2 " O x\n\n1 , O x\n',
@@ -227,8 +239,11 @@ def test_conll_as_json_lines(tmp_path, keys):
 
 
 def test_conll_without_tags(tmp_path):
-    path = write(tmp_path, "a\nb\n\nc\n")
-    assert [(s.words, s.tags) for s in read_sentences(path)] == [(["a", "b"], None), (["c"], None)]
+    path = write(tmp_path, "a\n\u3000\nb\n\nc\n")
+    assert [(s.words, s.tags) for s in read_sentences(path)] == [
+        (["a", "\u3000", "b"], None),
+        (["c"], None),
+    ]
     with pytest.raises(UserError, match="line 1: the words have no tags"):
         read_sentences(path, labelled=True)
 
@@ -238,6 +253,10 @@ def test_conll_without_tags(tmp_path):
     [
         ("a O\nb\nc O\n", "line 2: 1 columns"),
         ("a O\nNew York B-LOC\nc O\n", "line 2: 3 columns"),
+        ("tokens\ttags\nA\tO\n\ntokens\ttags\nB\tO", "line 4: this is a header"),
+        ("The\tO\nfirst\tO\nword\tlabel\nx\tO", "line 1: this looks like data, but line 3"),
+        ("Wort\tMarke\nAnn\tB-PER\nmet\tO", 'line 1: "Marke" is unlike the other tags'),
+        ("Hi Bob\tO B-PER\n", "line 1: .* is several tags"),
         ("1\ta\tO\n2\tb\tO\n", "numbers the words"),
         ("word,tag\na,O\nb,\n", "line 3: the tag is empty"),
         ("word,tag\n,,O\n", "line 2: 3 columns, but the header has 2"),

@@ -62,7 +62,6 @@ def test_a_renamed_or_reordered_header(tmp_path):
     [
         ["sentence|label", '"No"|0', "a, b|1"],
         ['"No"|0', "a, b|1"],
-        ["sentence|label", '"""No"""|0', "a, b|1"],
         ['"sentence"|"label"', '"""No"""|"0"', '"a, b"|"1"'],
         ["Reviews", "", "Sentence;Label", '"""No""";0', ";", "a, b; 1"],
         ["sentence,label", '"""No""",0', '"a, b",1.0'],
@@ -78,11 +77,12 @@ def test_a_file_as_it_came_or_as_a_spreadsheet_saved_it(tmp_path, lines):
     ("lines", "cause"),
     [
         (["sentence|label", "a|1", "b|2"], r'train.tsv, line 3: label "2" .* \(0, 1\)'),
-        (["good|positive", "b|1"], 'line 1: label "positive"'),
+        (["good|2", "b|1"], 'line 1: label "2"'),
+        (["a fine film|n/a", "b|1"], 'line 1: label "n/a"'),
         (["sentence|label", "a|b|1"], "line 2: 3 cells"),
         (["sentence|label", "café|1"], "line 2: .*--encoding"),
         (["sentence", "a"], "line 1: .*don't fit SST-2"),
-        (["good|", "fine|1", "bad|0"], "line 2: the lines above this one have fewer cells"),
+        (["good|", "fine|1", "bad|0"], "line 1: .*don't fit SST-2"),
         (["sentence|label"], "no rows"),
     ],
 )
@@ -90,6 +90,44 @@ def test_bad_files(tmp_path, lines, cause):
     write(tmp_path, "train.tsv", *lines, encoding="latin-1")
     with pytest.raises(UserError, match=cause):
         load_task("sst-2", str(tmp_path)).train()
+
+
+def test_quotes_are_text_as_in_the_original(tmp_path, caplog):
+    texts = ['"Hello he said', 'it is 5"', '"No"', '"a ""b"""']
+    write(tmp_path, "train.tsv", *(f"g|1||{text}" for text in texts))
+    assert load_task("cola", str(tmp_path)).train().first == texts
+    assert "line 4: these quotes are kept" in caplog.text
+    write(tmp_path, "train.tsv", '0|1|a|"Hello he said', "1|0|a|b|c", '2|0|a|it is 5"', "3|1|a|b")
+    with pytest.raises(UserError, match="line 2: 5 cells"):
+        load_task("cola", str(tmp_path)).train()
+
+
+def test_qqp_comes_quoted(tmp_path):
+    write(tmp_path, "train.tsv", LAYOUTS["qqp"][0], '1|2|3|"A ""shot""?"|B|0')
+    assert load_task("qqp", str(tmp_path)).train().first == ['A "shot"?']
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "lines"),
+    [
+        ("cola", "test", ["id|text", "0|A"]),
+        ("cola", "test", ["guid|text", "test-a|A"]),
+        ("cola", "test", ["Nummer|Satz", "0|A"]),
+        ("mrpc", "train", ["y|a|b|s1|s2", "1|5|6|A|B"]),
+        ("mrpc", "train", ["0|1|2|3|4", "1|5|6|A|B"]),
+        ("mrpc", "test", ["y|a|b|s1|s2", "1|5|6|A|B"]),
+    ],
+)
+def test_a_users_own_header(tmp_path, name, split, lines):
+    write(tmp_path, f"{split}.tsv", *lines)
+    task = load_task(name, str(tmp_path))
+    assert {"train": task.train, **task.test}[split]().first == ["A"]
+
+
+def test_a_test_file_never_loses_a_first_row_that_may_be_data(tmp_path):
+    write(tmp_path, "test.tsv", "a|One", "b|Two")
+    with pytest.raises(UserError, match="line 1: this may be a header or a row"):
+        load_task("cola", str(tmp_path)).test["test"]()
 
 
 def test_xnli_in_one_language(tmp_path):

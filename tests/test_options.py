@@ -16,6 +16,7 @@ SQUAD = SquadOptions, "--do_train --train_file=t"
 RECORDS = PretrainingOptions, "--do_train --input_file=t"
 CORPUS = PretrainingOptions, "--do_train --corpus=t"
 PAIRS = TranslationOptions, "--do_train --train_source=s --train_target=t"
+SCORING = "--do_eval or --eval_steps or --early_stopping_patience"
 
 
 def checked(command, more=""):
@@ -36,6 +37,7 @@ def warnings(monkeypatch):
 def test_a_file_to_predict_on_is_predicted_on_unless_the_switch_says_no(command):
     assert not checked(command).do_predict
     assert checked(command, "--predict_file=p").do_predict
+    assert checked(command, "--nodo_train --predict_file=p").do_predict
     assert not checked(command, "--predict_file=p --do_predict=false").do_predict
 
 
@@ -48,15 +50,13 @@ def test_a_file_to_evaluate_on_is_evaluated_on():
 @pytest.mark.parametrize(
     ("command", "flags", "message"),
     [
-        (TABLES, "--nodo_train --eval_file=e", "Nothing to do"),
+        (TABLES, "--nodo_train --eval_file=e --nodo_eval", "Nothing to do"),
         (GLUE, "--text_column=a", "--text_column is for tables of your own"),
         (GLUE, "--eval_share=0.2", "--eval_share is for tables of your own"),
         (GLUE, "--language=de", "--language is for --task_name=xnli"),
         (TABLES, "--data_dir=d", "--data_dir needs --task_name"),
         (TABLES, "--problem_type=regression --label_separator=;", "--label_separator is for"),
         (TAGS, "--eval_file=e --eval_share=0.2", "in place of --eval_file"),
-        (TAGS, "--use_tpu --tpu_zone=z", "--tpu_zone needs --tpu_name"),
-        (TAGS, "--use_tpu --tpu_name=n --master=m", "--master or --tpu_name, not both"),
         (RECORDS, "--cache_dir=c", "--cache_dir works with --corpus"),
         (RECORDS, "--corpus_format=wiki", "--corpus_format works with --corpus"),
         (RECORDS, "--num_train_epochs=0", "nothing to train"),
@@ -77,6 +77,8 @@ def test_a_flag_that_cannot_apply_is_refused(command, flags, message):
         (CORPUS, "--nodo_train --do_eval --eval_file=e", "--do_train: --corpus."),
         (TAGS, "--predict_file=p --nodo_predict", "--do_predict: --predict_file."),
         (TAGS, "--tpu_name=n --tpu_zone=z", "--use_tpu: --tpu_name, --tpu_zone."),
+        (TAGS, "--eval_file=e --nodo_eval", f"{SCORING}: --eval_file."),
+        (SQUAD, "--predict_file=p --nodo_predict", f"--do_predict or {SCORING}: --predict_file."),
         (SQUAD, "--n_best_size=3", "--predict_file: --n_best_size."),
         (PAIRS, "--beam_size=1", "--eval_source or --predict_file: --beam_size."),
     ],
@@ -100,6 +102,12 @@ def test_a_flag_whose_switch_is_off_is_named(warnings, command, flags, warning):
 def test_flags_that_are_all_in_use_pass_quietly(warnings, command, flags):
     checked(command, flags)
     assert not warnings
+
+
+@pytest.mark.parametrize("flags", ["--tpu_zone=z --gcp_project=p", "--tpu_name=n"])
+def test_the_originals_spare_tpu_flags_are_a_warning(caplog, flags):
+    checked(SQUAD, f"--use_tpu --master=m {flags}")
+    assert "--tpu_name" in caplog.text
 
 
 def test_a_null_threshold_needs_a_model_that_abstains():

@@ -236,3 +236,14 @@ def test_a_mistake_stops_the_run_before_it_trains(small_model, tmp_path, words, 
     with pytest.raises(SystemExit, match=message):
         run_bert("run_classifier", *arguments.split())
     assert not list(tmp_path.glob("out/[!.]*"))
+
+
+def test_no_evaluation_when_told_and_a_linked_vocabulary_in_the_output_dir(small_model, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    (out / "vocab.txt").symlink_to(small_model / "vocab.txt")
+    rows = zip(sentences("good", "bad", count=8), "10" * 4, strict=True)
+    flags = {"train_file": write_csv(tmp_path / "a.csv", "text,label", rows), "output_dir": out}
+    flags |= {"init_checkpoint": small_model, "vocab_file": out / "vocab.txt"}
+    for _ in "trains", "resumes":
+        run_bert("run_classifier", "--do_train", "--nodo_eval", eval_file="absent.csv", **flags)
+    assert (out / "model").exists() and not (out / "eval_results.txt").exists()

@@ -95,13 +95,14 @@ def test_flags_name_the_columns_and_the_format(read, tmp_path):
     assert [row.input for row in read("reviews", tmp_path / "a", input_format="table")] == ["good"]
 
 
-def test_a_spreadsheet_takes_no_text_for_a_formula(tmp_path):
+def test_a_spreadsheet_takes_no_text_for_a_formula(tmp_path, caplog):
     formulas, others = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", " =A1", "\tx"], ["-1", "a=b", "-"]
     with prediction_output.writer(str(tmp_path / "a.csv"), None) as write:
         write({"=name": text, "score": -0.5} for text in formulas + others)
     with open(tmp_path / "a.csv", newline="") as file:
         names, *rows = csv.reader(file)
     assert names == ["'=name", "score"]
+    assert "7 cells gained an apostrophe" in caplog.text and ".jsonl" in caplog.text
     assert rows == [[f"'{text}", "-0.5"] for text in formulas] + [[o, "-0.5"] for o in others]
 
 

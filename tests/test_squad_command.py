@@ -166,3 +166,13 @@ def test_a_long_file_keeps_each_questions_windows_together():
 
     predictions = span.answer(forward, windows_of(contexts), Rules())
     assert [each.answer.start for each in predictions] == [74 * n for n in range(30)]
+
+
+def test_switches_given_as_false_are_obeyed(trained, dev, small_model, tmp_path):
+    flags = {"init_checkpoint": trained, "predict_file": dev, "do_eval": False}
+    run_bert("run_squad", output_dir=tmp_path / "a", **flags)
+    assert (tmp_path / "a/predictions.json").exists()
+    assert not (tmp_path / "a/eval_results.txt").exists()
+    flags = {"train_file": dev, "predict_file": "absent.json", "num_train_epochs": 1, **LAYOUT}
+    flags |= {"init_checkpoint": small_model, "output_dir": tmp_path / "b"}
+    assert "Not used without" in run_bert("run_squad", "--do_train", "--nodo_predict", **flags)

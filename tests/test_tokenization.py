@@ -284,7 +284,7 @@ def test_tokenizer_json_keeps_its_ids_but_not_its_cutting_and_padding(tmp_path, 
     folder = folder_with(tmp_path, tokenizer=json.loads(backend.to_str()))
     tokenizer = load_tokenizer(folder)
     assert as_lists(tokenizer.encode(texts)) == expected
-    assert (tokenizer.separators, tokenizer.second_segment, tokenizer.pad_id) == (2, 0, 1)
+    assert (tokenizer.separators, tokenizer.second_segment, tokenizer.roles["pad"]) == (2, 0, 1)
     with pytest.raises(UserError, match="Leave out --do_lower_case"):
         load_tokenizer(folder, do_lower_case=True)
 

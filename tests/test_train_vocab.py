@@ -33,7 +33,7 @@ def train(**options):
 @pytest.mark.parametrize("lower_case", [False, True])
 def test_the_folder_loads_with_its_casing_and_spells_the_text(lines, kind, lower_case):
     tokenizer = train(vocab_type=kind, do_lower_case=lower_case)
-    assert (tokenizer.size, tokenizer.lower_case, tokenizer.pad_id) == (200, lower_case, 0)
+    assert (tokenizer.size, tokenizer.lower_case, tokenizer.roles["pad"]) == (200, lower_case, 0)
     assert len(tokenizer.special_ids) == 5
     for line, ids in zip(lines, tokenizer.encode(lines), strict=True):
         pieces = [piece.lstrip("#▁") for piece in tokenizer.tokens(ids)]

@@ -15,6 +15,7 @@ from bert.checkpoints.index_table import table_values, write_table
 from bert.checkpoints.tensors import DamagedCheckpointError, Stored
 from bert.files import storage, writing
 from bert.files.checksum import masked_crc
+from bert.files.json_files import MAX_SETTINGS_BYTES
 
 
 def open_bundle(prefix: str) -> Stored:
@@ -33,7 +34,7 @@ def open_bundle(prefix: str) -> Stored:
             ) from error
 
     with blaming(f"{prefix}.index"):
-        _check_entries(storage.read_bytes(f"{prefix}.index"))
+        _check_entries(storage.read_bytes(f"{prefix}.index", MAX_SETTINGS_BYTES))
         reader = tf.compat.v1.train.NewCheckpointReader(prefix)
         shapes = {name: tuple(shape) for name, shape in reader.get_variable_to_shape_map().items()}
         types = reader.get_variable_to_dtype_map()

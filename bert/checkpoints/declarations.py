@@ -62,11 +62,12 @@ def read_declared(folder: str) -> Declared:
 
 def _read(folder: str) -> Declared:
     def read(name: str, optional: bool = False) -> dict[str, Any]:
+        check_links(folder, [name])
         return read_settings(posixpath.join(folder, name), optional=optional)
 
+    check_links(folder, [MODULES])
     modules = read_json(posixpath.join(folder, MODULES), limit=MAX_SETTINGS_BYTES)
     pooling_file, normalize = _modules(folder, modules)
-    check_links(folder, [pooling_file])
     pooling, encoder, model = read(pooling_file), read(_ENCODER, True), read(_MODEL, True)
     flagged = [way for flag, way in _POOLING_FLAGS.items() if pooling.get(flag)]
     ways = pooling.get("pooling_mode") or flagged or "mean"

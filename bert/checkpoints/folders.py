@@ -1,6 +1,5 @@
 """The files that are read from a model's folder. A stranger's links must not lead out of it."""
 
-import fnmatch
 import os
 import re
 from collections.abc import Iterable
@@ -14,21 +13,24 @@ SMALL_FILES = (
     *("vocab.txt", "sentencepiece.model"),
     *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
 )
-_NOT_FROM_THE_HUB = ("bert_config.json", "export.json", "run.json")
-_HASH = re.compile("[0-9a-f]{30}")  # how the hub's cache, git-annex and DVC name what they store
+# Where the hub's cache, git-annex and DVC keep the files that their links stand for.
+_STORED = re.compile(
+    r"/blobs/(\w\w/)?[0-9a-f]{40,64}$|/annex/objects/\w+/\w+/([^/]+)/\2$|/[0-9a-f]{2}/[0-9a-f]{30}$"
+)
 
 
-def check_folder(folder: str, weights: str) -> None:
-    """`weights` is a pattern for the names of the files that hold them."""
-    names = storage.list_dir(folder)
-    check_links(folder, [*SMALL_FILES, *_NOT_FROM_THE_HUB, *fnmatch.filter(names, weights)])
+def links_out(folder: str, names: Iterable[str]) -> list[str]:
+    return [
+        path
+        for path in (os.path.join(folder, name) for name in names)
+        if not storage.is_inside(path, folder) and not _STORED.search(storage.resolved(path))
+    ]
 
 
-def check_links(folder: str, names: Iterable[str]) -> None:
-    for path in (os.path.join(folder, name) for name in names):
-        target = storage.resolved(path)
-        if not storage.is_inside(path, folder) and not _HASH.search(os.path.basename(target)):
-            raise UserError(
-                f"{path} is a link that leaves the model's folder, for {target}. If you made it, "
-                "put a copy of the file in its place."
-            )
+def check_links(folder: str, names: Iterable[str], other_remedy: str = "") -> None:
+    """For files that are about to be read, and that the user has not named."""
+    for path in links_out(folder, names):
+        raise UserError(
+            f"{path} is a link that leaves the model's folder, for {storage.resolved(path)}. If "
+            f"you made it, put a copy of the file in its place{other_remedy}."
+        )

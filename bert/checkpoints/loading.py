@@ -4,7 +4,6 @@ Opening reads only names and shapes. Weights are read one at a time, when asked 
 """
 
 import dataclasses
-import glob
 import os
 import posixpath
 import re
@@ -14,7 +13,7 @@ import numpy as np
 from bert.checkpoints import google, hub, hugging_face, names, tensors
 from bert.checkpoints.bundle import open_bundle
 from bert.checkpoints.configs import agreed_config, check_sizes, load_config
-from bert.checkpoints.folders import check_folder
+from bert.checkpoints.folders import check_links, links_out
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face_config import read_config
 from bert.checkpoints.tensors import Shape, Stored
@@ -83,20 +82,39 @@ def open_checkpoint(source: str | os.PathLike[str], config: BertConfig | None = 
     raise UserError(message)
 
 
+def open_own(source: str, config: BertConfig) -> Checkpoint:
+    """A prefix or a `model/` that the running job wrote, so any links in it are its user's."""
+    if storage.is_dir(source):
+        return _read_hugging_face(source, source, config)
+    return _read_google(source, config)
+
+
 def _open_google(prefix: str, given: BertConfig | None) -> Checkpoint:
-    folder = posixpath.dirname(prefix) or "."
-    check_folder(folder, f"{glob.escape(posixpath.basename(prefix))}.*")
-    path = posixpath.join(folder, google.CONFIG)
-    config = agreed_config(prefix, load_config(path), given) if storage.exists(path) else given
+    folder, name = posixpath.dirname(prefix) or ".", posixpath.basename(prefix)
+    parts = f"{name}.index", f"{name}.data-"
+    check_links(folder, [each for each in storage.list_dir(folder) if each.startswith(parts)])
+    path, config = posixpath.join(folder, google.CONFIG), given
+    if storage.exists(path) and not (given and links_out(folder, [google.CONFIG])):
+        check_links(folder, [google.CONFIG], ", or name it with --bert_config_file")
+        config = agreed_config(prefix, load_config(path), given)
     if config is None:
         raise UserError(f"{prefix} has no {google.CONFIG} beside it. Give --bert_config_file.")
+    return _read_google(prefix, config)
+
+
+def _read_google(prefix: str, config: BertConfig) -> Checkpoint:
     stored = open_bundle(prefix)
     table = tensors.find(names.google_table(config), stored, lambda n: n.removeprefix("module/"))
-    return _checkpoint(prefix, folder, config, None, table, stored)
+    return _checkpoint(prefix, posixpath.dirname(prefix) or ".", config, None, table, stored)
 
 
 def _open_hugging_face(source: str, folder: str, given: BertConfig | None) -> Checkpoint:
-    check_folder(folder, "*.safetensors")
+    check_links(folder, [hugging_face.CONFIG, hugging_face.SHARD_INDEX])
+    check_links(folder, hugging_face.weight_files(folder))
+    return _read_hugging_face(source, folder, given)
+
+
+def _read_hugging_face(source: str, folder: str, given: BertConfig | None) -> Checkpoint:
     own, head = read_config(posixpath.join(folder, hugging_face.CONFIG))
     config, base = agreed_config(source, own, given), names.FAMILIES[own.model_type].base
 

@@ -117,7 +117,8 @@ def _parts(lines: Iterable[str]) -> Iterator[str]:
 def _read_file(path: str, kind: str, options: CorpusOptions) -> Iterator[str]:
     """The lines that hold text, and an empty one wherever a document ends."""
     if kind in ("jsonl", "table"):
-        for number, row in (read_json_lines if kind == "jsonl" else _rows)(path, options.encoding):
+        rows = read_json_lines(path, options.encoding) if kind == "jsonl" else _rows(path, options)
+        for number, row in rows:
             yield from (_text_of(row, options.text_column, f"{path}, line {number}").strip(), "")
         return
     for line in map(str.strip, read_lines(path, options.encoding)):
@@ -129,8 +130,8 @@ def _read_file(path: str, kind: str, options: CorpusOptions) -> Iterator[str]:
             yield line
 
 
-def _rows(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    table = read_table(path, encoding)
+def _rows(path: str, options: CorpusOptions) -> Iterator[tuple[int, dict[str, Any]]]:
+    table = read_table(path, options.encoding, [options.text_column, "id"])
     return ((line, dict(zip(table.columns, cells, strict=True))) for line, cells in table.rows)
 
 

@@ -9,7 +9,7 @@ _INVISIBLE = re.compile(
     "\ud800-\udfff\ufeff\ufff9-\ufffb]"
 )
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@＝＋－＠]")
-_INERT = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|[-+]+")
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 
 
 def visible(text: str) -> str:
@@ -24,4 +24,5 @@ def visible_json(line: bytes) -> bytes:
 
 def spreadsheet_cell(text: str) -> str:
     """With an apostrophe before what would be taken for a formula. Numbers stay numbers."""
-    return f"'{text}" if _FORMULA.match(text) and not _INERT.fullmatch(text) else text
+    is_formula = _FORMULA.match(text) and text.strip("-+") and not NUMBER.fullmatch(text)
+    return f"'{text}" if is_formula else text

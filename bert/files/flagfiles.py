@@ -13,6 +13,9 @@ from bert.files import storage
 from bert.files.lines import read_lines
 
 _MOST_DEPTH = 20
+_FLAG = re.compile(r"(--?[\w-]++)(\s*+=|\s|$)([^\0]*+)")
+_QUOTED = re.compile(r"""\s*+("[^"]*+"|'[^']*+')(?:\s++(?:#.*+|\\))?""")
+_ENDING = re.compile(r"\s#|\s\\$")  # a comment or a continuation, as in a shell
 
 
 def with_flagfiles(arguments: Iterable[str], recipes: Path, depth: int = 0) -> Iterator[str]:
@@ -45,9 +48,13 @@ def _flags_in(path: str) -> Iterator[str]:
     for number, line in enumerate(map(str.strip, read_lines(path)), 1):
         if not line or line.startswith(("#", "//")):
             continue
-        bare = re.split(r"\s#\s|\s\\$", line)[0].rstrip()  # without a comment or a continuation
-        flag = re.fullmatch(r"(--?[\w-]+)(?:(?:\s*=|\s)\s*([^\0]*))?", bare)
-        if not flag or re.search(r"(^|\s)--\w", flag[2] or ""):
+        flag = _FLAG.fullmatch(line)
+        name, mark, rest = flag.groups() if flag else ("", "", "")
+        rest = rest if "=" in mark else mark + rest
+        if in_quotes := _QUOTED.fullmatch(rest):
+            yield f"{name}={in_quotes[1][1:-1]}"
+            continue
+        value = _ENDING.split(rest, maxsplit=1)[0].strip()
+        if not flag or re.search(r"(^|\s)--\w", value):
             raise UserError(f"{path}, line {number}: write one flag on each line, as --name=value.")
-        name, value = flag.groups()
-        yield name if value is None else f"{name}=" + re.sub(r"""^(["'])(.*)\1$""", r"\2", value)
+        yield f"{name}={value}" if value or "=" in mark else name

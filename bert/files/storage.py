@@ -38,9 +38,12 @@ def open_binary(path: str) -> BinaryIO:
         return remote.open_binary(path) if is_remote(path) else open(path, "rb")
 
 
-def read_bytes(path: str) -> bytes:
+def read_bytes(path: str, limit: int | None = None) -> bytes:
     with explained("read", path), open_binary(path) as file:
-        return file.read()
+        data = file.read(-1 if limit is None else limit + 1)
+    if limit is not None and len(data) > limit:
+        raise UserError(f"{path} is over the limit of {limit:,} bytes for such a file.")
+    return data
 
 
 def digest(path: str) -> str:

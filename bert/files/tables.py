@@ -3,20 +3,22 @@
 import dataclasses
 import itertools
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import orjson
 
 from bert.errors import UserError
 from bert.files import storage
+from bert.files.header import Record
 from bert.files.json_files import is_json_lines, parse_objects
 from bert.files.lines import read_lines
-from bert.files.separated import SAMPLE_LINES, Record, read_separated
+from bert.files.separated import SAMPLE_LINES, read_separated
 
 Cell = str | tuple[str, ...]  # a JSON list is a tuple
 MAX_JSON_KEYS = 1000
-BINARY_TABLES = ("xlsx", "xls", "ods", "parquet", "arrow", "zip")
+BINARY_TABLES = ("xlsx", "xls", "ods", "parquet", "arrow", "zip", "npz")
+SEPARATORS = ",;\t"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +27,6 @@ class Table:
     columns: tuple[str, ...]
     rows: Iterator[tuple[int, list[Any]]]  # a line number, and a stripped `Cell` for each column
     header_line: int | None = None  # JSON Lines and plain text have no header
-    has_title: bool = False
     is_plain_text: bool = False
 
 
@@ -39,10 +40,16 @@ def is_table(path: str) -> bool:
     return extension(path) in ("csv", "tsv", *BINARY_TABLES)
 
 
-def read_table(path: str, encoding: str = "utf-8", *, usually_bare: bool = False) -> Table:
-    """Blank rows are skipped. A .txt file with no tab in its first line has the column `text`.
+def is_plain_text(path: str, first_line: str) -> bool:
+    return extension(path) == "txt" and "\t" not in first_line.strip()
 
-    With `usually_bare`, quotes in a TSV file are text unless the file shows that they are not.
+
+def read_table(
+    path: str, encoding: str = "utf-8", names: Collection[str] = (), *, bare_tabs: bool = False
+) -> Table:
+    """Blank rows are skipped. Plain text has the one column `text`.
+
+    The header is found by any of `names`. With `bare_tabs`, quotes in a TSV file are text.
     """
     kind = extension(path)
     if kind in BINARY_TABLES:
@@ -59,36 +66,48 @@ def read_table(path: str, encoding: str = "utf-8", *, usually_bare: bool = False
         raise UserError(f"{path} is empty.")
     if is_json_lines(path, first):
         return _json_table(path, lines())
-    if kind == "txt" and "\t" not in first.strip():
+    if is_plain_text(path, first):
         rows = ((number, [line.strip()]) for number, line in enumerate(lines(), 1) if line.strip())
         return Table(path, ("text",), rows, is_plain_text=True)
     ends_at_cr = "\r" in first  # Excel for Mac ends rows with CR, and keeps LF for inside cells
-    separators = "\t,;" if kind == "tsv" else ",;\t"
-    return _with_header(path, *read_separated(path, lines, separators, usually_bare=usually_bare))
+    separators = "\t,;" if kind == "tsv" else SEPARATORS
+    return _with_header(path, read_separated(path, lines, separators, names, bare_tabs=bare_tabs))
 
 
-def stream_table(path: str, lines: Iterator[str]) -> Table:
+def stream_table(path: str, lines: Iterator[str], names: Collection[str] = ()) -> Table:
     """CSV or TSV that is read once and not kept, so its first lines alone decide the quoting."""
     head = list(itertools.islice(lines, SAMPLE_LINES))
-    return _with_header(path, *read_separated(path, lambda: head, ",;\t", rest=lines))
+    return _with_header(path, read_separated(path, lambda: head, SEPARATORS, names, rest=lines))
 
 
-def _with_header(path: str, records: Iterator[Record], has_title: bool) -> Table:
-    line, names = next(records, (1, []))
-    return Table(path, tuple(names), records, line, has_title)
+def _with_header(path: str, records: Iterator[Record]) -> Table:
+    line, names = next(records)
+    return Table(path, tuple(names), records, line)
 
 
 def _json_table(path: str, lines: Iterable[str]) -> Table:
+    """Keys that differ only in case are one column, unless an object has both."""
     objects = parse_objects(lines, path)
     sample = list(itertools.islice(objects, SAMPLE_LINES))
-    keys = list(dict.fromkeys(key for _, record in sample for key in record))
+    keys: dict[str, str] = {}  # each with its folded form
+    spellings: dict[str, str] = {}
+    for _, record in sample:
+        for key in record:
+            if key not in keys and spellings.setdefault(_folded(key), key) in record:
+                keys[key] = _folded(key)
     if len(keys) > MAX_JSON_KEYS:
         raise UserError(f"{path}: the objects' keys are over the limit of {MAX_JSON_KEYS}.")
-    rows = (
-        (number, [_json_cell(record.get(key)) for key in keys])
-        for number, record in itertools.chain(sample, objects)
-    )
+
+    def cells(record: dict[str, Any]) -> list[Cell]:
+        others = {_folded(key): value for key, value in record.items() if key not in keys}
+        return [_json_cell(record.get(key, others.get(folded))) for key, folded in keys.items()]
+
+    rows = ((number, cells(record)) for number, record in itertools.chain(sample, objects))
     return Table(path, tuple(map(str.strip, keys)), rows)
+
+
+def _folded(key: str) -> str:
+    return key.strip().casefold()
 
 
 def _json_cell(value: Any) -> Cell:

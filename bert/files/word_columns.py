@@ -5,16 +5,18 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from bert.errors import UserError
-from bert.files.separated import MAX_TITLE_ROWS, Record, split_rows
+from bert.errors import UserError, quoted
+from bert.files.header import Header, Record, find_header
+from bert.files.separated import QUOTED_CELL, split_rows
 
-WORD_NAMES = ("tokens", "words", "token", "word")
-TAG_NAMES = ("ner_tags", "tags", "labels", "tag", "label")
+WORD_NAMES = ("tokens", "words", "token", "word", "text")
+TAG_NAMES = ("ner_tags", "ner_tag", "ner", "tags", "labels", "tag", "label", "entity")
 SENTENCE_NAMES = ("sentence_id", "sentence #", "sent_id", "sentence")
 _ENTITY_TAG = re.compile(r"O|[BIESLU]-.+")
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_NAMES = (*WORD_NAMES, *TAG_NAMES, *SENTENCE_NAMES, "pos", "upos", "chunk", "bio", "iob", "class")
+_QUOTED = re.compile(QUOTED_CELL)
+_SAMPLE_LINES = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,65 +26,94 @@ class Sentence:
     tags: list[str] | None
 
 
-class _Header(NamedTuple):
-    line: int
-    separator: str  # empty for tabs or spaces
-    names: list[str]
-
-    def find(self, known: tuple[str, ...]) -> int | None:
-        return next((self.names.index(name) for name in known if name in self.names), None)
-
-
 def from_columns(path: str, lines: list[str]) -> Iterator[Sentence]:
     """A word a line. Without a header it is in the first column, and its tag is in the last."""
-    header = _find_header(lines)
-    if header and header.separator:
-        below = lines[header.line :]
-        rows = list(split_rows(path, below, header.separator, "quoted", start=header.line + 1))
+    header = _header(path, lines)
+    blocks, width = _blocks(path, lines, header)
+    rows = [row for block in blocks for row in block]
+    if header:
+        word, sentence = _column(header, WORD_NAMES) or 0, _column(header, SENTENCE_NAMES)
+        tag = _column(header, TAG_NAMES)
+        if tag is None and width - 1 not in (word, sentence):
+            tag = width - 1
+        if sentence is not None:
+            blocks = [part for block in blocks for part in _by_sentence(block, sentence)]
     else:
-        numbered = itertools.islice(enumerate(lines, 1), header.line if header else 0, None)
-        rows = _unquoted([(number, _cells(line)) for number, line in numbered])
-    widths = Counter(len(cells) for _, cells in rows if any(cells))
-    width = len(header.names) if header else max(widths, key=widths.__getitem__, default=0)
+        word, tag = _usual_columns(path, rows, width)
+    if tag is not None:
+        _check_tags(path, rows, word, tag)
+    for block in blocks:
+        numbers, words = [number for number, _ in block], [cells[word] for _, cells in block]
+        tags = None if tag is None else [cells[tag].strip() for _, cells in block]
+        yield Sentence(numbers, words, tags)
+
+
+def _header(path: str, lines: list[str]) -> Header | None:
+    """It takes two names, since `word` may be a word. No separator means tabs or spaces."""
+    top = ["" if line.startswith("# ") else line for line in lines[:_SAMPLE_LINES]]
+    readings = {"": [(n, [c.strip('"') for c in _cells(line)]) for n, line in enumerate(top, 1)]}
+    readings |= {mark: list(split_rows(path, top, mark, "quoted", strict=False)) for mark in ",;"}
+    header = find_header(path, readings, _NAMES, least=2)
+    return header if header.name_count > 1 else None
+
+
+def _column(header: Header, known: tuple[str, ...]) -> int | None:
+    names = [cell.casefold() for cell in header.cells]
+    return next((names.index(name) for name in known if name in names), None)
+
+
+def _blocks(path: str, lines: list[str], header: Header | None) -> tuple[list[list[Record]], int]:
+    """The runs of lines without their comments, and the count of columns that they all have."""
+    start = header.line if header else 0
+    if header and header.separator:
+        rows = list(split_rows(path, lines[start:], header.separator, "quoted", start=start + 1))
+    else:
+        rows = _unquoted([(n, _cells(line)) for n, line in enumerate(lines[start:], start + 1)])
+    plain = [(n, cells) for n, cells in rows if lines[n - 1][:2] != "# " and "".join(cells).strip()]
+    widths = Counter(len(cells) for _, cells in plain or rows if any(cells))
+    width = len(header.cells) if header else max(widths, key=widths.__getitem__, default=0)
+    has_tabs = bool(plain) and "\t" in lines[plain[0][0] - 1]
+
+    def is_filled(row: Record) -> bool:  # where there are no tags, U+3000 alone is a word
+        return any(row[1]) if width == 1 else any(map(str.strip, row[1]))
 
     def is_comment(row: Record) -> bool:  # `#` may be a word too
         line = lines[row[0] - 1]
-        return line.startswith("# ") and (len(row[1]) != width or "=" in line)
+        is_unlike = len(row[1]) != width or (has_tabs and "\t" not in line)
+        return line.startswith("# ") and (is_unlike or "=" in line)
 
-    runs = (run for filled, run in itertools.groupby(rows, lambda row: any(row[1])) if filled)
+    runs = (run for filled, run in itertools.groupby(rows, is_filled) if filled)
     blocks = [block for run in runs if (block := list(itertools.dropwhile(is_comment, run)))]
-    rows = [row for block in blocks for row in block]
-    for number, cells in rows:
+    for number, cells in itertools.chain(*blocks):
         if len(cells) != width:
             others = "the header has" if header else "most lines have"
             raise UserError(
                 f"{path}, line {number}: {len(cells)} columns, but {others} {width}. Each line"
                 " holds one word and its tag, with a blank line after a sentence."
             )
-    if header:
-        word, tag = header.find(WORD_NAMES) or 0, header.find(TAG_NAMES)
-        if (sentence := header.find(SENTENCE_NAMES)) is not None:
-            blocks = [part for block in blocks for part in _by_sentence(block, sentence)]
-    else:
-        word, tag = _usual_columns(path, rows, width)
-    for block in blocks:
-        numbers, words = [number for number, _ in block], [cells[word] for _, cells in block]
-        tags = None if tag is None else [cells[tag].strip() for _, cells in block]
-        if tags and "" in tags:
-            raise UserError(f"{path}, line {numbers[tags.index('')]}: the tag is empty.")
-        yield Sentence(numbers, words, tags)
+    return blocks, width
 
 
-def _find_header(lines: list[str]) -> _Header | None:
-    """A line near the top that names the words, and their tags or their sentences."""
-    for number, line in reversed(list(enumerate(lines[: MAX_TITLE_ROWS + 1], 1))):
-        separator = next((mark for mark in ",;" if mark in line), "")
-        cells = line.split(separator) if separator else _cells(line)
-        header = _Header(number, separator, [cell.strip(' "').lower() for cell in cells])
-        has_names = None not in (header.find(WORD_NAMES), header.find(TAG_NAMES + SENTENCE_NAMES))
-        if has_names and not line.startswith("# "):
-            return header
-    return None
+def _check_tags(path: str, rows: list[Record], word: int, tag: int) -> None:
+    """What is no tag must not become one."""
+    for number, cells in rows:
+        name, count = cells[tag].strip(), len(cells[tag].split())
+        if not name:
+            problem = "the tag is empty."
+        elif name.lower() in TAG_NAMES and cells[word].lower() in WORD_NAMES:
+            problem = "this is a header. Keep only one, at the top."
+        elif count > 1 and (count == len(cells[word].split()) or name.startswith("O ")):
+            problem = f"{quoted(name)} is several tags. Put each word and its tag on its own line."
+        else:
+            continue
+        raise UserError(f"{path}, line {number}: {problem}")
+    others = {cells[tag].strip() for _, cells in rows[1:]}
+    has_entities = len(others) > 1 and all(map(_ENTITY_TAG.fullmatch, others))
+    if has_entities and not _ENTITY_TAG.fullmatch(first := rows[0][1][tag].strip()):
+        raise UserError(
+            f"{path}, line {rows[0][0]}: {quoted(first)} is unlike the other tags. Correct it, or"
+            " if this is a header, name its columns `word` and `tag`."
+        )
 
 
 def _usual_columns(path: str, rows: list[Record], width: int) -> tuple[int, int | None]:
@@ -110,7 +141,7 @@ def _by_sentence(block: list[Record], column: int) -> list[list[Record]]:
 
 def _cells(line: str) -> list[str]:
     """Only tabs, or else plain spaces, separate columns: U+00A0 and U+3000 may be words."""
-    if not line.strip() or line.startswith("-DOCSTART-"):
+    if not line.strip(" \t\r\f") or line.startswith("-DOCSTART-"):
         return []
     line = line.strip(" \t")
     return [cell.strip(" ") for cell in re.split("\t+" if "\t" in line else " +", line)]

@@ -4,7 +4,7 @@ from bert.corpus.documents import CorpusOptions
 from bert.errors import UserError
 from bert.inference.options import SearchOptions
 from bert.options import option
-from bert.training.options import PredictingOptions, TrainingOptions
+from bert.training.options import EVALUATING, PredictingOptions, TrainingOptions
 
 _CORPUS_FLAGS = (
     "train_batch_tokens masked_lm_prob do_whole_word_mask vocab_size vocab_type cache_dir "
@@ -61,7 +61,8 @@ class PretrainingOptions(FromScratchOptions, CorpusOptions):
     eval_file: str | None = option(
         default=None,
         used_by="do_train do_eval",
-        help="Held-out text or records. By default, --corpus holds out some of its documents.",
+        help="Held-out text or records, which turn --do_eval on. By default, --corpus holds out "
+        "some of its documents.",
     )
     cache_dir: str | None = option(
         default=None, help="Keeps the tokenized corpus for reuse. By default, in --output_dir."
@@ -120,10 +121,10 @@ class TranslationOptions(FromScratchOptions, PredictingOptions, SearchOptions):
         default=None, used_by="do_train", help="Their translations, line for line."
     )
     eval_source: str | None = option(
-        default=None, used_by="do_train do_eval", help="Sentences to evaluate on."
+        default=None, used_by=EVALUATING, help="Sentences to evaluate on, which turn --do_eval on."
     )
     eval_target: str | None = option(
-        default=None, used_by="do_train do_eval", help="Their reference translations."
+        default=None, used_by=EVALUATING, help="Their reference translations."
     )
     predict_file: str | None = option(
         default=None,
@@ -147,7 +148,8 @@ class TranslationOptions(FromScratchOptions, PredictingOptions, SearchOptions):
 
     @property
     def evaluates(self) -> bool:
-        return bool(self.do_eval or (self.do_train and (self.eval_source or self.eval_target)))
+        has_data = self.do_train and (self.eval_source or self.eval_target)
+        return bool(self.do_eval or (has_data and self.may_evaluate))
 
     def check(self) -> None:
         super().check()

@@ -12,7 +12,7 @@ from bert.inference.options import (
 )
 from bert.options import InputOptions, option
 from bert.tasks.classification.columns import ColumnOptions
-from bert.training.options import FineTuningOptions, TrainedModelOptions
+from bert.training.options import EVALUATING, FineTuningOptions, TrainedModelOptions
 
 _TABLE_FLAGS = "text_column text_pair_column label_column problem_type label_separator eval_share"
 
@@ -20,8 +20,9 @@ _TABLE_FLAGS = "text_column text_pair_column label_column problem_type label_sep
 class OwnDataOptions(FineTuningOptions):
     eval_file: str | None = option(
         default=None,
-        used_by="do_train do_eval",
-        help="Data to evaluate on. By default, a share held out of --train_file.",
+        used_by=EVALUATING,
+        help="Data to evaluate on, which turns --do_eval on. By default, a share held out of "
+        "--train_file.",
     )
     eval_share: float = option(
         default=0.1,
@@ -71,7 +72,9 @@ class SquadOptions(FineTuningOptions, SpanOptions):
         default=None, used_by="do_train", help="SQuAD JSON to train on."
     )
     predict_file: str | None = option(
-        default=None, help="SQuAD JSON to answer. If it has answers, the run is scored on them."
+        default=None,
+        used_by=f"do_predict {EVALUATING}",
+        help="SQuAD JSON to answer. If it has answers, the run is scored on them.",
     )
     doc_stride: int | None = option(
         default=None, minimum=1, help="Tokens between a context's windows: as trained, or 128."

@@ -27,7 +27,7 @@ def read_own_data(
         train, dev = hold_out(splits.pop("train"), held_out["share"], held_out["seed"])
         logger.info(f"Holding out {counted(len(dev), 'row')} of {dev.path} for evaluation.")
         splits = {"train": train, "dev": dev} if options.do_train else {"dev": dev}
-    elif options.eval_file and (options.do_train or options.do_eval):
+    elif options.eval_file and options.may_evaluate:
         splits["dev"] = read(options.eval_file, "dev")
     if options.do_predict:
         splits["test"] = read(str(options.predict_file), "test")
@@ -36,7 +36,7 @@ def read_own_data(
 
 def _held_out(job: Job, options: OwnDataOptions) -> dict[str, Any] | None:
     """The share and seed of the rows to hold out, if any, and the digest of their file."""
-    if options.eval_file or not (options.do_train or options.do_eval):
+    if options.eval_file or not (options.may_evaluate and (options.do_train or options.do_eval)):
         return None
     if job.trained_head:
         held_out = job.trained_head.settings.get("held_out") if options.train_file else None

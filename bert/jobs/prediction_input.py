@@ -14,9 +14,17 @@ from bert.files import storage
 from bert.files.conll import read_sentences
 from bert.files.json_files import is_json_lines, parse_objects
 from bert.files.lines import read_lines
-from bert.files.separated import SAMPLE_LINES
+from bert.files.separated import SAMPLE_LINES, header_of
 from bert.files.squad import read_squad
-from bert.files.tables import Table, extension, is_table, read_table, stream_table
+from bert.files.tables import (
+    SEPARATORS,
+    Table,
+    extension,
+    is_plain_text,
+    is_table,
+    read_table,
+    stream_table,
+)
 from bert.inference.predictor import Input, Predictor
 from bert.jobs.options import PredictOptions
 from bert.tasks.classification import headers
@@ -53,6 +61,8 @@ class Reader:
         self.path, self.options, self.model = input_path(options.input_file), options, model
         self.is_stream = storage.is_stream(self.path)
         self.columns: tuple[list[str], list[str]] | None = None
+        flags = options.text_column, options.text_pair_column
+        self._names = headers.wanted(*flags, *itertools.chain(*model.columns))
         self._saw_empty = False
 
     def __iter__(self) -> Iterator[Row]:
@@ -90,7 +100,10 @@ class Reader:
         elif kind == "jsonl":
             yield from self._with_inputs(parse_objects(lines, path), None)
         elif first or is_table_file:
-            table = read_table(path, encoding) if is_table_file else stream_table(path, lines)
+            if is_table_file:
+                table = read_table(path, encoding, self._names)
+            else:
+                table = stream_table(path, lines, self._names)
             names = _distinct(table.columns)
             records = ((line, dict(zip(names, cells, strict=True))) for line, cells in table.rows)
             yield from self._with_inputs(records, table)
@@ -103,14 +116,15 @@ class Reader:
             return "squad" if is_squad else "jsonl"
         if self.options.text_column or self.options.text_pair_column:
             return "table"
-        cells = [cell.strip(' "') for cell in re.split(r"[,;\t]", first)]
+        if is_plain_text(self.path, first):
+            return "text"
+        cells = header_of(self.path, [first], SEPARATORS, self._names).cells
         known = {name.casefold() for names in self.model.columns for name in names}
         if len(cells) == 1:
             is_named = cells[0].casefold() in known | headers.SURE_TEXTS
         else:
             is_named = any(cell.casefold() in known or headers.is_text_name(cell) for cell in cells)
-        is_txt = extension(self.path) == "txt" and "\t" not in first.strip()
-        if is_txt or not (is_named and all(map(headers.looks_like_a_name, cells))):
+        if not (is_named and all(map(headers.looks_like_a_name, cells))):
             return "text"
         if len(cells) == 1 or re.search("[,;] ", first):  # as a person would write a text
             raise UserError(

@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 import logging
-import posixpath
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -13,10 +12,11 @@ from typing import Any, BinaryIO, TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from bert.errors import UserError
+from bert.errors import UserError, counted
 from bert.files import storage, writing
 from bert.files.display import spreadsheet_cell, visible_json
 from bert.files.json_files import json_line
+from bert.files.tables import BINARY_TABLES, extension
 
 logger = logging.getLogger(__name__)
 
@@ -25,21 +25,16 @@ Record = dict[str, Any]
 Write = Callable[[Iterable[Record]], None]
 STANDARD_OUTPUT = ("-", "/dev/stdout")
 LOG_SECONDS = 30
-SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_NOT_WRITTEN = (".gz", ".zip", ".npz", ".xlsx", ".xls", ".ods", ".parquet", ".arrow")
-
-
-def extension(path: str) -> str:
-    return posixpath.splitext(path.lower())[1]
+SEPARATORS = {"csv": ",", "tsv": "\t"}
 
 
 def is_array(path: str) -> bool:
-    return extension(path) == ".npy"
+    return extension(path) == "npy"
 
 
 def check_output(path: str, inputs: Iterable[str | None]) -> None:
-    if extension(path) in _NOT_WRITTEN:
-        raise UserError(f"{path}: {extension(path)} files can't be written. Choose .jsonl.")
+    if (kind := path.lower().rpartition(".")[2]) in (*BINARY_TABLES, "gz") and "." in path:
+        raise UserError(f"{path}: .{kind} files can't be written. Choose .jsonl.")
     if path not in STANDARD_OUTPUT:
         writing.check_output(path, filter(None, inputs))
 
@@ -57,7 +52,12 @@ def writer(path: str, width: int | None) -> Iterator[Write]:
                 raise UserError(f"{path}: a .npy file holds vectors. Add --pooling, or use .jsonl.")
             yield stack.enter_context(_array(file, width))
         elif separator := SEPARATORS.get(extension(path)):
-            yield _Table(file, separator).write
+            yield (table := _Table(file, separator)).write
+            if table.escaped:
+                logger.warning(
+                    f"{path}: {counted(table.escaped, 'cell')} gained an apostrophe, so that no "
+                    "spreadsheet takes the text for a formula. A .jsonl file keeps texts exact."
+                )
         else:
             yield lambda records: _json_lines(file, records)
 
@@ -102,7 +102,7 @@ class _Table:
     """The first record's keys are the columns. `scores` has one for each label; lists are JSON."""
 
     def __init__(self, file: BinaryIO, separator: str) -> None:
-        self.file, self.text = file, io.StringIO()
+        self.file, self.text, self.escaped = file, io.StringIO(), 0
         self.rows: csv.DictWriter[str] = csv.DictWriter(self.text, [], delimiter=separator)
 
     def write(self, records: Iterable[Record]) -> None:
@@ -111,19 +111,20 @@ class _Table:
             record |= {f"scores.{label}": score for label, score in scores.items()}
             if not self.rows.fieldnames:
                 self.rows.fieldnames = list(record)
-                self.rows.writerow({name: _cell(name) for name in record})
+                self.rows.writerow({name: self._cell(name) for name in record})
             if extra := record.keys() - self.rows.fieldnames:
                 raise UserError(
                     f'The key "{min(extra)}" is not in the first row, so a table has no column for '
                     "it. Write to a .jsonl file."
                 )
-            self.rows.writerow({name: _cell(value) for name, value in record.items()})
+            self.rows.writerow({name: self._cell(value) for name, value in record.items()})
         self.file.write(self.text.getvalue().encode())
         self.text.seek(0)
         self.text.truncate()
 
-
-def _cell(value: Any) -> str | None:
-    if isinstance(value, str):
-        return spreadsheet_cell(value)
-    return None if value is None else json_line(value).decode().rstrip()
+    def _cell(self, value: Any) -> str | None:
+        if not isinstance(value, str):
+            return None if value is None else json_line(value).decode().rstrip()
+        cell = spreadsheet_cell(value)
+        self.escaped += cell != value
+        return cell

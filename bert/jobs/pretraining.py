@@ -36,10 +36,10 @@ def run_pretraining(options: PretrainingOptions) -> None:
     if options.do_train and isinstance(train, DocumentData):
         if not job.start.head("pretraining"):
             guess_by_frequency(task, train.cache.token_counts)
-        if options.init_checkpoint:
+        if options.init_checkpoint and options.do_eval is not False:
             before["masked_lm_loss_before"] = loss = evaluation.score().metrics["masked_lm_loss"]
             logger.info(f"The held-out loss before training is {loss:.4f}.")
-        elif task.model.is_modern:
+        if not options.init_checkpoint and task.model.is_modern:
             look_at_neighbours(task.model)
     run_stages(
         job,

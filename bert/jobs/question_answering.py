@@ -56,7 +56,8 @@ def run_squad(options: SquadOptions) -> None:
         return windows["train"], original_recipe(options, len(windows["train"]))
 
     def predict() -> None:
-        _write_predictions(job, files["predict"], latest or answer_all(), rules)
+        is_scored = latest and options.do_eval is not False
+        _write_predictions(job, files["predict"], latest if is_scored else answer_all(), rules)
 
     evaluation = None
     if test and test.is_labelled:
@@ -67,8 +68,12 @@ def run_squad(options: SquadOptions) -> None:
 
 
 def _read_files(options: SquadOptions) -> dict[str, Squad]:
-    paths = {"train": options.do_train and options.train_file, "predict": options.predict_file}
-    files = {name: read_squad(path, options.encoding) for name, path in paths.items() if path}
+    answers = options.do_predict or options.scoring_flags
+    paths = {
+        "train": options.do_train and options.train_file,
+        "predict": answers and options.predict_file,
+    }
+    files = {name: read_squad(str(path), options.encoding) for name, path in paths.items() if path}
     needs = {"do_train": "train", **dict.fromkeys(options.scoring_flags, "predict")}
     for flag, name in needs.items():
         if name in files and not files[name].is_labelled:

@@ -33,7 +33,7 @@ def run_stages(
         except SystemExit:  # it was told to stop, and has saved
             report.write(is_stopped=True)
             raise
-    if evaluation:
+    if evaluation and job.options.do_eval is not False:
         scores = evaluation.score()
         metrics = {**scores.metrics, **(baseline or {})}
         write_results(job.run.folder, job.step, metrics)

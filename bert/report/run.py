@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from bert.files import storage, writing
+from bert.files.json_files import MAX_SETTINGS_BYTES
 from bert.report.blocks import Block, Cards, Cell, Table
 from bert.report.charts import curves, read_series, spelt
 from bert.report.inputs import Facts
@@ -91,7 +92,9 @@ def _recorded(job: Job) -> tuple[dict[str, Any], dict[str, Any], dict[str, np.nd
     if not (settings := read_record(posixpath.join(folder, RUN_FILE))):
         return {}, {}, {}
     path = posixpath.join(folder, RECORD)
-    record = json.loads(storage.read_bytes(path)) if storage.exists(path) else {}
+    record = (
+        json.loads(storage.read_bytes(path, MAX_SETTINGS_BYTES)) if storage.exists(path) else {}
+    )
     return settings, record, read_series(read_history(folder))
 
 

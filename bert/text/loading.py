@@ -6,7 +6,7 @@ from typing import Any
 
 from bert.errors import UserError
 from bert.files import storage
-from bert.files.json_files import expecting, read_json, read_settings
+from bert.files.json_files import MAX_SETTINGS_BYTES, expecting, read_json, read_settings
 from bert.text.casing import choose_casing
 from bert.text.sentence_piece import SENTENCEPIECE_FILE, parse_model, sentencepiece_tokenizer
 from bert.text.tokenizer import CONFIG_FILE, JSON_FILE, Tokenizer
@@ -14,7 +14,8 @@ from bert.text.tokenizer_json import json_tokenizer, piece_ids, pieces_by_id
 from bert.text.wordpiece import VOCAB_FILE, read_vocab, wordpiece_tokenizer
 
 _VOCABULARY_FILES = (SENTENCEPIECE_FILE, JSON_FILE, VOCAB_FILE)  # the first one present is read
-TOKENIZER_FILES = (*_VOCABULARY_FILES, CONFIG_FILE, "special_tokens_map.json", "added_tokens.json")
+_SETTINGS_FILES = (CONFIG_FILE, "special_tokens_map.json", "added_tokens.json")
+TOKENIZER_FILES = (*_VOCABULARY_FILES, *_SETTINGS_FILES)
 
 _KNOWN_CLASS = re.compile(
     r"(Bert|DistilBert|Electra|MobileBert|MPNet|Roberta|XLMRoberta|Camembert|Albert|PreTrained)"
@@ -51,7 +52,7 @@ def _load(path: str, do_lower_case: bool | None, has_task_head: bool) -> Tokeniz
         return choose_casing(pieces, config, do_lower_case, has_task_head, path)
 
     if name.endswith(".model"):
-        model = parse_model(storage.read_bytes(path), path)
+        model = parse_model(storage.read_bytes(path, MAX_SETTINGS_BYTES), path)
         lower_case = with_casing([entry.piece for entry in model.pieces], config)["do_lower_case"]
         return sentencepiece_tokenizer(model, lower_case, path)
     if name.endswith(".json"):
@@ -67,6 +68,11 @@ def _load(path: str, do_lower_case: bool | None, has_task_head: bool) -> Tokeniz
 
 def has_vocabulary(folder: str) -> bool:
     return any(storage.exists(os.path.join(folder, name)) for name in _VOCABULARY_FILES)
+
+
+def files_read(folder: str) -> list[str]:
+    """The names of those that `load_tokenizer` opens in a folder that has a vocabulary."""
+    return [os.path.basename(_find_vocabulary(folder)), "config.json", *_SETTINGS_FILES]
 
 
 def _find_vocabulary(path: str) -> str:

@@ -64,10 +64,6 @@ class Tokenizer:
         return self.roles["sep"]
 
     @property
-    def pad_id(self) -> int:
-        return self.roles.get("pad", 0)
-
-    @property
     def unk_id(self) -> int | None:
         return self.roles.get("unk")
 

@@ -64,7 +64,7 @@ def _tpu_strategy(options: TpuOptions) -> tf.distribute.Strategy:
     name = options.tpu_name or options.master or "local"
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver.connect(
-            name, options.tpu_zone, options.gcp_project
+            name, *((options.tpu_zone, options.gcp_project) if options.tpu_name else ())
         )
     except (tf.errors.OpError, ImportError, RuntimeError, ValueError) as error:
         raise UserError(

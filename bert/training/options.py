@@ -1,9 +1,14 @@
 """The flags that commands share. `None` leaves a value to the model, the data or the task."""
 
+import logging
+
 from bert.errors import UserError
 from bert.options import InputOptions, Options, option
 
+logger = logging.getLogger(__name__)
+
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+EVALUATING = "do_eval eval_steps early_stopping_patience"
 _TRAINING_DATA = ("train_file", "corpus", "input_file")
 
 
@@ -57,13 +62,12 @@ class TpuOptions(Options):
     num_tpu_cores: int = option(default=8, help="Has no effect: all of a TPU's cores are used.")
     iterations_per_loop: int = option(default=1000, help="Has no effect.")
 
-    def check(self) -> None:
-        super().check()
-        if self.use_tpu:
-            self.require("tpu_zone", "tpu_name")
-            self.require("gcp_project", "tpu_name")
-            if self.tpu_name and self.master:
-                raise UserError("Give --master or --tpu_name, not both.")
+    def warn_of_idle_flags(self) -> None:
+        super().warn_of_idle_flags()
+        if self.use_tpu and self.tpu_name and self.master:
+            logger.warning("Not used with --tpu_name: --master.")
+        if self.use_tpu and not self.tpu_name and (self.tpu_zone or self.gcp_project):
+            logger.warning("--tpu_zone and --gcp_project are not used without --tpu_name.")
 
 
 class TrainingOptions(ModelOptions, TpuOptions, InputOptions):
@@ -73,7 +77,9 @@ class TrainingOptions(ModelOptions, TpuOptions, InputOptions):
     )
     do_train: bool = option(default=False, help="Train.")
     do_eval: bool | None = option(
-        default=None, help="Evaluate, and write eval_results.txt. Naming data for it turns it on."
+        default=None,
+        help="Evaluate, and write eval_results.txt. Unless given as false, a flag that names data "
+        "to evaluate on turns it on.",
     )
     train_batch_size: int | None = option(
         default=None,
@@ -138,10 +144,9 @@ class TrainingOptions(ModelOptions, TpuOptions, InputOptions):
     def __post_init__(self) -> None:
         """A file that is named for a stage turns that stage on, unless its switch says no."""
         super().__post_init__()
-        if any(self.stages().values()):  # else it is more likely --do_train that was forgotten
-            for switch, file in self.stage_files().items():
-                if file and getattr(self, switch) is None:
-                    object.__setattr__(self, switch, True)
+        for switch, file in self.stage_files().items():
+            if file and getattr(self, switch) is None:
+                object.__setattr__(self, switch, True)
 
     def stages(self) -> dict[str, bool | None]:
         return {
@@ -159,6 +164,11 @@ class TrainingOptions(ModelOptions, TpuOptions, InputOptions):
     def evaluates_in_training(self) -> bool:
         return self.do_train and bool(self.eval_steps or self.early_stopping_patience)
 
+    @property
+    def may_evaluate(self) -> bool:
+        """After --do_eval=false, only a flag that asks for scores in training reads dev data."""
+        return self.do_eval is not False or self.evaluates_in_training
+
     def check(self) -> None:
         super().check()
         if not any(self.stages().values()):
@@ -174,7 +184,8 @@ class TrainingOptions(ModelOptions, TpuOptions, InputOptions):
 
 class PredictingOptions(TrainingOptions):
     do_predict: bool | None = option(
-        default=None, help="Predict on the test data. --predict_file turns it on."
+        default=None,
+        help="Predict on the test data. Unless given as false, --predict_file turns it on.",
     )
     predict_file: str | None = option(
         default=None, used_by="do_predict", help="Data to predict on; needs no labels."

@@ -5,6 +5,7 @@ import dataclasses
 import posixpath
 from typing import Any
 
+from bert.checkpoints.folders import check_links
 from bert.checkpoints.head import Head
 from bert.checkpoints.loading import Checkpoint
 from bert.checkpoints.tensors import DamagedCheckpointError
@@ -45,8 +46,10 @@ def run_folder_of(checkpoint: Checkpoint) -> str:
 def _recorded_head(checkpoint: Checkpoint) -> Head | None:
     name = posixpath.basename(checkpoint.source)
     if name.startswith(("model.ckpt-", "best.ckpt-")):
+        check_links(checkpoint.folder, [RUN_FILE])
         record = read_run(path := posixpath.join(checkpoint.folder, RUN_FILE)) or {}
     elif name == "bert_model.ckpt":
+        check_links(checkpoint.folder, [EXPORT_FILE])
         record = read_settings(
             path := posixpath.join(checkpoint.folder, EXPORT_FILE), optional=True
         )

@@ -11,6 +11,7 @@ import orjson
 from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.errors import UserError
 from bert.files import storage, writing
+from bert.files.json_files import MAX_SETTINGS_BYTES
 
 FORMAT_VERSION = 1
 
@@ -56,7 +57,8 @@ def complete_checkpoints(folder: str) -> dict[int, str]:
 def read_record(path: str) -> dict[str, Any] | None:
     """None if there is no such file, or if it is not one of our records."""
     try:
-        record = orjson.loads(storage.read_bytes(path)) if storage.exists(path) else None
+        data = storage.read_bytes(path, MAX_SETTINGS_BYTES) if storage.exists(path) else b""
+        record = orjson.loads(data)
     except orjson.JSONDecodeError:
         return None
     if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):

@@ -15,7 +15,7 @@ import numpy as np
 
 from bert.checkpoints import google
 from bert.checkpoints.hugging_face import write_model
-from bert.checkpoints.loading import Checkpoint, open_checkpoint
+from bert.checkpoints.loading import Checkpoint, open_own
 from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.errors import UserError
 from bert.files import storage, writing
@@ -150,9 +150,9 @@ class Saver:
         return {name: checkpoint.read(name) + totals.get(name, 0) for name in names}
 
     def _open(self, source: str) -> Checkpoint:
-        if not (storage.exists(f"{source}.index") or storage.is_dir(source)):  # nor on the hub
+        if not (storage.exists(f"{source}.index") or storage.is_dir(source)):
             raise DamagedCheckpointError(f"{source} is missing, or has lost its .index.")
-        return open_checkpoint(source, self.task.model.config)
+        return open_own(source, self.task.model.config)
 
     def _share(self, variables: Mapping[str, Any]) -> None:
         for variable in variables.values() if self.workers.count > 1 else ():

@@ -7,12 +7,13 @@ import posixpath
 
 from bert.checkpoints.configs import load_config
 from bert.checkpoints.declarations import declares
+from bert.checkpoints.folders import check_links, links_out
 from bert.checkpoints.head import Head
 from bert.checkpoints.loading import Checkpoint, open_checkpoint
 from bert.config import BertConfig
 from bert.errors import UserError
 from bert.files import storage
-from bert.text.loading import has_vocabulary, load_tokenizer
+from bert.text.loading import files_read, has_vocabulary, load_tokenizer
 from bert.text.tokenizer import Tokenizer
 from bert.training.options import ModelOptions
 from bert.training.origin import with_origin
@@ -78,6 +79,10 @@ def find_start(options: ModelOptions) -> Start:
         raise UserError("Give --init_checkpoint, or --bert_config_file for a model from scratch.")
 
     own = checkpoint.folder if checkpoint and has_vocabulary(checkpoint.folder) else None
+    if own and not options.vocab_file:
+        check_links(own, files_read(own), ", or name the vocabulary with --vocab_file")
+    elif own and links_out(own, files_read(own)):
+        own = None  # it would be read only to compare
     if not (path := options.vocab_file or own):
         return Start(config, checkpoint, None)
     is_tuned = bool(checkpoint and checkpoint.head and checkpoint.head.kind != "pretraining")

@@ -35,7 +35,10 @@ def assert_transformers_agrees(tokenizer, folder):
         expected = theirs(TEXTS, seconds, return_token_type_ids=True)
         assert [row.tolist() for row in ours.ids] == expected["input_ids"]
         assert [row.tolist() for row in ours.segments] == expected["token_type_ids"]
-    assert (tokenizer.mask_id, tokenizer.pad_id) == (theirs.mask_token_id, theirs.pad_token_id)
+    assert (tokenizer.mask_id, tokenizer.roles["pad"]) == (
+        theirs.mask_token_id,
+        theirs.pad_token_id,
+    )
     assert (tokenizer.unk_id, tokenizer.size) == (theirs.unk_token_id, len(theirs))
 
 

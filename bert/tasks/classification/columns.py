@@ -48,7 +48,8 @@ class Columns:
 
 def choose_columns(path: str, options: ColumnOptions, *, labelled: bool = True) -> Columns:
     """Settles what the options leave open. Unless `labelled`, only the texts are looked for."""
-    table = read_table(path, options.encoding)
+    names = headers.wanted(options.text_column, options.text_pair_column, options.label_column)
+    table = read_table(path, options.encoding, names)
     lines, cells = _load(table, range(len(table.columns)))
     by_name = dict(zip(table.columns, cells, strict=True))
     text, pair = (
@@ -118,7 +119,9 @@ def read_rows(
     path: str, columns: Columns, encoding: str = "utf-8", *, labelled: bool = True
 ) -> Rows:
     """One entry for each data row. Unless `labelled`, the file needs no label column."""
-    table = read_table(path, encoding)
+    table = read_table(
+        path, encoding, headers.wanted(*columns.text, *columns.text_pair, *columns.label)
+    )
     text, pair, label = columns.text, columns.text_pair, columns.label if labelled else []
     is_lone_text = len(table.columns) == 1 and table.columns[0].casefold() in headers.TEXTS
     if is_lone_text and not pair and (table.is_plain_text or len(text) == 1):
@@ -133,7 +136,7 @@ def read_rows(
         is_label_name = _is_heading(name, label[-1], headers.LABELS)
         if is_label_name and _is_heading(words, text[0], headers.TEXTS):
             raise UserError(f"{path}, line {line}: this is a second header. Keep only one.")
-    rows.check_no_total(cells[-1])
+    rows.warn_of_total(cells[-1])
     return dataclasses.replace(rows, labels=_labels(path, lines, cells[-len(label) :], columns))
 
 

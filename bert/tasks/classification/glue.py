@@ -3,21 +3,27 @@
 import dataclasses
 import functools
 import itertools
+import logging
 import posixpath
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from bert.errors import UserError, quoted
+from bert.errors import UserError, listed, quoted
 from bert.files import storage
+from bert.files.separated import QUOTED_CELL
 from bert.files.tables import read_table
-from bert.tasks.classification import processors
-from bert.tasks.classification.headers import looks_like_a_name
+from bert.tasks.classification import headers, processors
 from bert.tasks.classification.rows import Rows, to_number
+
+logger = logging.getLogger(__name__)
 
 BINARY = ("0", "1")
 ENTAILMENT = ("entailment", "not_entailment")
 INFERENCE = ("contradiction", "entailment", "neutral")
 XNLI_LANGUAGES = "ar bg de el en es fr hi ru sw th tr ur vi zh"
+_ALWAYS_HEADED = ("MRPC", "MNLI", "XNLI")  # the original skips their first line unread
+_SPELLINGS = {"contradictory": "contradiction"}  # in XNLI's training files
 
 # A column's official name and position. The position serves where a copy lacks that name.
 Columns = Mapping[str, int]
@@ -125,33 +131,36 @@ def _user_task(name: str, data_dir: str, encoding: str) -> TaskData:
 
 
 def _read(task: Task, path: str, encoding: str, is_test: bool = False, language: str = "") -> Rows:
-    """Of the official files only QQP's are quoted. Copies have other headers, or none."""
-    table = read_table(path, encoding, usually_bare=True)
-    names = [name.lower() for name in table.columns]
+    """Quotes are text, as in the original. Only QQP, which it doesn't read, comes quoted."""
     wanted = {**task.texts, **task.label}
     if is_test:
         wanted = dict(zip(task.texts, task.test_positions, strict=True))
+    known = headers.wanted(*wanted)
+    table = read_table(path, encoding, known, bare_tabs=task.name != "QQP")
+    names = [name.lower() for name in table.columns]
     by_name = set(wanted) <= set(names)
     positions = [names.index(name) if by_name else place for name, place in wanted.items()]
-    is_named = all(map(looks_like_a_name, names)) and set(names) & {*wanted, "label", "index"}
-    has_header = by_name or is_named
     if max(positions) >= len(names) or table.header_line is None:
         raise UserError(
             f"{path}, line {table.header_line or 1}: {len(names)} cells don't fit {task.name},"
-            f" which has the columns {', '.join(wanted)}. Check --task_name and --data_dir."
+            f" which has the columns {', '.join(wanted)}. Check --task_name and --data_dir, and"
+            " complete or remove this line."
         )
-    if table.has_title and not has_header:
-        raise UserError(
-            f"{path}, line {table.header_line}: the lines above this one have fewer cells."
-            " Complete or remove them."
-        )
-    unread = [] if has_header else [(table.header_line, list(table.columns))]
+    unread = []
+    if not by_name and _is_data(task, table.columns, None if is_test else positions[-1]):
+        unread = [(table.header_line, list(table.columns))]
+    elif not (by_name or known.issuperset(names)):
+        logger.warning(f"{path}, line {table.header_line}: taking {listed(names)} as the header.")
+    needs_index = is_test and not language and not unread and known.isdisjoint(names)
 
     lines: list[int] = []
     columns: list[list[str]] = [[] for _ in positions]
     for number, cells in itertools.chain(unread, table.rows):
-        if is_test and not (by_name or language or cells[0].isdigit()):
-            raise UserError(f"{path}, line {number}: {quoted(cells[0])} should be the row's index.")
+        if needs_index and not cells[0].isdigit():
+            raise UserError(
+                f"{path}, line {table.header_line}: this may be a header or a row, since line"
+                f" {number} starts with no index either. Add a header that starts with id."
+            )
         if not language or cells[0] == language:
             lines.append(number)
             for column, position in zip(columns, positions, strict=True):
@@ -160,9 +169,32 @@ def _read(task: Task, path: str, encoding: str, is_test: bool = False, language:
         raise UserError(f"{path} has no rows{f' in the language {language}' if language else ''}.")
     rows = Rows(path, lines, columns[0], columns[1] if len(task.texts) > 1 else None)
     rows.check_texts()
+    _warn_of_quoting(rows)
     if is_test:
         return rows
-    spellings = {"contradictory": "contradiction"}  # XNLI's training files
-    spellings |= {cell: f"{n:.0f}" for cell in set(columns[-1]) if (n := to_number(cell)) in (0, 1)}
+    numbers = {cell: f"{n:.0f}" for cell in set(columns[-1]) if (n := to_number(cell)) in (0, 1)}
+    spellings = _SPELLINGS | numbers
     labels = [spellings.get(cell, cell) for cell in columns[-1]]
     return rows.labelled(labels, task.labels, f"the labels of {task.name}")
+
+
+def _is_data(task: Task, first: Sequence[str], label: int | None) -> bool:
+    """A first line is a row if it has a label in the column `label`, or else an index."""
+    if list(first) == list(map(str, range(len(first)))):  # how pandas names columns
+        return False
+    cell = first[label or 0]
+    if label is None:
+        return cell.isdigit() or (task is XNLI and cell in XNLI_LANGUAGES.split())
+    if cell in ("", *(task.labels or ()), *_SPELLINGS) or to_number(cell) is not None:
+        return True
+    return not (task.name in _ALWAYS_HEADED or all(map(headers.looks_like_a_name, first)))
+
+
+def _warn_of_quoting(rows: Rows) -> None:
+    for line, text in zip(rows.lines * 2, rows.first + (rows.second or []), strict=False):
+        if '""' in text and re.fullmatch(QUOTED_CELL, text):
+            logger.warning(
+                f"{rows.path}, line {line}: these quotes are kept as text, as in the original. If a"
+                " program added them, have it separate the columns with commas."
+            )
+            return

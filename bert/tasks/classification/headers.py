@@ -34,7 +34,15 @@ LABELS |= _names(
     "target class classindex category categories intent sentiment polarity emotion topic tag tags"
     " isduplicate quality stars"
 )
+# The names that a header is found by, as they are typed.
+KNOWN = TEXTS | LABELS | {name for pair in PAIRS for name in pair}
+KNOWN |= _names("id idx index guid gold_label text_a text_b text_pair is_duplicate")
 _ID = re.compile(r"([pq]?id|idx|index|[gu]?uid|key|no|nr|row|unnamed)\d*")
+
+
+def wanted(*flags: str | None) -> set[str]:
+    """The known names, and those that flags or a trained model ask for."""
+    return {*KNOWN, *(name for flag in flags if flag for name in (flag, *flag.split(",")))}
 
 
 def _words(name: str) -> list[str]:
@@ -93,7 +101,7 @@ def column_error(table: Table, problem: str) -> UserError:
         return UserError(f"{table.path}: {problem} {found}")
     return UserError(
         f"{table.path}, line {table.header_line}: {problem} {found} If that line is data, add a"
-        " header row above it."
+        " header row above it. If it is a title, remove it."
     )
 
 

@@ -8,11 +8,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from bert.errors import UserError, listed, quoted
+from bert.files.display import NUMBER
 from bert.tasks.holding_out import classes_of
 
 logger = logging.getLogger(__name__)
-
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,19 +65,20 @@ class Rows:
                         f" ({listed(known)})."
                     )
 
-    def check_no_total(self, cells: Sequence[Any]) -> None:
-        """A spreadsheet's sum of the labels would become a class of its own, or a huge score."""
-        if len(cells) > 3 and self.first[-1].casefold() in ("", "sum", "total", "grand total"):
-            *others, last = (to_number(cell) or 0 for cell in cells)
-            if last > max(others) and math.isclose(last, sum(others), rel_tol=1e-3):
-                raise UserError(
-                    f"{self.path}, line {self.lines[-1]}: this row is the total of those above. "
-                    "Remove it."
-                )
+    def warn_of_total(self, cells: Sequence[Any]) -> None:
+        """A spreadsheet's last row would become a class or a score. Data can match by chance."""
+        if len(cells) > 3 and cells.count(cells[-1]) == 1 and (last := to_number(cells[-1])):
+            total = sum(to_number(cell) or 0 for cell in cells[:-1])
+            for name, value in ("sum", total), ("mean", total / (len(cells) - 1)):
+                if math.isclose(last, value, abs_tol=0.005):
+                    logger.warning(
+                        f"{self.path}, line {self.lines[-1]}: the label {cells[-1]} is the {name} "
+                        "of those above. The row is kept, so remove it if it is not an example."
+                    )
 
     def labelled(self, cells: list[str], known: Sequence[str] | None, called: str) -> "Rows":
         """These rows with labels from a fixed list or, without one, with scores."""
-        self.check_no_total(cells)
+        self.warn_of_total(cells)
         if known is None:
             return dataclasses.replace(self, labels=to_scores(self.path, self.lines, cells))
         rows = dataclasses.replace(self, labels=cells)
@@ -88,7 +88,7 @@ class Rows:
 
 def to_number(cell: object) -> float | None:
     """The finite value of `1.5`, `1,5` or `15e-1`; None for anything else."""
-    if not isinstance(cell, str) or not _NUMBER.fullmatch(cell):
+    if not isinstance(cell, str) or not NUMBER.fullmatch(cell):
         return None
     value = float(cell.replace(",", "."))
     return value if math.isfinite(value) else None
