@@ -64,4 +64,4 @@ def _kernel(name: str, inputs: list[tf.Tensor], **attributes: Any) -> tf.Tensor:
     graph, dtype = tf.compat.v1.get_default_graph(), inputs[0].dtype
     attributes["T"] = _Value(type=dtype.as_datatype_enum)
     inputs = [tf.cast(each, dtype) for each in inputs]
-    return graph._create_op_internal(name, inputs, attrs=attributes).outputs[0]
+    return graph._create_op_internal(name, inputs, name=name[1:], attrs=attributes).outputs[0]
