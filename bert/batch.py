@@ -119,7 +119,7 @@ class Shapes:
         """Coarsely, since packing fills the rest of a row, and each long row is traced anew."""
         if length > LONG_ROW:
             return Shapes(2).round_up(length, LONG_ROW)
-        return Shapes(max(self.sizes_per_doubling // 4, 1)).round_up(length, 8)
+        return Shapes(max(self.sizes_per_doubling // 8, 1)).round_up(length, 8)
 
 
 def make_batch(examples: Examples, shapes: Shapes, keys: np.ndarray | None = None) -> Batch:

@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Iterator
 
-from bench import BASE, BASE_WEIGHTS, CASED, MODERN, TINY, Bench, Comparison, base_flops
+from bench import BASE, BASE_WEIGHTS, CASED, TINY, Bench, Comparison, base_flops
 from measuring import HERE, Timing, bert, script, training, whole
 
 from bert.checkpoints.configs import load_config
@@ -15,13 +15,14 @@ from bert.files.conll import read_sentences
 from bert.text.loading import load_tokenizer
 
 ROWS = 3668  # as in MRPC, so that every fine-tuning run has as many steps
+SHORT_INTERVALS = 7  # of quick steps, so that compiling new sizes does not fill most of them
 
 
 def classification(bench: Bench, task: str, model: str, precision: str) -> Iterator[Comparison]:
     lines = (bench.data / f"glue/{task}/train.tsv").read_text("utf-8-sig").split("\n")[: ROWS + 1]
     data, rows = bench.write("data/train.tsv", "\n".join(lines)).parent, bench.glue(task)[:ROWS]
     flags = {"task_name": task, "data_dir": data, "init_checkpoint": model, "precision": precision}
-    intervals = 2 if precision == "float32" or model == MODERN else 3
+    intervals = 2 if precision == "float32" else SHORT_INTERVALS if task == "SST-2" else 3
     ours = training("run_classifier", bench.folder / "run", intervals, learning_rate=2e-5, **flags)
     theirs = bench.peer_training(
         rows, task="classify", model=model, size=32, steps=9, precision=precision
@@ -59,7 +60,8 @@ def tagging(bench: Bench) -> Iterator[Comparison]:
     path = bench.data / "wnut17/wnut17train.conll"
     rows = [sentence.words for sentence in read_sentences(str(path))]
     flags = {"train_file": path, "init_checkpoint": CASED, "train_batch_size": 32, "eval_share": 0}
-    ours = training("run_tagger", bench.folder / "run", num_train_epochs=3, **flags)
+    flags["num_train_epochs"] = 3
+    ours = training("run_tagger", bench.folder / "run", SHORT_INTERVALS, **flags)
     theirs = bench.peer_training(rows, task="tag", model=CASED, size=32, steps=12)
     flops = base_flops([[" ".join(words)] for words in rows], 3, 512, CASED)
     yield Comparison("Tagging WNUT-17 with bert-base-cased", "sentences/s", [ours, *theirs], flops)
