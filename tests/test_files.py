@@ -153,10 +153,15 @@ def test_a_bad_byte_is_placed_on_its_line(tmp_path, line):
     ("name", "data", "keywords", "cause"),
     [
         ("a.gz", b"plain", {}, "Not a gzipped file"),
-        ("a.gz", gzip.compress(b"text\n" * 100)[:-9], {}, "ended before"),
+        ("a.gz", gzip.compress(b"text\n" * 100, mtime=0)[:-9], {}, "ended before"),
         ("a", "text\n".encode("utf-16-le"), {"encoding": "utf-8"}, "utf-16"),
         ("a", b"text", {"encoding": "klingon"}, "no such text encoding"),
-        ("a.gz", gzip.compress(b"ok\n" + b"x" * 100_000), {"limit": 100}, "line 2: .* limit"),
+        (
+            "a.gz",
+            gzip.compress(b"ok\n" + b"x" * 100_000, mtime=0),
+            {"limit": 100},
+            "line 2: .* limit",
+        ),
     ],
 )
 def test_unreadable_text(tmp_path, name, data, keywords, cause):
