@@ -1,4 +1,4 @@
-"""The files that are read from a model's folder. A stranger's links must not lead out of it."""
+"""A stranger's links must not lead out of a model's folder."""
 
 import os
 import re
@@ -7,12 +7,6 @@ from collections.abc import Iterable
 from bert.errors import UserError
 from bert.files import storage
 
-SMALL_FILES = (
-    *("config.json", "model.safetensors.index.json"),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("vocab.txt", "sentencepiece.model"),
-    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
-)
 # Where the hub's cache, git-annex and DVC keep the files that their links stand for.
 _STORED = re.compile(
     r"/blobs/(\w\w/)?[0-9a-f]{40,64}$|/annex/objects/\w+/\w+/([^/]+)/\2$|/[0-9a-f]{2}/[0-9a-f]{30}$"

@@ -7,9 +7,14 @@ from functools import partial
 from typing import cast
 
 from bert.checkpoints import hugging_face
-from bert.checkpoints.folders import SMALL_FILES
 from bert.checkpoints.hugging_face_config import read_config
 from bert.errors import UserError
+from bert.text.loading import TOKENIZER_FILES
+
+_SMALL_FILES = (
+    *(hugging_face.CONFIG, hugging_face.SHARD_INDEX, *TOKENIZER_FILES),
+    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
+)
 
 
 def is_hub_id(source: str) -> bool:
@@ -65,7 +70,7 @@ def _small_files(model: str, revision: str | None) -> str:
     """Asks first: `snapshot_download` has no timeout, and ignores its cache if a proxy refuses."""
     import huggingface_hub as hub
 
-    patterns = [*SMALL_FILES, "[0-9]_*/config.json"]
+    patterns = [*_SMALL_FILES, "[0-9]_*/config.json"]
     fetch = partial(hub.snapshot_download, model, revision=revision, allow_patterns=patterns)
     try:
         hub.HfApi().model_info(model, revision=revision, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
