@@ -43,15 +43,23 @@ def write_model(
     head: Head | None,
     tokenizer_files: Mapping[str, bytes],
 ) -> None:
-    """Replaces `folder` atomically. It holds one more copy of the weights while it works."""
+    writing.write_folder(folder, model_files(config, tensors, head, tokenizer_files))
+
+
+def model_files(
+    config: BertConfig,
+    tensors: Mapping[str, np.ndarray],
+    head: Head | None,
+    tokenizer_files: Mapping[str, bytes],
+) -> dict[str, bytes]:
+    """By name. The config comes last, since readers refuse a folder without it."""
     kind = head.kind if head else None
     outputs = tensors[f"{kind}/bias"].shape[0] if kind in ("classifier", "tagger") else 0
-    files = {
+    return {
         **tokenizer_files,
         WEIGHTS: _serialized(as_theirs(hugging_face_table(config, kind), tensors)),
         CONFIG: config_json(config, head, outputs, "next_sentence/bias" in tensors),
     }
-    writing.write_folder(folder, files)
 
 
 def _serialized(arrays: Iterable[tuple[str, np.ndarray]]) -> bytes:

@@ -33,11 +33,15 @@ def run_classifier(options: ClassifierOptions) -> None:
     job = Job(options, "classifier", files)
     splits = read_splits(job, options)
     rows = {**({"train": splits.train} if splits.train else {}), **splits.dev, **splits.test}
-    texts = {n: Texts.encode(job.start.tokenizer, r.first, r.second) for n, r in rows.items()}
+    prompt, tokenizer = splits.head.settings.get("prompt", ""), job.start.tokenizer
+    texts = {
+        name: Texts.encode(tokenizer, [prompt + text for text in own.first], own.second)
+        for name, own in rows.items()
+    }
     head = _with_settings(job, options, splits, texts)
     inputs = [_check_text(name, rows[name], texts[name], head) for name in rows]
     task = job.build(Classifier, head)
-    examples = {name: task.encode(texts.pop(name), rows[name].labels) for name in rows}
+    examples = {n: task.encode(texts.pop(n), rows[n].labels, _length(head, n)) for n in rows}
 
     def training() -> tuple[Examples, Recipe]:
         count = len(rows["train"])
@@ -69,6 +73,12 @@ def _with_settings(
         settings["max_seq_length"] = job.max_length(ORIGINAL_LENGTH)
     else:
         settings["max_seq_length"] = job.suited_length({n: t.lengths for n, t in texts.items()})
+    if (
+        train
+        and not (options.task_name or options.max_seq_length)
+        and settings["long_text"] == "cut"
+    ):
+        settings |= job.with_full_length(settings["max_seq_length"])
     if train and options.class_weights:
         settings["class_weights"] = class_weights(options.class_weights, head, train)
     if train and head.problem_type == "regression" and not options.task_name:
@@ -76,8 +86,12 @@ def _with_settings(
     return dataclasses.replace(head, settings=settings)
 
 
+def _length(head: Head, split: str) -> int:
+    return head.train_length if split == "train" else head.settings["max_seq_length"]
+
+
 def _check_text(name: str, rows: Rows, texts: Texts, head: Head) -> Facts:
-    length, lengths = head.settings["max_seq_length"], texts.lengths
+    length, lengths = _length(head, name), texts.lengths
     if in_windows := head.settings["long_text"] == "windows":
         check_windowed(lengths.max(), f"{rows.path}, line {rows.lines[lengths.argmax()]}: the text")
     else:

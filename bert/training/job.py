@@ -92,6 +92,14 @@ class Job:
         # Cut nothing, so that no row's answer depends on the other rows.
         return self.max_length(max(covering_length(each, share=1) for each in lengths.values()))
 
+    def with_full_length(self, length: int) -> dict[str, int]:
+        """Settings by which a length that only suits the training rows cuts no other text."""
+        stored = not self.options.overwrite_output_dir and self.run.settings()
+        if stored and "train_seq_length" not in stored["head"]["settings"]:
+            return {}  # a run goes on as it began
+        limit = LONG_ROW if self.replicas.one_program else self.start.config.max_length
+        return {"max_seq_length": max(self.max_length(limit), length), "train_seq_length": length}
+
     def identify(self, name: str, fingerprint: str) -> None:
         """Refuses a run of other data now, before that data is prepared."""
         self._identity[name] = fingerprint
@@ -153,7 +161,7 @@ class Job:
     def _step_and_feed(self, task: Task, data: Data, recipe: Recipe) -> tuple[Step, Feed]:
         options, config, replicas = self.options, self.start.config, self.replicas
         size, steps = recipe.train_batch_size, recipe.num_train_steps
-        length = task.head.settings["max_seq_length"]
+        length = task.head.train_length
         logger.info(
             f"Training on {len(data):,} examples of up to {length} tokens: {steps:,} steps of "
             f"{size} ({steps * size / len(data):.3g} epochs), at rate {recipe.learning_rate:g}."

@@ -48,8 +48,11 @@ class Classifier(Task):
         self.classifier.kernel.assign(self.classifier.kernel * (self.unit / old_unit))
         self.classifier.bias.assign([mean])  # type: ignore[union-attr]
 
-    def encode(self, texts: Texts, labels: list[Any] | None = None) -> Examples:
-        length, counts = self.head.settings["max_seq_length"], np.ones(len(texts.first), int)
+    def encode(self, texts: Texts, labels: list[Any] | None = None, length: int = 0) -> Examples:
+        length, counts = (
+            length or self.head.settings["max_seq_length"],
+            np.ones(len(texts.first), int),
+        )
         if self.head.settings.get("long_text") == "windows":
             sequences, counts = texts.in_windows(length)
         else:
@@ -89,6 +92,8 @@ class Classifier(Task):
         return {"label": tf.concat([self.scores(logits["label"]), losses[:, None]], axis=1)}
 
     def scores(self, logits: tf.Tensor) -> tf.Tensor:
+        if self.head.settings.get("activation") == "sigmoid":  # as a cross-encoder declares
+            return tf.sigmoid(logits)
         to_scores = {"single_label": tf.nn.softmax, "multi_label": tf.sigmoid}
         return to_scores.get(str(self.head.problem_type), tf.identity)(logits)
 
