@@ -11,10 +11,9 @@ import tensorflow as tf
 from safetensors.numpy import load_file, save_file
 
 from bert.checkpoints.google import (
+    checkpoint_state,
     list_checkpoints,
-    remove_checkpoint,
     write_checkpoint,
-    write_checkpoint_state,
 )
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face import write_model
@@ -202,12 +201,13 @@ def test_a_folder_of_unnumbered_checkpoints_must_hold_only_one(tmp_path):
         open_checkpoint(tmp_path, CONFIG)
 
 
-def test_listing_state_and_removal(run, tmp_path):
+def test_listing_and_state(run, tmp_path):
     write_checkpoint(f"{run}/model.ckpt-1", CONFIG, random_weights(), 1)
     assert list(list_checkpoints(str(run))) == [1, 9, 10]
-    remove_checkpoint(f"{run}/model.ckpt-1")
+    for path in run.glob("model.ckpt-1.*"):
+        path.unlink()
     assert list(list_checkpoints(str(run))) == [9, 10]
-    write_checkpoint_state(str(run), list(list_checkpoints(str(run)).values()))
+    (run / "checkpoint").write_bytes(checkpoint_state(list(list_checkpoints(str(run)).values())))
     moved = run.rename(tmp_path / "moved")
     assert tf.train.latest_checkpoint(moved) == f"{moved}/model.ckpt-10"
 

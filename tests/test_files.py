@@ -40,9 +40,9 @@ def test_files_round_trip(folder):
         file.seek(-3, os.SEEK_END)
         assert file.read() == data[-3:]
     assert storage.list_dir(f"{folder}/new") == ["a.bin", "empty"]
-    writing.remove(f"{folder}/new")
-    writing.remove(f"{folder}/new")
-    assert not storage.exists(f"{folder}/new")
+    writing.remove(f"{folder}/new/a.bin")
+    writing.remove(f"{folder}/new/a.bin")
+    assert storage.list_dir(f"{folder}/new") == ["empty"]
     with pytest.raises(UserError, match=r"a\.bin: No such file"):
         storage.open_binary(f"{folder}/new/a.bin")
 
@@ -65,7 +65,7 @@ def test_a_failed_write_keeps_the_old_file(folder):
 
 def test_a_folder_is_replaced_or_kept_when_the_disk_is_full(folder, monkeypatch):
     writing.write_folder(f"{folder}/model", {"stale": b"0"})
-    writing.write_folder(f"{folder}/model", {"a": b"1", "sub/b": b"2"})
+    writing.write_folder(f"{folder}/model", {"a": b"1", "sub/b": b"2"}, stale=["stale"])
 
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")

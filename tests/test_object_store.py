@@ -119,7 +119,9 @@ def test_a_folder_with_its_last_file_is_always_all_old_or_all_new(bucket, tmp_pa
     old, new = ({"weights": data, "vocabulary": data, "config": data} for data in (b"1", b"2"))
     writing.write_folder(f"file://{folder}", old)
     states = []
-    bucket.after_change = lambda: states.append({p.name: p.read_bytes() for p in folder.glob("*")})
+    bucket.after_change = lambda: states.append(
+        {p.name: p.read_bytes() for p in folder.glob("[!.]*")}
+    )
     writing.write_folder(f"file://{folder}", new)
     assert all(state in (old, new) for state in states if "config" in state)
     assert states[-1] == new and {} in states

@@ -1,10 +1,15 @@
 """An `output_dir` holds one run, and no command loses a file that it reads."""
 
+import contextlib
 import json
+import logging
 import shutil
+import signal
 
 import pytest
 from conftest import read_json_lines, run_bert
+
+import bert
 
 ROWS = "text,label\n" + "".join(f"{n} good,pos\n{n} bad,neg\n" for n in range(5))
 
@@ -64,6 +69,16 @@ def test_a_model_from_elsewhere_is_not_replaced(flags):
         train(**flags)
 
 
+def as_format_1(out, **changes):
+    """What release 0.1.0 would have left."""
+    record = json.loads((out / "run.json").read_text())
+    del record["init_fingerprint"]
+    copies = ["bert_config.json", "vocab.txt", "tokenizer.json", "tokenizer_config.json"]
+    record |= {"format_version": 1, "copied_files": copies} | changes
+    (out / "run.json").write_text(json.dumps(record))
+    (out / "written_files.json").unlink()
+
+
 @pytest.mark.parametrize(
     ("flag", "name"),
     [
@@ -73,16 +88,15 @@ def test_a_model_from_elsewhere_is_not_replaced(flags):
         ("init_checkpoint", "model.ckpt-2.index"),
         ("vocab_file", "model/vocab.txt"),
         ("bert_config_file", "model/config.json"),
-        ("train_file", "eval/train.csv"),
         ("train_file", "RTE.tsv"),
         ("train_file", "../link.csv"),
     ],
 )
 def test_overwriting_never_deletes_an_input(flags, tmp_path, flag, name):
     out = flags["output_dir"]
-    for path in out / "eval/train.csv", out / "RTE.tsv":
-        path.write_text(ROWS)
-    (tmp_path / "link.csv").symlink_to(out / "eval/train.csv")
+    as_format_1(out)  # whose files are known by their names alone
+    (out / "RTE.tsv").write_text(ROWS)
+    (tmp_path / "link.csv").symlink_to(out / "RTE.tsv")
     before = contents(tmp_path)
     with pytest.raises(SystemExit, match="another --output_dir"):
         train(**flags | {flag: out / name}, overwrite_output_dir=True)
@@ -96,14 +110,13 @@ def test_predictions_never_replace_their_input(flags):
         run_bert("run_classifier", "--do_predict", **flags, predict_file=path)
 
 
-def test_overwriting_removes_the_old_run_and_nothing_else(flags):
+def test_overwriting_removes_a_run_of_format_1_and_nothing_else(flags):
     out = flags["output_dir"]
-    record = json.loads((out / "run.json").read_text())
-    record["copied_files"].append("sentencepiece.model")  # as if it had another kind of tokenizer
-    (out / "run.json").write_text(json.dumps(record))
+    copies = ["bert_config.json", "sentencepiece.model", "tokenizer.json", "tokenizer_config.json"]
+    as_format_1(out, copied_files=copies)  # as if it had another kind of tokenizer
     stale, mine = (
         ["sentencepiece.model", "test_results.tsv", "CoLA.tsv"],
-        ["notes.txt", "train.csv"],
+        ["notes.txt", "train.csv", "model/README.md", "eval/gold.csv"],
     )
     for name in stale + mine:
         (out / name).write_text(ROWS)
@@ -127,10 +140,102 @@ def test_a_numbered_checkpoint_predicts_with_its_runs_labels(flags, tmp_path, pa
     assert [list(line["scores"]) for line in predictions] == [["neg", "pos"]] * 10
 
 
-def test_a_killed_run_is_evaluated_and_says_whose_model_it_uses(flags, models):
+def test_a_history_that_a_kill_cut_short_still_makes_a_report(flags):
     out = flags["output_dir"]
     (out / "report.html").unlink()
     (out / "metrics.jsonl").write_bytes((out / "metrics.jsonl").read_bytes()[:-9])
-    log = run_bert("run_classifier", "--do_eval", **flags | {"init_checkpoint": models / "reviews"})
-    assert f"Using the model in {out}, and not --init_checkpoint" in log
+    run_bert("run_classifier", "--do_eval", **flags)
     assert "Learning rate" in (out / "report.html").read_text()
+
+
+def predicted_labels(flags, **changes):
+    files = {"predict_file": flags["train_file"], "output_dir": flags["output_dir"]}
+    run_bert("run_classifier", **files | changes)
+    return list(read_json_lines(flags["output_dir"] / "predictions.jsonl")[0]["scores"])
+
+
+@pytest.mark.parametrize("format_version", [1, 2])
+def test_prediction_uses_the_model_that_was_meant(flags, models, format_version):
+    out = flags["output_dir"]
+    if format_version == 1:
+        as_format_1(out)
+    assert predicted_labels(flags, init_checkpoint=flags["init_checkpoint"]) == ["neg", "pos"]
+    with pytest.raises(SystemExit, match="holds a model of its own, which started from"):
+        predicted_labels(flags, init_checkpoint=models / "topics")
+    inside = shutil.copytree(models / "topics", out / "other")
+    assert predicted_labels(flags, init_checkpoint=inside) == ["film", "meal", "trip"]
+
+
+def test_the_starting_model_is_known_by_its_weights_and_not_its_path(flags, models, tmp_path):
+    start = shutil.copytree(flags["init_checkpoint"], tmp_path / "start")
+    assert "This run finished" in train(**flags | {"init_checkpoint": start})
+    shutil.rmtree(start)
+    assert predicted_labels(flags, init_checkpoint=start) == ["neg", "pos"]
+    shutil.copytree(models / "pretrained", start)
+    with pytest.raises(SystemExit, match="it started from another model than is now in"):
+        train(**flags | {"init_checkpoint": start})
+    with pytest.raises(SystemExit, match="started from another model than is now in"):
+        predicted_labels(flags, init_checkpoint=start)
+
+
+def test_a_folder_name_is_never_a_glob(flags, tmp_path):
+    out = flags["output_dir"].rename(tmp_path / "run[v1]*")
+    assert "This run finished" in train(**flags | {"output_dir": out})
+    assert bert.Classifier.load(out / "model.ckpt-2").labels == ("neg", "pos")
+
+
+class AtStep(logging.Handler):
+    """Acts when the log reaches the first step."""
+
+    def __init__(self, action):
+        super().__init__()
+        self.action = action
+
+    def emit(self, record):
+        if record.getMessage().startswith("Step 1 of"):
+            self.action()
+
+
+@contextlib.contextmanager
+def at_first_step(action):
+    logging.getLogger("bert").addHandler(handler := AtStep(action))
+    try:
+        yield
+    finally:
+        logging.getLogger("bert").removeHandler(handler)
+
+
+def test_a_folder_that_is_deleted_during_training_is_named_and_stays_deleted(flags, tmp_path):
+    out = tmp_path / "new"
+    with at_first_step(lambda: shutil.rmtree(out)), pytest.raises(SystemExit, match="was deleted"):
+        train(**flags | {"output_dir": out})
+    assert not out.exists()
+
+
+def test_a_stopped_run_is_used_only_by_its_checkpoints_name(flags, tmp_path):
+    out = tmp_path / "new"
+    flags |= {"output_dir": out, "num_train_epochs": 5}
+    with at_first_step(lambda: signal.raise_signal(signal.SIGTERM)), pytest.raises(SystemExit):
+        train(**flags)
+    (prefix,) = (str(path.with_suffix("")) for path in out.glob("model.ckpt-*.json"))
+    refusal = f"has not finished.*--init_checkpoint={prefix}"
+    for source in out, out / "model":
+        with pytest.raises(SystemExit, match=refusal):
+            run_bert("predict", init_checkpoint=source, input_file=flags["train_file"])
+        with pytest.raises(SystemExit, match=refusal):
+            run_bert("export_model", init_checkpoint=source, output_dir=tmp_path / "export")
+        with pytest.raises(bert.UserError, match=refusal):
+            bert.BertModel.from_pretrained(source)
+    with pytest.raises(SystemExit, match=refusal):
+        predicted_labels(flags)
+    assert predicted_labels(flags, init_checkpoint=prefix) == ["neg", "pos"]
+
+
+def test_a_length_that_only_suited_the_training_rows_cuts_no_other_text(flags, tmp_path):
+    text = "the film was " * 15 + "good"
+    model = bert.Classifier.load(flags["output_dir"])
+    whole = bert.Classifier.load(flags["output_dir"], max_seq_length=128).predict(text)
+    cut = bert.Classifier.load(flags["output_dir"], max_seq_length=32).predict(text)
+    assert model.predict(text) == whole != cut
+    train(**flags | {"output_dir": tmp_path / "set", "max_seq_length": 32})
+    assert bert.Classifier.load(tmp_path / "set").predict(text) == cut

@@ -145,7 +145,10 @@ def test_a_signal_cuts_an_evaluation_short_and_the_rerun_does_it_once(
     def crash(*arguments):
         raise KeyboardInterrupt
 
-    for name, replacement in ("forward.make_batch", signalled), ("saver.write_progress", crash):
+    for name, replacement in (
+        ("forward.make_batch", signalled),
+        ("saver.Saver.write_progress", crash),
+    ):
         with monkeypatch.context() as patch, pytest.raises(SystemExit):
             patch.setattr(f"bert.training.{name}", replacement)
             train(tmp_path / "broken", **flags)

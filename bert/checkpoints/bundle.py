@@ -1,66 +1,66 @@
 """TensorFlow's checkpoint files: a `.data` file of raw tensors, and an `.index` table into it.
 
-TensorFlow reads them. We write them, because its `SaveV2` needs all tensors in memory at once,
-which for a model and its Adam slots is three more copies of the weights, and does not sync.
+TensorFlow's reader takes a path for a glob, so it misses `run[v1]/`, and it aborts the process on a
+forged entry. Its writer needs all tensors in memory at once, and does not sync.
 """
 
 import contextlib
-import itertools
 import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from bert.checkpoints.index_table import table_values, write_table
+from bert.checkpoints.index_table import read_table, write_table
 from bert.checkpoints.tensors import DamagedCheckpointError, Stored
 from bert.files import storage, writing
 from bert.files.checksum import masked_crc
 from bert.files.json_files import MAX_SETTINGS_BYTES
 
+DATA, INDEX = ".data-00000-of-00001", ".index"
+
 
 def open_bundle(prefix: str) -> Stored:
     import tensorflow as tf
+    from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto, BundleHeaderProto
 
-    @contextlib.contextmanager
-    def blaming(path: str) -> Iterator[None]:
-        try:
-            yield
-        except MemoryError:
-            raise
-        except Exception as error:  # TensorFlow and protobuf raise errors of many kinds
-            raise DamagedCheckpointError(
-                f"{path} is damaged or missing ({str(error).rstrip('.')}). "
-                "Copy it again, or use another checkpoint."
-            ) from error
-
-    with blaming(f"{prefix}.index"):
-        _check_entries(storage.read_bytes(f"{prefix}.index", MAX_SETTINGS_BYTES))
-        reader = tf.compat.v1.train.NewCheckpointReader(prefix)
-        shapes = {name: tuple(shape) for name, shape in reader.get_variable_to_shape_map().items()}
-        types = reader.get_variable_to_dtype_map()
+    with _blaming(prefix + INDEX):
+        table = read_table(storage.read_bytes(prefix + INDEX, MAX_SETTINGS_BYTES))
+        shards = BundleHeaderProto.FromString(table.pop(b"")).num_shards
+        entries = {name.decode(): BundleEntryProto.FromString(v) for name, v in table.items()}
+        shapes = {name: tuple(axis.size for axis in e.shape.dim) for name, e in entries.items()}
         if not shapes:
             raise ValueError("it lists no tensors")
+        for axes in shapes.values():
+            if min(axes, default=0) < 0 or len(axes) > 32 or math.prod(filter(None, axes)) > 2**40:
+                raise ValueError(f"a tensor has the shape {axes[:32]}")
 
     def read(name: str) -> np.ndarray:
-        with blaming(f"{prefix}.data-*"):  # TensorFlow verifies each tensor's checksum
-            if not (types[name].is_floating or types[name].is_integer):
+        entry = entries[name]
+        path = f"{prefix}.data-{entry.shard_id:05}-of-{shards:05}"
+        with _blaming(f"{prefix}.data-*"), storage.open_binary(path) as file:
+            if not ((dtype := tf.as_dtype(entry.dtype)).is_floating or dtype.is_integer):
                 raise ValueError(f"{name} holds no numbers")
-            return reader.get_tensor(name)
+            if not 0 < entry.size <= file.seek(0, 2) - entry.offset:
+                raise ValueError(f"{name} is not in it")
+            file.seek(entry.offset)
+            if masked_crc(data := file.read(entry.size)) != entry.crc32c:
+                raise ValueError(f"{name} does not match its checksum")
+            return np.frombuffer(data, dtype.as_numpy_dtype).reshape(shapes[name])
 
     return Stored(dict(sorted(shapes.items())), read)
 
 
-def _check_entries(index: bytes) -> None:
-    """TensorFlow's reader aborts the process on a bad entry whose checksum is right."""
-    from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto
-
-    for value in itertools.islice(table_values(index), 1, None):  # after the header
-        entry = BundleEntryProto.FromString(value)
-        axes = [axis.size for axis in entry.shape.dim]
-        if min(axes, default=0) < 0 or len(axes) > 32 or math.prod(filter(None, axes)) > 2**40:
-            raise ValueError(f"a tensor has the shape {axes[:32]}")
-        if entry.dtype >= 100:  # a reference, which only a graph can hold
-            raise ValueError(f"a tensor has the type {entry.dtype}")
+@contextlib.contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # TensorFlow and protobuf raise errors of many kinds
+        raise DamagedCheckpointError(
+            f"{path} is damaged or missing ({str(error).rstrip('.')}). "
+            "Copy it again, or use another checkpoint."
+        ) from error
 
 
 def write_bundle(prefix: str, tensors: Iterable[tuple[str, np.ndarray]]) -> None:
@@ -70,7 +70,7 @@ def write_bundle(prefix: str, tensors: Iterable[tuple[str, np.ndarray]]) -> None
 
     entries = {b"": BundleHeaderProto(num_shards=1, version={"producer": 1}).SerializeToString()}
     offset = 0
-    with writing.atomic_writer(f"{prefix}.data-00000-of-00001") as file:
+    with writing.atomic_writer(prefix + DATA) as file:
         for name, array in tensors:
             data = array.tobytes()
             file.write(data)
@@ -83,5 +83,5 @@ def write_bundle(prefix: str, tensors: Iterable[tuple[str, np.ndarray]]) -> None
             ).SerializeToString()
             offset += len(data)
         file.flush()
-        writing.remove(f"{prefix}.index")  # an older index must not describe the new data
-    writing.write_bytes(f"{prefix}.index", write_table(entries))
+        writing.remove(prefix + INDEX)  # an older index must not describe the new data
+    writing.write_bytes(prefix + INDEX, write_table(entries))

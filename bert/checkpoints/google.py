@@ -12,7 +12,7 @@ from bert.checkpoints.names import google_table
 from bert.checkpoints.tensors import as_theirs
 from bert.config import BertConfig
 from bert.errors import UserError
-from bert.files import storage, writing
+from bert.files import storage
 
 CONFIG = "bert_config.json"
 STATE = "checkpoint"
@@ -27,12 +27,12 @@ def write_checkpoint(
     write_bundle(prefix, itertools.chain(stored, [("global_step", np.array(step, np.int64))]))
 
 
-def write_checkpoint_state(folder: str, prefixes: Sequence[str]) -> None:
+def checkpoint_state(prefixes: Sequence[str]) -> bytes:
     """`prefixes` go from oldest to newest. Their names are relative, so the folder can move."""
     names = [posixpath.basename(prefix) for prefix in prefixes]
     lines = [f'model_checkpoint_path: "{name}"\n' for name in names[-1:]]
     lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in names]
-    writing.write_bytes(posixpath.join(folder, STATE), "".join(lines).encode())
+    return "".join(lines).encode()
 
 
 def list_checkpoints(folder: str, stem: str = "model") -> dict[int, str]:
@@ -41,29 +41,29 @@ def list_checkpoints(folder: str, stem: str = "model") -> dict[int, str]:
     return dict(sorted((int(m[1]), posixpath.join(folder, m[0])) for m in matches if m))
 
 
-def remove_checkpoint(prefix: str) -> None:
-    writing.remove(f"{prefix}.index")  # first, so that what is left never looks whole
-    folder, name = posixpath.split(prefix)
-    for file in _prefixes(folder).get(name, []):
-        writing.remove(posixpath.join(folder, file))
-
-
 def prefix_of(path: str) -> str | None:
     """The checkpoint that `path` is the prefix of, or a file of."""
     folder, name = posixpath.split(_SUFFIX.sub("", path))
     return posixpath.join(folder, name) if name in _prefixes(folder) else None
 
 
+def prefix_in_state(folder: str) -> str | None:
+    """The checkpoint that the state file names, if it is there."""
+    state = posixpath.join(folder, STATE)
+    if not storage.exists(state) or storage.is_dir(state):
+        return None
+    with storage.open_binary(state) as file:
+        text = file.read(8192).decode(errors="replace")  # the name comes first
+    # Only the last part counts: TensorFlow stores absolute paths, which go stale.
+    named = re.search(r'^model_checkpoint_path: *"(?:.*[/\\])?(.*)"', text, re.MULTILINE)
+    return posixpath.join(folder, named[1]) if named and named[1] in _prefixes(folder) else None
+
+
 def prefix_in(folder: str) -> str | None:
     """The checkpoint that the state file names, else the newest whole one, else the only one."""
-    prefixes, state = _prefixes(folder), posixpath.join(folder, STATE)
-    if storage.exists(state) and not storage.is_dir(state):
-        with storage.open_binary(state) as file:
-            text = file.read(8192).decode(errors="replace")  # the name comes first
-        # Only the last part counts: TensorFlow stores absolute paths, which go stale.
-        named = re.search(r'^model_checkpoint_path: *"(?:.*[/\\])?(.*)"', text, re.MULTILINE)
-        if named and named[1] in prefixes:
-            return posixpath.join(folder, named[1])
+    if named := prefix_in_state(folder):
+        return named
+    prefixes = _prefixes(folder)
     for prefix in reversed(list_checkpoints(folder).values()):
         if storage.exists(f"{prefix}.index"):
             return prefix
@@ -72,10 +72,6 @@ def prefix_in(folder: str) -> str | None:
     return posixpath.join(folder, *prefixes) if prefixes else None
 
 
-def _prefixes(folder: str) -> dict[str, list[str]]:
-    """The names of a folder's checkpoints, and of each one's files."""
-    files: dict[str, list[str]] = {}
-    for name in storage.list_dir(folder or ".") if storage.is_dir(folder or ".") else []:
-        if _SUFFIX.search(name) and not name.startswith("."):
-            files.setdefault(_SUFFIX.sub("", name), []).append(name)
-    return files
+def _prefixes(folder: str) -> list[str]:
+    names = storage.list_dir(folder or ".") if storage.is_dir(folder or ".") else []
+    return sorted({_SUFFIX.sub("", n) for n in names if _SUFFIX.search(n) and n[0] != "."})

@@ -11,29 +11,30 @@ from collections.abc import Iterator
 from bert.files.checksum import masked_crc
 
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
-_FOOTER = 48
+_FOOTER, _LONGEST_KEY = 48, 1000
 
 
-def table_values(table: bytes) -> Iterator[bytes]:
-    """In the order of their keys. Damage is a `ValueError`."""
+def read_table(table: bytes) -> dict[bytes, bytes]:
+    """Damage is a `ValueError`."""
     if not table.endswith(_MAGIC):
         raise ValueError("it is not a whole checkpoint index")
     footer = io.BytesIO(table[-_FOOTER:])
     _varint(footer), _varint(footer)  # the place of the metadata, of which there is none
-    for handle in _block_values(table, footer):
-        yield from _block_values(table, io.BytesIO(handle))
+    handles = (io.BytesIO(value) for _, value in _block_entries(table, footer))
+    return dict(entry for handle in handles for entry in _block_entries(table, handle))
 
 
-def _block_values(table: bytes, handle: io.BytesIO) -> Iterator[bytes]:
+def _block_entries(table: bytes, handle: io.BytesIO) -> Iterator[tuple[bytes, bytes]]:
     start = _varint(handle)
     end = start + _varint(handle)
     if table[end : end + 5] != b"\0" + struct.pack("<I", masked_crc(table[start : end + 1])):
         raise ValueError("its checksum is wrong")
     end -= 4 * (int.from_bytes(table[end - 4 : end], "little") + 1)
-    block = io.BytesIO(table[start:end])
+    block, key = io.BytesIO(table[start:end]), b""
     while block.tell() < end - start:
-        _, key_size, size = (_varint(block) for _ in range(3))
-        yield block.read(key_size + size)[key_size:]
+        shared, own, size = (_varint(block) for _ in range(3))
+        key = (key[:shared] + block.read(own))[:_LONGEST_KEY]  # it starts as the one before
+        yield key, block.read(size)
 
 
 def _varint(stream: io.BytesIO) -> int:

@@ -1,10 +1,10 @@
-"""Every change to a file, local or remote. A written file or folder is whole or absent."""
+"""Every change to a file, local or remote. A written file is whole or absent."""
 
 import contextlib
 import os
 import posixpath
+import re
 import secrets
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO, Literal
 
@@ -13,6 +13,7 @@ from bert.files import remote, storage
 from bert.files.storage import exists, explained, is_dir, is_remote, list_dir
 
 PARTIAL = ".partial"
+_PARTIAL_NAME = re.compile(r"\.[0-9a-f]{16}\.partial")
 
 _discards_writes = False
 
@@ -34,22 +35,17 @@ def make_dirs(path: str) -> None:
 
 
 def remove(path: str) -> None:
-    """Removes a file or a tree, if it is there."""
+    """Removes a file, if it is there."""
     if _discards_writes:
         return
     with explained("remove", path), contextlib.suppress(FileNotFoundError):
-        if is_remote(path):
-            remote.call("rmtree" if is_dir(path) else "remove", path)
-        elif is_dir(path) and not os.path.islink(path):
-            shutil.rmtree(path)
-        else:
-            os.remove(path)
+        remote.call("remove", path) if is_remote(path) else os.remove(path)
 
 
 def remove_partials(folder: str) -> None:
     """Removes what killed writers left in a folder. Call it only while nobody writes there."""
     for name in list_dir(folder) if is_dir(folder) else ():
-        if _is_partial(name):
+        if _PARTIAL_NAME.fullmatch(name):
             remove(posixpath.join(folder, name))
 
 
@@ -84,45 +80,29 @@ def append(path: str, data: bytes) -> None:
         file.write(data)
 
 
-def write_folder(path: str, files: Mapping[str, bytes]) -> None:
-    """Replaces a folder. The old one goes only after the new one is durable.
+def write_folder(path: str, files: Mapping[str, bytes], stale: Iterable[str] = ()) -> None:
+    """Writes files that belong together, removes the `stale` ones, and touches no other.
 
-    If just one file differs, as when a model gets new weights, a kill leaves the old or the new.
-    Otherwise it may leave none. An object store can't rename a folder: there the last file goes
-    first and comes last, so make it the one without which readers refuse the folder.
+    Nothing changes until all the new files are durable. If several differ, the last file goes first
+    and comes last, so make it the one without which readers refuse the folder.
     """
     if _discards_writes:
         return
-    target = storage.resolved(path)
-    names = {name for name in list_dir(target) if not _is_partial(name)} if is_dir(target) else None
-    with explained("write", path), _staged(target) as new, _staged(target) as old:
-        if names == files.keys():
-            changed = [name for name in files if not _holds(f"{target}/{name}", files[name])]
-            if len(changed) <= 1:
-                for name in changed:
-                    write_bytes(f"{target}/{name}", files[name])
-                return
-        for name, data in files.items():
-            make_dirs(posixpath.dirname(f"{new}/{name}"))
-            with _durable_writer(f"{new}/{name}") as file:
-                file.write(data)
-        if is_remote(target):
-            for name in list(files)[-1:]:
-                remove(f"{target}/{name}")
-            remove(target)
-            for name in files:
-                make_dirs(posixpath.dirname(f"{target}/{name}"))
-                _rename(f"{new}/{name}", f"{target}/{name}")
-            return
-        make_dirs(new)
-        _sync_folder(new)
-        try:
-            if exists(target):
-                os.replace(target, old)
-            _rename(new, target)
-        finally:
-            if exists(old) and not exists(target):
-                _rename(old, target)
+    paths = {storage.resolved(posixpath.join(path, name)): data for name, data in files.items()}
+    changed = [each for each, data in paths.items() if not holds(each, data)]
+    doomed = [posixpath.join(path, name) for name in stale]
+    if len(changed) + len(doomed) > 1:
+        last = list(paths)[-1]
+        changed, doomed = [*(each for each in changed if each != last), last], [last, *doomed]
+    with explained("write", path), contextlib.ExitStack() as stack:
+        partials = {each: stack.enter_context(_staged(each)) for each in changed}
+        for each, partial in partials.items():
+            with _durable_writer(partial) as file:
+                file.write(paths[each])
+        for each in doomed:
+            remove(each)
+        for each, partial in partials.items():
+            _rename(partial, each)
 
 
 def check_output(path: str, inputs: Iterable[str] = ()) -> None:
@@ -130,20 +110,22 @@ def check_output(path: str, inputs: Iterable[str] = ()) -> None:
     if _discards_writes or storage.is_stream(path):
         return
     target = storage.resolved(path)
-    if storage.among(path, inputs):
-        raise UserError(f"{path} is both an input and an output. Choose another output path.")
+    check_not_input(path, inputs, "Choose another output path.")
     if is_dir(path) or path.endswith("/"):
         raise UserError(f"Cannot write {path}: it is a folder. Give the name of a file.")
     with explained("write", path), _staged(target) as probe, _durable_writer(probe) as file:
         file.write(b"\n")
 
 
-def _is_partial(name: str) -> bool:
-    return name.startswith(".") and name.endswith(PARTIAL)
+def check_not_input(path: str, inputs: Iterable[str], remedy: str) -> None:
+    if storage.among(path, inputs):
+        raise UserError(f"{path} is both an input and an output. {remedy}")
 
 
-def _holds(path: str, data: bytes) -> bool:
-    """Reads no further than the first difference."""
+def holds(path: str, data: bytes) -> bool:
+    """Whether `path` is a file of just these bytes. Reads no further than the first difference."""
+    if not exists(path) or is_dir(path):
+        return False
     size = remote.CHUNK_BYTES
     with storage.open_binary(path) as file:
         return all(file.read(size) == data[at : at + size] for at in range(0, len(data) + 1, size))

@@ -13,18 +13,24 @@ import tensorflow as tf
 
 from bert.checkpoints import google, hugging_face
 from bert.checkpoints.declarations import read_declared
-from bert.errors import UserError
+from bert.checkpoints.layout import EXPORT_FILE, HUGGING_FACE_FILES, SAVED_MODEL_FILES
+from bert.errors import UserError, quoted
 from bert.files import storage, writing
+from bert.files.json_files import read_settings
+from bert.files.output_folder import OutputFolder
 from bert.inference import serving
 from bert.inference.choice import choose_predictor
 from bert.jobs.options import ExportOptions
-from bert.training.origin import EXPORT_FILE
 from bert.training.start import find_start
 
 logger = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4  # as a share of an output's largest value, or of 1
 GELU_TOLERANCE = 0.05
+_FILES = (  # of any format
+    *(EXPORT_FILE, *HUGGING_FACE_FILES, "1_Pooling/config.json", google.CONFIG),
+    *(*SAVED_MODEL_FILES, "variables/variables.*", "bert_model.ckpt.*"),
+)
 # Case, accents and other scripts show a tokenizer that has changed, and lengths show the padding.
 _SAMPLES = [
     ("Does the Café in Zürich open at 9:30?", "It opens at ten, unhurriedly. 北京!"),
@@ -35,7 +41,7 @@ _SAMPLES = [
 
 
 def export_model(options: ExportOptions) -> None:
-    _check_folder(options)
+    output = _output_folder(options)
     start = find_start(options)
     assert start.checkpoint
     if storage.is_inside(start.checkpoint.folder, options.output_dir):
@@ -62,24 +68,44 @@ def export_model(options: ExportOptions) -> None:
             )
         paths = sorted(filter(Path.is_file, folder.rglob("*")), key=_is_entry)
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-    writing.write_folder(options.output_dir, files)
+    output.replace(files)
     if loses_gelu:
         logger.warning("The model's exact GELU became the tanh form, the original's only one.")
-    logger.info(
-        f"Wrote {options.output_dir}. On {len(_SAMPLES)} samples, its {', '.join(expected)} are "
-        f"within {difference:.1e} of the model's."
-    )
+    if gaps := _gaps(predictor, options.format):
+        logger.warning(f"Wrote {options.output_dir}, which can answer differently: {gaps}")
+    else:
+        logger.info(
+            f"Wrote {options.output_dir}. On {len(_SAMPLES)} samples, its {', '.join(expected)} "
+            f"are within {difference:.1e} of the model's."
+        )
 
 
-def _check_folder(options: ExportOptions) -> None:
+def _gaps(predictor: Any, format: str) -> str:
+    """What the predictor does around the network, and other programs would not."""
+    settings, gaps = predictor.task.head.settings, []
+    if settings.get("long_text") == "windows":
+        gaps.append(
+            f"here a text of more than {predictor.max_length} tokens is read in windows, but other "
+            "programs cut it."
+        )
+    prompt = settings.get("prompt") or getattr(predictor, "prompt", "")
+    if prompt and format != "hugging_face":
+        gaps.append(f"here each text gets the prompt {quoted(prompt)}, which you must add.")
+    return " Also, ".join(gaps)
+
+
+def _output_folder(options: ExportOptions) -> OutputFolder:
     """Only an earlier export is ever replaced."""
     folder = options.output_dir
-    if storage.exists(folder) and (names := storage.list_dir(folder)):
-        if EXPORT_FILE not in names:
-            raise UserError(f"{folder} is not empty. Choose a new --output_dir.")
-        if not options.overwrite_output_dir:
-            raise UserError(f"{folder} holds an export. Replace it with --overwrite_output_dir.")
+    is_export = "format" in read_settings(posixpath.join(folder, EXPORT_FILE), optional=True)
+    output = OutputFolder(folder, "export", unrecorded=_FILES if is_export else ())
+    if output.written() and not options.overwrite_output_dir:
+        raise UserError(f"{folder} holds an export. Replace it with --overwrite_output_dir.")
+    if not output.written() and storage.exists(folder) and storage.list_dir(folder):
+        raise UserError(f"{folder} is not empty. Choose a new --output_dir.")
+    output.check_free(_FILES)
     writing.check_output(folder.rstrip("/") + writing.PARTIAL)
+    return output
 
 
 def _write(predictor: Any, format: str, folder: Path) -> None:

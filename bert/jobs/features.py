@@ -11,6 +11,7 @@ import orjson
 
 from bert.checkpoints.declarations import declares
 from bert.checkpoints.head import Head
+from bert.checkpoints.layout import check_not_in_model
 from bert.errors import UserError, counted
 from bert.files.lines import count_checked_lines, read_lines
 from bert.inference.embedder import Embedder, require_encoder
@@ -32,6 +33,7 @@ def extract_features(options: FeatureOptions) -> None:
     pools = _pools(options)
     source = input_path(options.input_file)
     check_output(options.output_file, [source, options.vocab_file, options.bert_config_file])
+    check_not_in_model(options.output_file)
     total = count_checked_lines(source, options.encoding)
     start = find_start(options)
     model = Embedder(start, options) if pools else _States(start, options)

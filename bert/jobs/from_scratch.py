@@ -9,10 +9,10 @@ from typing import Any
 
 from bert.corpus.vocabulary import train_tokenizer
 from bert.errors import UserError
-from bert.files import writing
+from bert.files import storage, writing
 from bert.jobs.from_scratch_options import FromScratchOptions
-from bert.text.loading import has_vocabulary, load_tokenizer
-from bert.text.tokenizer import Tokenizer
+from bert.text.loading import load_tokenizer
+from bert.text.tokenizer import CONFIG_FILE, Tokenizer
 from bert.training.job import Job
 from bert.training.recipe import Recipe, learning_rate
 
@@ -41,7 +41,7 @@ def own_or_new_tokenizer(
     settings |= {"for_writing": True} if start.config.is_encoder_decoder else {}
     key = hashlib.sha256(f"{fingerprint} {size} {settings}".encode()).hexdigest()
     folder = posixpath.join(cache_dir, f"vocab-{key[:16]}")
-    if not has_vocabulary(folder):
+    if not storage.exists(posixpath.join(folder, CONFIG_FILE)):  # which is written last
         writing.write_folder(folder, train_tokenizer(documents, size, **settings).files())
     tokenizer = load_tokenizer(folder)
     start.config.vocab_size = tokenizer.size

@@ -146,6 +146,10 @@ class TranslationOptions(FromScratchOptions, PredictingOptions, SearchOptions):
         help="The model is the mean of this many checkpoints, a fortieth of the run apart.",
     )
 
+    def outputs(self) -> list[str]:
+        names = ["signatures.json"] * self.evaluates + ["translations.txt"] * bool(self.do_predict)
+        return super().outputs() + names
+
     @property
     def evaluates(self) -> bool:
         has_data = self.do_train and (self.eval_source or self.eval_target)

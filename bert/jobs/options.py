@@ -1,5 +1,7 @@
 """The flags of fine-tuning and of inference. They need no TensorFlow, so mistakes show at once."""
 
+import re
+
 from bert.errors import UserError
 from bert.inference.options import (
     POOLINGS,
@@ -12,6 +14,7 @@ from bert.inference.options import (
 )
 from bert.options import InputOptions, option
 from bert.tasks.classification.columns import ColumnOptions
+from bert.tasks.classification.glue import TASKS
 from bert.training.options import EVALUATING, FineTuningOptions, TrainedModelOptions
 
 _TABLE_FLAGS = "text_column text_pair_column label_column problem_type label_separator eval_share"
@@ -32,6 +35,10 @@ class OwnDataOptions(FineTuningOptions):
         help="The share of --train_file to hold out when there is no --eval_file.",
     )
 
+    def outputs(self) -> list[str]:
+        scores = ["class_scores.json"] if self.do_train or self.do_eval else []
+        return [*super().outputs(), *scores, *["predictions.jsonl"] * bool(self.do_predict)]
+
     def check_files(self) -> None:
         super().check_files()
         if self.do_train and self.eval_file and self.eval_share:
@@ -48,6 +55,14 @@ class ClassifierOptions(OwnDataOptions, ColumnOptions, WindowOptions):
     class_weights: str | None = option(
         default=None, used_by="do_train", help="balanced, or weights by label, as in spam=5,ham=1."
     )
+
+    def outputs(self) -> list[str]:
+        names, given = ["test_results.tsv"], re.sub("[-_]", "", self.task_name or "").lower()
+        for task in (task for task in TASKS if task.name.lower().replace("-", "") == given):
+            names += (f"{task.name}{ending}.tsv" for ending in task.variants.values())
+            for ending in list(task.variants)[1:]:
+                names += f"test{ending}_results.tsv", f"predictions{ending}.jsonl"
+        return super().outputs() + names * bool(self.do_predict)
 
     def check_files(self) -> None:
         if bool(self.task_name) == bool(self.train_file or self.eval_file or self.predict_file):
@@ -91,6 +106,10 @@ class SquadOptions(FineTuningOptions, SpanOptions):
     verbose_logging: bool = option(
         default=False, used_by="do_train", help="List every example that can't be used."
     )
+
+    def outputs(self) -> list[str]:
+        answers = ["predictions.json", "nbest_predictions.json", "null_odds.json"]
+        return [*super().outputs(), "eval_results.txt", *answers * bool(self.do_predict)]
 
     def stage_files(self) -> dict[str, str | None]:
         """Under --do_eval, --predict_file is there to be scored."""

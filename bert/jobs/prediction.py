@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bert.ahead import chunked
+from bert.checkpoints.layout import check_not_in_model
 from bert.errors import counted
 from bert.files import storage
 from bert.inference.choice import choose_predictor
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 def predict(options: PredictOptions) -> None:
     source, output = input_path(options.input_file), options.output_file
     check_output(output, [source, options.vocab_file, options.bert_config_file])
+    check_not_in_model(output)
     if not storage.is_stream(source):
         storage.open_binary(source).close()
     start = find_start(options)

@@ -15,6 +15,7 @@ import numpy as np
 from tqdm import tqdm
 
 from bert.ahead import map_in_order
+from bert.checkpoints.layout import check_not_in_model
 from bert.corpus.cache import TokenCache, write_cache
 from bert.corpus.disk_array import DiskArray
 from bert.corpus.documents import Corpus, CorpusOptions
@@ -104,6 +105,7 @@ def _check_outputs(comma_separated: str, inputs: list[str]) -> list[str]:
         raise UserError(f"--output_file={comma_separated}: name each output file, once.")
     for path in outputs:
         writing.check_output(path, inputs)
+        check_not_in_model(path)
     return outputs
 
 

@@ -36,7 +36,7 @@ def run_stages(
     if evaluation and job.options.do_eval is not False:
         scores = evaluation.score()
         metrics = {**scores.metrics, **(baseline or {})}
-        write_results(job.run.folder, job.step, metrics)
+        write_results(job.run, job.step, metrics)
         report = Report(job, title, inputs, metrics, list(scores.explain()))
     if job.options.stages().get("do_predict"):
         predict()

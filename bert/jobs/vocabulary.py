@@ -7,19 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from bert.checkpoints import google
 from bert.checkpoints.hugging_face import CONFIG, write_model
+from bert.checkpoints.layout import MODEL_FOLDER
 from bert.checkpoints.loading import Checkpoint
 from bert.checkpoints.names import SLOTS
 from bert.corpus.documents import Corpus, CorpusOptions
 from bert.corpus.vocabulary import SAMPLE_CHARACTERS, sample_lines, train_tokenizer
 from bert.errors import UserError
 from bert.files import storage, writing
+from bert.files.json_files import read_settings
+from bert.files.output_folder import OutputFolder
 from bert.options import option
 from bert.text.extension import extend_tokenizer
 from bert.text.loading import TOKENIZER_FILES, has_vocabulary
-from bert.text.tokenizer import CONFIG_FILE, Tokenizer
+from bert.text.tokenizer import CONFIG_FILE, SAVED_BY_US, Tokenizer
 from bert.training.options import ModelOptions
-from bert.training.run_folder import MODEL_FOLDER
 from bert.training.start import find_start
 
 logger = logging.getLogger(__name__)
@@ -84,15 +87,17 @@ def train_vocab(options: TrainVocabOptions) -> None:
 
 
 def _write_new_vocabulary(corpus: Corpus, options: TrainVocabOptions) -> None:
-    paths = {name: posixpath.join(options.output_dir, name) for name in TOKENIZER_FILES}
-    for path in paths.values():
-        writing.check_output(path, corpus.paths)
-    present = set(storage.list_dir(options.output_dir))
-    if present & paths.keys() and present & {"config.json", "bert_config.json"}:
+    folder = options.output_dir
+    config = read_settings(posixpath.join(folder, CONFIG_FILE), optional=True)
+    earlier = TOKENIZER_FILES if config.get(SAVED_BY_US) else ()
+    output = OutputFolder(folder, "vocabulary", corpus.paths, earlier)
+    output.check_free(TOKENIZER_FILES)
+    if output.matching(TOKENIZER_FILES) and output.matching([CONFIG, google.CONFIG]):
         raise UserError(
             f"{options.output_dir} holds a model, which needs the vocabulary that it has. "
             "Choose another --output_dir."
         )
+    writing.check_output(output.path(CONFIG_FILE))
     files = train_tokenizer(
         corpus,
         options.vocab_size or _VOCAB_SIZE,
@@ -101,10 +106,7 @@ def _write_new_vocabulary(corpus: Corpus, options: TrainVocabOptions) -> None:
         seed=options.random_seed,
         sample_characters=options.sample_characters,
     ).files()
-    for name in present & paths.keys():  # an earlier kind's files might be read instead
-        writing.remove(paths[name])
-    for name in sorted(files, key=CONFIG_FILE.__ne__):  # never a vocabulary without its casing
-        writing.write_bytes(paths[name], files[name])
+    output.replace(dict(reversed(files.items())))  # never a vocabulary without its casing
     logger.info(f"Wrote {', '.join(files)} to {options.output_dir}.")
 
 
@@ -139,7 +141,7 @@ def _extend_model(corpus: Corpus, options: TrainVocabOptions) -> None:
 
 
 def _check_free(folder: str, checkpoint: Checkpoint) -> None:
-    """The folder is replaced as a whole. One named model/ would be opened instead of the source."""
+    """A folder named model/ would be opened instead of the source."""
     is_taken = storage.is_dir(folder) and storage.list_dir(folder)
     if is_taken or storage.among(folder, [posixpath.join(checkpoint.folder, MODEL_FOLDER)]):
         raise UserError(

@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from bert.files import storage, writing
+from bert.checkpoints.layout import RUN_FILE
+from bert.files import storage
 from bert.files.json_files import MAX_SETTINGS_BYTES
 from bert.report.blocks import Block, Cards, Cell, Table
 from bert.report.charts import curves, read_series, spelt
@@ -27,13 +28,20 @@ from bert.training.history import read_history
 from bert.training.job import Job
 from bert.training.origin import run_folder_of
 from bert.training.progress import read_record
-from bert.training.run_folder import RUN_FILE
 
 logger = logging.getLogger(__name__)
 
 PAGE, RECORD = "report.html", "report.json"
 _PACKAGES = "bert-toolkit", "tensorflow", "keras", "tokenizers", "numpy"
-_NOT_RECIPE = "format_version", "data", "corpus", "config", "head", "copied_files"
+_NOT_RECIPE = (
+    "format_version",
+    "data",
+    "corpus",
+    "config",
+    "head",
+    "copied_files",
+    "init_fingerprint",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +59,7 @@ class Report:
             command = _command(job) | {"inputs": list(self.inputs)}
             if job.options.do_train:
                 job.run.write_text(RECORD, json.dumps(command, indent=2))
-            writing.write_bytes(path, self._page(command, is_stopped))
+            job.run.write(PAGE, self._page(command, is_stopped))
             logger.info(f"Wrote a report to {path}.")
 
     def _page(self, command: dict[str, Any], is_stopped: bool) -> bytes:

@@ -15,6 +15,7 @@ import tensorflow as tf
 from bert.corpus.records import frame
 from bert.files import storage, writing
 from bert.files.json_files import json_line
+from bert.files.output_folder import OutputFolder
 from bert.training.progress import Progress
 
 logger = logging.getLogger(__name__)
@@ -26,45 +27,45 @@ _SECONDS_BETWEEN_UPLOADS = 60  # each is of the whole file
 class History:
     """Lines past the step that a run resumes at are dropped, so each step is there once."""
 
-    def __init__(self, folder: str, progress: Progress) -> None:
-        self.folder, self.path = folder, posixpath.join(folder, _FILE)
-        if storage.exists(self.path):
-            kept = (line for line in read_history(folder) if _is_done(line, progress))
-            writing.write_bytes(self.path, b"".join(map(json_line, kept)))
+    def __init__(self, run: OutputFolder, progress: Progress) -> None:
+        self.run = run
+        if storage.exists(run.path(_FILE)):
+            kept = (line for line in read_history(run.folder) if _is_done(line, progress))
+            run.write(_FILE, b"".join(map(json_line, kept)))
         self._events, self._first_step = _events_name(), progress.step + 1
         self._unwritten: dict[str, bytes] = collections.defaultdict(bytes)
         self._written_at = time.monotonic()
 
     def add(self, step: int, values: Mapping[str, float], evaluation: bool = False) -> None:
-        self._unwritten[self.path] += json_line({"step": step, **values})
-        events = posixpath.join(self.folder, "eval" if evaluation else "", self._events)
+        self._unwritten[_FILE] += json_line({"step": step, **values})
+        events = posixpath.join("eval" if evaluation else "", self._events)
         if events not in self._unwritten:  # TensorBoard drops what it has from this step on
             start = _event(step=self._first_step, session_log={"status": "START"})
             self._unwritten[events] = _event(file_version="brain.Event:2") + start
         self._unwritten[events] += _scalars(step, values)
         is_due = time.monotonic() - self._written_at > _SECONDS_BETWEEN_UPLOADS
-        if is_due or not storage.is_remote(self.folder):
+        if is_due or not storage.is_remote(self.run.folder):
             self.flush()
 
     def flush(self) -> None:
-        for path, data in self._unwritten.items():
+        for name, data in self._unwritten.items():
             if data:
-                writing.append(path, data)
-                self._unwritten[path] = b""
+                self.run.append(name, data)
+                self._unwritten[name] = b""
         self._written_at = time.monotonic()
 
 
-def write_results(folder: str, step: int, metrics: Mapping[str, float]) -> None:
+def write_results(run: OutputFolder, step: int, metrics: Mapping[str, float]) -> None:
     values = {"global_step": step, **metrics}
     lines = [
         f"{name} = {value if isinstance(value, int) else np.float32(value)!s}"
         for name, value in sorted(values.items())
     ]
-    path, text = posixpath.join(folder, "eval_results.txt"), "\n".join([*lines, ""]).encode()
-    if not storage.exists(path) or storage.read_bytes(path) != text:  # a rerun adds no point
+    text = "\n".join([*lines, ""]).encode()
+    if not writing.holds(run.path("eval_results.txt"), text):  # a rerun adds no point
         events = _event(file_version="brain.Event:2") + _scalars(step, metrics)
-        writing.write_bytes(posixpath.join(folder, "eval", _events_name()), events)
-        writing.write_bytes(path, text)
+        run.write(f"eval/{_events_name()}", events)
+        run.write("eval_results.txt", text)
     logger.info("\n  ".join(["***** Eval results *****", *lines]))
 
 

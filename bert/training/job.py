@@ -1,5 +1,6 @@
 """What every training command does around its task: find the model, train it, and run it."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -19,6 +20,7 @@ from bert.training.engine import choose_engine, rough_seconds
 from bert.training.feed import Data, Feed
 from bert.training.forward import Forward
 from bert.training.options import TrainingOptions
+from bert.training.origin import fingerprint
 from bert.training.recipe import Recipe
 from bert.training.run_folder import RunFolder
 from bert.training.saver import Saver
@@ -51,33 +53,58 @@ class Job:
         self.start = find_start(options) if options.do_train else self._trained_model()
         self.trained_head = None if options.do_train else self.start.named_head(kind)
         self.step = self.start.checkpoint.step if self.start.checkpoint else 0
-        self._identity: dict[str, str] = {}
+        self._identity: dict[str, str | None] = {}
         self._forwards: dict[tuple[Task, int | None], Forward] = {}
+        if options.do_train:
+            self._check_start()
+
+    def _check_start(self) -> None:
+        run, named, checkpoint = self.run, self.options.init_checkpoint, self.start.checkpoint
+        self._identity["init_fingerprint"] = own = fingerprint(checkpoint)
+        resumes = run.settings() and run.has_model() and not self.options.overwrite_output_dir
+        if resumes and not run.began_with(named, own):
+            raise run.holds_another(f"it started from {self._other_start(named)}")
+        run.check_copies(self._copies())
+
+    def _other_start(self, named: str | None) -> str:
+        first = (self.run.settings() or {}).get("init_checkpoint") or "random weights"
+        return f"another model than is now in {named}" if first == named else first
+
+    def _copies(self) -> dict[str, bytes]:
+        tokenizer = self.start.optional_tokenizer
+        files = tokenizer.files() if tokenizer else {}
+        return {google.CONFIG: self.start.config.to_json_string().encode(), **files}
 
     def _trained_model(self) -> Start:
-        """As in the original, --output_dir comes first, unless the flag names a part of it."""
-        options, named = self.options, self.options.init_checkpoint
+        """As in the original, --output_dir comes before the model that its run started from."""
+        options, named, folder = self.options, self.options.init_checkpoint, self.run.folder
         sources = [named] if named else []
-        if self.run.has_model() and not (named and storage.is_inside(named, options.output_dir)):
-            sources.insert(0, options.output_dir)
+        if self.run.has_model():
+            is_part = named and storage.is_inside(named, folder)
+            sources.insert(1 if is_part else 0, folder)
         for source in sources:
             own = dataclasses.replace(options, init_checkpoint=source)
-            if source == options.output_dir and self.run.settings():  # it has its own config
+            if source == folder and self.run.settings():  # it has its own config
                 own = dataclasses.replace(own, bert_config_file=None)
-            start = find_start(own)
-            if start.head(self.kind):
-                if source != named and named not in (None, self._first_checkpoint()):
-                    logger.warning(f"Using the model in {source}, and not --init_checkpoint.")
+                if named and named != folder:
+                    self._check_began_with(named)
+            if (start := find_start(own)).head(self.kind):
                 return start
         raise UserError(
-            f"There is no trained {self.kind} head in {' or '.join(sources) or options.output_dir}"
-            ", so the answers would be random. Add --do_train, or give a trained model as "
-            "--init_checkpoint."
+            f"There is no trained {self.kind} head in {' or '.join(sources) or folder}, so the "
+            "answers would be random. Add --do_train, or give a trained model as --init_checkpoint."
         )
 
-    def _first_checkpoint(self) -> str | None:
-        """What the run in --output_dir started from. For one of the original's, the flag."""
-        return (self.run.settings() or vars(self.options)).get("init_checkpoint")
+    def _check_began_with(self, named: str) -> None:
+        own = None
+        with contextlib.suppress(UserError):  # a starting model may be gone once it has served
+            own = fingerprint(find_start(self.options).checkpoint)
+        if not self.run.began_with(named, own):
+            raise UserError(
+                f"{self.run.folder} holds a model of its own, which started from "
+                f"{self._other_start(named)}. To use it, leave out --init_checkpoint. To use "
+                f"{named}, choose another --output_dir."
+            )
 
     def max_length(self, default: int) -> int:
         """The flag, else the length that the model was fine-tuned with, else `default`."""
@@ -153,7 +180,7 @@ class Job:
         }
         self.replicas.workers.check_same(settings)
         if self.is_chief:
-            self.run.begin(settings, {google.CONFIG: config.to_json_string().encode(), **files})
+            self.run.begin(settings, self._copies())
         step, feed = self._step_and_feed(task, data, recipe)
         saver = Saver(self.run, task, files, self.replicas.workers)
         self.step = Trainer(step, recipe, saver, evaluation).train(feed)

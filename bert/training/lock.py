@@ -7,7 +7,9 @@ lease: the holder keeps rewriting a file, and a newcomer watches whether that fi
 import contextlib
 import itertools
 import logging
+import os
 import posixpath
+import re
 import secrets
 import threading
 import time
@@ -32,14 +34,22 @@ def locked(folder: str) -> Iterator[Callable[[], None]]:
         with _leased(folder, path) as confirm:
             yield confirm
         return
+    if os.path.islink(path) or (os.path.exists(path) and os.path.getsize(path)):
+        raise _foreign(path)
     lock = filelock.FileLock(path, timeout=0)
     with storage.explained("lock", folder):
         try:
             lock.acquire()
         except filelock.Timeout:
             raise _taken(folder) from None
+    held = os.stat(path)
+
+    def confirm_file() -> None:
+        if not (os.path.exists(path) and os.path.samestat(held, os.stat(path))):
+            raise UserError(f"{folder} was deleted or moved during the run. Start again.")
+
     try:
-        yield lambda: None
+        yield confirm_file
     finally:
         lock.release()
 
@@ -64,6 +74,8 @@ def _leased(folder: str, path: str) -> Iterator[Callable[[], None]]:
 
     token, renewals, released = secrets.token_hex(8).encode(), itertools.count(), threading.Event()
     if found := read():
+        if not re.fullmatch(rb"[0-9a-f]{16} \d{12}", found):
+            raise _foreign(path)
         seconds = _RENEWALS_TO_WATCH * RENEWAL_SECONDS
         logger.info(f"Waiting {seconds:.0f} s to see whether another process still uses {folder}.")
         time.sleep(seconds)
@@ -84,3 +96,7 @@ def _leased(folder: str, path: str) -> Iterator[Callable[[], None]]:
 
 def _taken(folder: str) -> UserError:
     return UserError(f"Another process is training in {folder}.")
+
+
+def _foreign(path: str) -> UserError:
+    return UserError(f"{path} is not the lock of a run. Move it out of that folder.")

@@ -153,6 +153,11 @@ class TrainingOptions(ModelOptions, TpuOptions, InputOptions):
             n: getattr(self, n) for n in ("do_train", "do_eval", "do_predict") if n in vars(self)
         }
 
+    def outputs(self) -> list[str]:
+        """The results that the command may write, so that a clash shows before the work."""
+        scores = ["eval_results.txt", "eval/"] if self.do_train or self.do_eval else []
+        return ["report.html", *scores]
+
     def stage_files(self) -> dict[str, str | None]:
         flags = vars(self)
         return {

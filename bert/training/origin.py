@@ -5,18 +5,20 @@ import dataclasses
 import posixpath
 from typing import Any
 
+from bert.checkpoints import hugging_face
 from bert.checkpoints.folders import check_links
 from bert.checkpoints.head import Head
+from bert.checkpoints.layout import EXPORT_FILE, MODEL_FOLDER, RUN_FILE
 from bert.checkpoints.loading import Checkpoint
 from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.errors import UserError, quoted
+from bert.files import storage
 from bert.files.json_files import expecting, read_settings
-from bert.training.progress import complete_checkpoints, read_progress
-from bert.training.run_folder import MODEL_FOLDER, RUN_FILE, read_run
+from bert.training.progress import Progress, complete_checkpoints, read_progress, read_run
 
-EXPORT_FILE = "export.json"
 _SETTINGS = {  # an example of each that a later command computes with
     "max_seq_length": 128,
+    "train_seq_length": 128,
     "doc_stride": 128,
     "max_query_length": 64,
     "usual_length": 40,
@@ -39,15 +41,46 @@ def with_origin(checkpoint: Checkpoint) -> Checkpoint:
 
 def run_folder_of(checkpoint: Checkpoint) -> str:
     """Where the run's files are, if a run made it."""
-    parent, name = posixpath.split(checkpoint.folder.rstrip("/"))
-    return (parent or ".") if name == MODEL_FOLDER else checkpoint.folder
+    return _without_model(checkpoint.folder)
+
+
+def check_finished(source: str) -> None:
+    """A stopped run's folder holds a half-trained model, which must be asked for by name."""
+    folder = _without_model(source)
+    if not (storage.is_dir(source) and (progress := _newest_progress(folder))) or progress.finished:
+        return
+    prefix = posixpath.join(folder, f"model.ckpt-{progress.step}")
+    best = posixpath.join(folder, f"best.ckpt-{progress.best_step}")
+    raise UserError(
+        f"The run in {folder} has not finished: it is at step {progress.step}. Repeat its command "
+        f"to finish it, or use it as it is with --init_checkpoint={prefix}"
+        + (f", or {best} for its best step so far." if progress.best_step else ".")
+    )
+
+
+def fingerprint(checkpoint: Checkpoint | None) -> str | None:
+    """Of the weights, wherever they lie. A TensorFlow index holds a checksum of each tensor."""
+    if checkpoint is None:
+        return None
+    if storage.exists(index := f"{checkpoint.source}.index"):
+        return storage.digest(index)
+    names = hugging_face.weight_files(checkpoint.folder)
+    return " ".join(storage.digest(posixpath.join(checkpoint.folder, name)) for name in names)
+
+
+def _without_model(folder: str) -> str:
+    parent, name = posixpath.split(folder.rstrip("/"))
+    return (parent or ".") if name == MODEL_FOLDER else folder
 
 
 def _recorded_head(checkpoint: Checkpoint) -> Head | None:
     name = posixpath.basename(checkpoint.source)
     if name.startswith(("model.ckpt-", "best.ckpt-")):
         check_links(checkpoint.folder, [RUN_FILE])
-        record = read_run(path := posixpath.join(checkpoint.folder, RUN_FILE)) or {}
+        path, record = (
+            posixpath.join(checkpoint.folder, RUN_FILE),
+            read_run(checkpoint.folder) or {},
+        )
     elif name == "bert_model.ckpt":
         check_links(checkpoint.folder, [EXPORT_FILE])
         record = read_settings(
@@ -84,8 +117,12 @@ def _is_like(value: Any, example: Any, name: str) -> bool:
 
 def _step(checkpoint: Checkpoint) -> int:
     folder = run_folder_of(checkpoint)
-    prefixes = complete_checkpoints(folder) if folder != checkpoint.folder else {}
-    for prefix in reversed(prefixes.values()):
+    progress = _newest_progress(folder) if folder != checkpoint.folder else None
+    return progress.model_step if progress else 0
+
+
+def _newest_progress(folder: str) -> Progress | None:
+    for prefix in list(complete_checkpoints(folder).values())[-1:]:
         with contextlib.suppress(DamagedCheckpointError):
-            return read_progress(prefix).model_step
-    return 0
+            return read_progress(prefix)
+    return None

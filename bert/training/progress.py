@@ -8,12 +8,13 @@ from typing import Any
 
 import orjson
 
+from bert.checkpoints.layout import RUN_FILE
 from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.errors import UserError
-from bert.files import storage, writing
+from bert.files import storage
 from bert.files.json_files import MAX_SETTINGS_BYTES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 kept no list of its files, and knew its starting model by its path alone
 
 
 @dataclasses.dataclass
@@ -35,9 +36,9 @@ class Progress:
         return self.step if self.is_averaged else self.best_step or self.step
 
 
-def write_progress(prefix: str, progress: Progress) -> None:
+def progress_json(progress: Progress) -> bytes:
     record = {"format_version": FORMAT_VERSION, "progress": progress, "crc32": _crc(progress)}
-    writing.write_bytes(f"{prefix}.json", orjson.dumps(record))
+    return orjson.dumps(record)
 
 
 def read_progress(prefix: str) -> Progress:
@@ -70,3 +71,10 @@ def read_record(path: str) -> dict[str, Any] | None:
 
 def _crc(value: Any) -> int:
     return zlib.crc32(orjson.dumps(value))
+
+
+def read_run(folder: str) -> dict[str, Any] | None:
+    path = posixpath.join(folder, RUN_FILE)
+    if (record := read_record(path)) is None and storage.exists(path):
+        raise UserError(f"{path} is not the record of a run. Move it out of that folder.")
+    return record

@@ -3,61 +3,71 @@
 import contextlib
 import glob
 import logging
-import posixpath
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import orjson
 
-from bert.checkpoints import google
+from bert.checkpoints import google, hugging_face
+from bert.checkpoints.layout import (
+    CHECKPOINT_ENDINGS,
+    HUGGING_FACE_FILES,
+    MODEL_FOLDER,
+    RUN_FILE,
+)
 from bert.errors import UserError, counted
 from bert.files import storage, writing
 from bert.files.json_files import json_line
+from bert.files.output_folder import OutputFolder
+from bert.text.loading import TOKENIZER_FILES
 from bert.training.lock import locked
 from bert.training.options import TrainingOptions
-from bert.training.progress import FORMAT_VERSION, read_record
+from bert.training.progress import FORMAT_VERSION, read_run
 
 logger = logging.getLogger(__name__)
 
-RUN_FILE, MODEL_FOLDER = "run.json", "model"
-_COPIES = "copied_files"  # in RUN_FILE: the config and tokenizer that were put beside checkpoints
-_RUN_PATTERNS = (
-    *("model.ckpt-*", "best.ckpt-*", google.STATE, MODEL_FOLDER),
-    *("metrics.jsonl", "events.out.tfevents.*"),
-    *("eval", "eval_results.txt", "class_scores.json", "null_odds.json", "nbest_predictions.json"),
+_CHECKPOINTS = [f"{stem}.ckpt-*{end}" for stem in ("model", "best") for end in CHECKPOINT_ENDINGS]
+# What training writes, or would mistake for a part of its model.
+_TRAINING_FILES = (
+    *(*_CHECKPOINTS, google.STATE, "metrics.jsonl", "report.json", hugging_face.WEIGHTS),
+    *(f"{MODEL_FOLDER}/{name}" for name in HUGGING_FACE_FILES),
+)
+# What runs of format 1 and of google-research/bert may have written, since they kept no list.
+_FORMAT_1_FILES = (
+    *(*_CHECKPOINTS, google.STATE, "metrics.jsonl"),
+    *("events.out.tfevents.*", "eval/events.out.tfevents.*"),
+    *("eval_results.txt", "class_scores.json", "null_odds.json", "nbest_predictions.json"),
     *("predictions.json", "predictions.jsonl", "predictions_mismatched.jsonl"),
     *("test_results.tsv", "test_mismatched_results.tsv", "CoLA.tsv", "SST-2.tsv", "MRPC.tsv"),
     *("STS-B.tsv", "QQP.tsv", "MNLI-m.tsv", "MNLI-mm.tsv", "QNLI.tsv", "RTE.tsv", "WNLI.tsv"),
     *("report.html", "report.json", "translations.txt", "signatures.json"),
 )
+_FORMAT_1_MODEL = (
+    *("config.json", "model.safetensors", "vocab.txt", "sentencepiece.model", "tokenizer.json"),
+    "tokenizer_config.json",
+)
 
 
-class RunFolder:
+class RunFolder(OutputFolder):
     def __init__(self, options: TrainingOptions, inputs: Iterable[str]) -> None:
-        self.folder, self.options = options.output_dir, options
-        self.inputs = list(inputs)
-        self.confirm: Callable[[], None] = lambda: None  # that the folder is still this process's
+        super().__init__(options.output_dir, "run", inputs, _unrecorded(options.output_dir))
+        self.options = options
+        self.check_free([*options.outputs(), *_TRAINING_FILES * options.do_train])
         writing.check_output(self.path(RUN_FILE), self.inputs)
-        for path in self._outputs():
-            if not storage.is_dir(path) and storage.among(path, self.inputs):
-                raise UserError(f"{path} is both an input and an output. Use another --output_dir.")
-
-    def path(self, name: str) -> str:
-        return posixpath.join(self.folder, name)
 
     def write_text(self, name: str, text: str) -> None:
-        writing.write_bytes(self.path(name), text.encode())
+        self.write(name, text.encode())
 
     def write_json(self, name: str, value: Any) -> None:
         layout = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
-        writing.write_bytes(self.path(name), orjson.dumps(value, option=layout))
+        self.write(name, orjson.dumps(value, option=layout))
 
     def write_predictions(self, records: Iterable[Any], name: str = "predictions.jsonl") -> None:
         self.write_lines(name, map(json_line, records))
 
     def write_lines(self, name: str, lines: Iterable[bytes]) -> None:
         count = 0
+        self.claim(name)
         with writing.atomic_writer(self.path(name)) as file:
             for line in lines:
                 file.write(line)
@@ -69,7 +79,7 @@ class RunFolder:
         return storage.exists(config) or bool(google.list_checkpoints(self.folder))
 
     def settings(self) -> dict[str, Any] | None:
-        return read_run(self.path(RUN_FILE))
+        return read_run(self.folder)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -80,10 +90,13 @@ class RunFolder:
                 "--init_checkpoint is also --output_dir. To resume a run, repeat its command; to "
                 "train its model further, use another --output_dir."
             )
+        if self.has_model() and self.settings() is None and not options.overwrite_output_dir:
+            raise UserError(
+                f"{self.folder} holds a model from elsewhere, which this run would replace. Choose "
+                "another --output_dir (--init_checkpoint can continue from this one), or allow it "
+                "with --overwrite_output_dir."
+            )
         with locked(self.folder) as self.confirm:
-            if self.settings() is None and not options.overwrite_output_dir:
-                self._check_unused({})
-            self.check({"init_checkpoint": options.init_checkpoint})
             caches = glob.glob(f"{glob.escape(self.path('cache'))}/**/", recursive=True)
             for folder in self.folder, self.path(MODEL_FOLDER), self.path("eval"), *caches:
                 writing.remove_partials(folder)
@@ -93,74 +106,84 @@ class RunFolder:
         """Refuses a folder whose run differs in those of these settings that its version had."""
         if self.options.overwrite_output_dir or not (stored := self.settings()):
             return
-        before, now = stored.get("init_checkpoint"), settings.get("init_checkpoint")
-        if before and now and storage.among(before, [now]):  # the same path, spelt another way
-            stored["init_checkpoint"] = now
         known = {name: value for name, value in settings.items() if name in stored}
         differences = dict.fromkeys(_differences({name: stored[name] for name in known}, known))
         if differences and self.has_model():
-            raise UserError(
-                f"{self.folder} holds another run: {'; '.join(differences)}. Choose another "
-                "--output_dir, or replace that run with --overwrite_output_dir."
-            )
+            raise self.holds_another("; ".join(differences))
+
+    def holds_another(self, differences: str) -> UserError:
+        return UserError(
+            f"{self.folder} holds another run: {differences}. Choose another --output_dir, or "
+            "replace that run with --overwrite_output_dir."
+        )
+
+    def began_with(self, source: str | None, fingerprint: str | None) -> bool:
+        """Whether the recorded run started from this model. Format 1 has only its path."""
+        stored = self.settings() or {}
+        if fingerprint and "init_fingerprint" in stored:
+            return stored["init_fingerprint"] == fingerprint
+        before = stored.get("init_checkpoint")
+        return storage.among(before, [source]) if before and source else before == source
+
+    def check_copies(self, files: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Of the config and tokenizer files that go beside checkpoints, those yet to be written.
+
+        A user's file of such a name stays if the run reads it, or if it has the same bytes.
+        """
+        options, names = self.options, (google.CONFIG, *TOKENIZER_FILES)
+        named = list(filter(None, (options.vocab_file, options.bert_config_file)))
+        if options.vocab_file and storage.among(self.folder, [options.vocab_file]):
+            named += map(self.path, TOKENIZER_FILES)
+        kept = [name for name in names if storage.among(self.path(name), named)]
+        own = self.written()
+        kept += [n for n in files if n not in own and writing.holds(self.path(n), files[n])]
+        self.check_free(names, allowed=kept)
+        return {name: data for name, data in files.items() if name not in kept}
 
     def begin(self, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
         """Takes the folder for this run, unless that would mix it with another or lose a file."""
-        stored, options = self.settings(), self.options
         self.check(orjson.loads(orjson.dumps(settings)))
-        own = {"format_version": FORMAT_VERSION, "init_checkpoint": options.init_checkpoint}
-        inputs = [*self.inputs, *filter(None, (options.vocab_file, options.bert_config_file))]
-        if storage.among(self.folder, [options.vocab_file] if options.vocab_file else []):
-            inputs += [self.path(name) for name in files if name != google.CONFIG]
-        files = {n: data for n, data in files.items() if not storage.among(self.path(n), inputs)}
-        copies = [self.path(posixpath.basename(n)) for n in (stored or {}).pop(_COPIES, ())]
+        copies, options = self.check_copies(files), self.options
+        named = list(filter(None, (options.vocab_file, options.bert_config_file)))
+        stale = [name for name in (google.CONFIG, *TOKENIZER_FILES) if name not in files]
         if options.overwrite_output_dir:
-            self._clear(inputs)
-        elif stored is None:
-            self._check_unused(files)
-        for path in copies:  # another kind of vocabulary would be read in place of this run's
-            if posixpath.basename(path) not in files and not storage.among(path, inputs):
-                writing.remove(path)
-        record = orjson.dumps({**own, **settings, _COPIES: list(files)}, option=orjson.OPT_INDENT_2)
-        writing.write_bytes(self.path(RUN_FILE), record)
-        for name, data in files.items():
-            writing.write_bytes(self.path(name), data)
+            stale += self._doomed([*self.inputs, *named, *filter(None, [options.init_checkpoint])])
+        self.remove(name for name in stale if not storage.among(self.path(name), named))
+        record = {"format_version": FORMAT_VERSION, "init_checkpoint": options.init_checkpoint}
+        self.claim(RUN_FILE, *copies)
+        self.write_json(RUN_FILE, record | dict(settings))
+        for name, data in copies.items():
+            self.write(name, data)
+        still_held = self.confirm
 
-    def _check_unused(self, files: Mapping[str, bytes]) -> None:
-        taken = [
-            name
-            for name, data in files.items()
-            if storage.exists(self.path(name)) and storage.read_bytes(self.path(name)) != data
-        ]
-        if self.has_model() or storage.exists(self.path(MODEL_FOLDER)) or taken:
-            raise UserError(
-                f"{self.folder} holds {', '.join(taken) or 'a model'} from elsewhere, which this "
-                "run would replace. Choose another --output_dir (--init_checkpoint can continue "
-                "from this one), or allow it with --overwrite_output_dir."
-            )
+        def confirm() -> None:
+            if not storage.exists(self.path(RUN_FILE)):
+                raise UserError(f"{self.path(RUN_FILE)} was deleted during the run. Start again.")
+            still_held()
 
-    def _outputs(self) -> list[str]:
-        """What a run has written here, or would replace."""
-        names = storage.list_dir(self.folder) if storage.is_dir(self.folder) else []
-        return [self.path(n) for n in names if any(fnmatchcase(n, p) for p in _RUN_PATTERNS)]
+        self.confirm = confirm
 
-    def _clear(self, inputs: list[str]) -> None:
-        doomed = self._outputs()
-        prefixes = [path.removesuffix(".index") for path in doomed]
-        for needed in filter(None, (self.options.init_checkpoint, *inputs)):
-            if any(storage.is_inside(needed, path) for path in {*doomed, *prefixes}):
+    def _doomed(self, inputs: list[str]) -> list[str]:
+        """The earlier run's files, apart from those that this one writes at once."""
+        names = [n for n in self.written() if n not in (RUN_FILE, google.CONFIG, *TOKENIZER_FILES)]
+        paths = [self.path(name) for name in names]
+        paths += [path.removesuffix(".index") for path in paths] + [self.path(MODEL_FOLDER)]
+        for needed in inputs:
+            if storage.among(needed, paths):
                 raise UserError(
                     f"--overwrite_output_dir would delete {needed}, which this run reads. Use "
                     "another --output_dir."
                 )
-        for path in doomed:
-            writing.remove(path)
+        return names
 
 
-def read_run(path: str) -> dict[str, Any] | None:
-    if (record := read_record(path)) is None and storage.exists(path):
-        raise UserError(f"{path} is not the record of a run. Move it out of that folder.")
-    return record
+def _unrecorded(folder: str) -> list[str]:
+    if not (stored := read_run(folder)):
+        return list(_FORMAT_1_FILES) if google.prefix_in_state(folder) else []
+    if stored["format_version"] > 1:
+        return []
+    copies = [name for name in stored.get("copied_files", ()) if "/" not in name]
+    return [RUN_FILE, *copies, *_FORMAT_1_FILES, *(f"{MODEL_FOLDER}/{n}" for n in _FORMAT_1_MODEL)]
 
 
 def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:

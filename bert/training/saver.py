@@ -7,20 +7,22 @@ these, so whatever a killed run left in `model/` doesn't matter.
 
 import contextlib
 import logging
+import posixpath
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from bert.checkpoints import google
-from bert.checkpoints.hugging_face import write_model
+from bert.checkpoints import bundle, google
+from bert.checkpoints.hugging_face import model_files
+from bert.checkpoints.layout import MODEL_FOLDER
 from bert.checkpoints.loading import Checkpoint, open_own
 from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.errors import UserError
-from bert.files import storage, writing
-from bert.training.progress import Progress, complete_checkpoints, read_progress, write_progress
-from bert.training.run_folder import MODEL_FOLDER, RunFolder
+from bert.files import storage
+from bert.training.progress import Progress, complete_checkpoints, progress_json, read_progress
+from bert.training.run_folder import RunFolder
 from bert.training.task import Task
 from bert.training.workers import Workers
 
@@ -47,19 +49,24 @@ class Saver:
         """Old checkpoints go only once the new one is durable, and those of `needed` steps stay."""
         if not self.workers.is_chief:
             return
-        self.run.confirm()
-        config, best = self.task.model.config, self._unsaved_best
-        prefix = self._prefix(progress.step)
+        best = self._unsaved_best
         if best and progress.best_step:
-            best_prefix = self._prefix(progress.best_step, _BEST)
-            google.write_checkpoint(best_prefix, config, best, progress.best_step)
-        if not storage.exists(f"{prefix}.json"):  # else the run has just resumed from these tensors
-            google.write_checkpoint(prefix, config, state, progress.step)
-        write_progress(prefix, progress)
+            self._write_tensors(_BEST, progress.best_step, best)
+        if progress.step not in complete_checkpoints(self.run.folder):  # else it just resumed there
+            self._write_tensors("model", progress.step, state)
+        self.write_progress(progress)
         self._remove_old(needed)
         if best:
             self.write_model(best)
         best.clear()
+
+    def _write_tensors(self, stem: str, step: int, tensors: Mapping[str, Any]) -> None:
+        self.run.claim(*_files(f"{stem}.ckpt-{step}"))
+        google.write_checkpoint(self._prefix(step, stem), self.task.model.config, tensors, step)
+
+    def _remove(self, prefix: str) -> None:
+        """The names stay the run's own, so that a checkpoint can be copied back."""
+        self.run.remove(_files(posixpath.basename(prefix)), forget=False)
 
     def _remove_old(self, needed: Collection[int]) -> None:
         folder, complete = self.run.folder, complete_checkpoints(self.run.folder)
@@ -68,21 +75,21 @@ class Saver:
             with contextlib.suppress(DamagedCheckpointError):
                 bests.add(read_progress(complete[step]).best_step)
         kept = {step: complete[step] for step in complete if step in newest or step in needed}
-        google.write_checkpoint_state(folder, list(kept.values()))
+        self.run.write(google.STATE, google.checkpoint_state(list(kept.values())))
         for stem, steps in ("model", set(kept)), (_BEST, bests):
             for step, prefix in google.list_checkpoints(folder, stem).items():
                 if step not in steps:
-                    _remove(prefix)
+                    self._remove(prefix)
 
-    def amend(self, progress: Progress) -> None:
-        write_progress(self._prefix(progress.step), progress)
+    def write_progress(self, progress: Progress) -> None:
+        self.run.write(f"model.ckpt-{progress.step}.json", progress_json(progress))
 
     def write_model(self, values: Mapping[str, Any]) -> None:
         if self.workers.is_chief:
-            self.run.confirm()
-            task, folder = self.task, self.run.path(MODEL_FOLDER)
+            task = self.task
             weights = {name: values[name] for name in task.exported_weights()}
-            write_model(folder, task.model.config, weights, task.head, self.tokenizer_files)
+            files = model_files(task.model.config, weights, task.head, self.tokenizer_files)
+            self.run.replace(files, MODEL_FOLDER)
 
     def restore(self, state: Mapping[str, Any]) -> Progress:
         """Loads the newest checkpoint that is whole, if there is any."""
@@ -109,9 +116,9 @@ class Saver:
                 failures.append(prefix)
                 continue
             for damaged in failures:
-                _remove(damaged)
+                self._remove(damaged)
             whole = [each for each in complete.values() if each not in failures]
-            google.write_checkpoint_state(folder, whole)  # a kill may have come just before it
+            self.run.write(google.STATE, google.checkpoint_state(whole))  # a kill may precede it
             return progress
         if failures or storage.exists(self.run.path(google.STATE)):  # which says there was one
             raise UserError(
@@ -162,6 +169,6 @@ class Saver:
         return self.run.path(f"{stem}.ckpt-{step}")
 
 
-def _remove(prefix: str) -> None:
-    writing.remove(f"{prefix}.json")
-    google.remove_checkpoint(prefix)
+def _files(prefix: str) -> list[str]:
+    """In the order to remove them in, so that what is left never looks whole."""
+    return [f"{prefix}.json", prefix + bundle.INDEX, prefix + bundle.DATA]

@@ -48,7 +48,7 @@ class Trainer:
         self.averaged = self.averaged[: recipe.averaged_checkpoints]
         self.progress = saver.restore(step.state())
         step.continue_from(self.progress.step, self.progress.loss_scale)
-        self.history = History(saver.run.folder, self.progress)
+        self.history = History(saver.run, self.progress)
         self._saved_at = time.perf_counter()
 
     def train(self, feed: Feed) -> int:
@@ -71,7 +71,7 @@ class Trainer:
         self._choose_weights()
         self.saver.write_model(self.step.task.stored_weights())
         if progress.is_averaged != was_averaged:  # last, so that it vouches for `model/`
-            self.saver.amend(progress)
+            self.saver.write_progress(progress)
         return progress.model_step
 
     def _choose_weights(self) -> None:

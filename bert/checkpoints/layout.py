@@ -1,0 +1,40 @@
+"""Which files make up a model, so that no output takes the place of one."""
+
+import fnmatch
+import os
+import posixpath
+
+from bert.checkpoints import declarations, google, hugging_face
+from bert.errors import UserError
+from bert.files import output_folder, storage
+from bert.text.loading import TOKENIZER_FILES, has_vocabulary
+
+RUN_FILE, EXPORT_FILE, MODEL_FOLDER = "run.json", "export.json", "model"
+CHECKPOINT_ENDINGS = (".index", ".json", ".meta", ".data-?????-of-?????")
+HUGGING_FACE_FILES = (
+    *(hugging_face.CONFIG, hugging_face.WEIGHTS, hugging_face.SHARD_INDEX, *TOKENIZER_FILES),
+    *(declarations.MODULES, "sentence_bert_config.json", "config_sentence_transformers.json"),
+)
+SAVED_MODEL_FILES = ("saved_model.pb", "fingerprint.pb")
+_PATTERNS = (
+    *HUGGING_FACE_FILES,
+    *SAVED_MODEL_FILES,
+    *(google.CONFIG, google.STATE, RUN_FILE, EXPORT_FILE, output_folder.RECORD),
+    *("*.safetensors", "*.model", "*.index", "*.data-*-of-*", "*.ckpt-*.json"),
+)
+
+
+def check_not_in_model(path: str) -> None:
+    """Refuses an output that would replace a file of any model, or be read as one of them."""
+    for folder, name in map(posixpath.split, (path, storage.resolved(path))):
+        is_module = storage.is_dir(folder) and declarations.declares(os.path.dirname(folder))
+        is_named = any(fnmatch.fnmatchcase(name, pattern) for pattern in _PATTERNS)
+        if is_named and (is_module or _holds_model(folder or ".")):
+            raise UserError(f"{path} belongs to a model. Choose another output path.")
+
+
+def _holds_model(folder: str) -> bool:
+    if not storage.is_dir(folder):
+        return False
+    has_checkpoint = any(name.endswith(".index") for name in storage.list_dir(folder))
+    return has_checkpoint or hugging_face.has_weights(folder) or has_vocabulary(folder)
