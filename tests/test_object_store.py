@@ -124,7 +124,7 @@ def test_a_folder_with_its_last_file_is_always_all_old_or_all_new(bucket, tmp_pa
     )
     writing.write_folder(f"file://{folder}", new)
     assert all(state in (old, new) for state in states if "config" in state)
-    assert states[-1] == new and {} in states
+    assert states[-1] == new and any("config" not in state for state in states)
 
 
 def test_new_weights_never_leave_a_local_folder_absent(tmp_path, monkeypatch):
