@@ -11,6 +11,7 @@ import sentencepiece
 import tokenizers
 from conftest import CONFIG, VOCABULARY, read_json_lines, read_results, run_bert
 
+import bert
 from bert import BertConfig, BertModel
 from bert.checkpoints.head import Head
 from bert.tasks.tagging.entities import complete_tags, entity_scores, find_entities, has_scheme
@@ -54,6 +55,8 @@ def test_entities_are_found_in_every_scheme(scheme):
         cuts = itertools.pairwise(sorted(rng.sample(range(13), 6)))
         entities = [(rng.choice(["A", "B-c"]), *span) for span in cuts if rng.random() < 0.7]
         assert find_entities(spell(entities, 12, scheme)) == entities
+        tags = spell([("PER", *span) for _, *span in entities], 12, scheme)
+        assert find_entities(re.sub("(.)-(.*)", r"\2-\1", t) for t in tags) == find_entities(tags)
 
 
 def test_a_tag_that_continues_nothing_starts_an_entity():
@@ -77,13 +80,17 @@ def test_an_entity_needs_its_type_and_both_ends():
         ("O S-A", "O B-A I-A E-A S-A"),
         ("O U-A B-A", "O B-A I-A L-A U-A"),
         ("O B", "O B I"),
+        ("O B_A", "O B_A I_A"),
+        ("O PER-B LOC_I", "O B-LOC I-LOC B-PER I-PER"),
+        ("O B-per b-PER I_Per per-i", "O B-PER I-PER"),
+        ("O S-VITAMIN-B", "O B-VITAMIN-B I-VITAMIN-B E-VITAMIN-B S-VITAMIN-B"),
     ],
 )
 def test_a_scheme_is_completed(seen, expected):
     assert complete_tags(seen.split()) == tuple(expected.split())
 
 
-@pytest.mark.parametrize("tags", ["NOUN VERB -LRB-", "L O U", "A D I N O V"])
+@pytest.mark.parametrize("tags", ["NOUN VERB -LRB-", "L O U", "A D I N O V", "N-S N-M V", "b m n"])
 def test_other_tags_have_no_scheme(tags):
     assert not has_scheme(tags.split())
     assert sorted(complete_tags(tags.split())) == sorted(tags.split())
@@ -221,6 +228,44 @@ def test_a_head_for_the_same_tags_in_another_order_trains_further(run, tmp_path)
     assert read_results(out)["eval_loss"] < 0.5  # a new head would give log(5)
 
 
+def test_other_spellings_of_the_tags_train_the_same_model(small_model, tmp_path):
+    rng, clean = random.Random(0), make_sentences(12, seed=0)
+
+    def respelt(tag):
+        return rng.choice([tag, tag.lower(), tag.capitalize(), re.sub("(.)-(.*)", r"\2-\1", tag)])
+
+    mixed = [[(word, respelt(tag)) for word, tag in each] for each in clean * 2]
+    for name, train, dev in ("clean", clean, clean), ("mixed", mixed[:12], mixed[12:]):
+        log = run_bert(
+            "run_tagger",
+            "--do_train",
+            train_file=write_conll(tmp_path / "train", train),
+            eval_file=write_conll(tmp_path / "dev", dev),
+            init_checkpoint=small_model,
+            output_dir=tmp_path / name,
+            num_train_epochs=1,
+        )
+        assert "The tags are O, B-LOC, I-LOC, B-PER, I-PER." in log
+    assert read_results(tmp_path / "mixed") == read_results(tmp_path / "clean")
+    assert "o as O" in log
+    assert f"B-LOC {sum(each.count(('Paris', 'B-LOC')) for each in clean)}" in log
+
+
+def test_a_model_whose_labels_end_in_their_prefix_gives_entities(run, tmp_path):
+    model = relabelled(run, tmp_path, '"([BI])-(PER|LOC)"', r'"\2-\1"')
+    result = bert.Tagger.load(model).predict(["Bob Caras in Paris"])[0]
+    assert result.tags == ["PER-B", "PER-I", "O", "LOC-B"]
+    assert [(e.type, e.text) for e in result.entities] == [("PER", "Bob Caras"), ("LOC", "Paris")]
+    gold = write_conll(tmp_path / "dev", [[("Ann", "B-per"), ("in", "o"), ("Paris", "LOC-B")]])
+    treebank = tmp_path / "new.conllu"
+    treebank.write_text("1\tAnn\tAnn\tPROPN" + "\t_" * 6)
+    flags = {"eval_file": gold, "predict_file": treebank, "output_dir": tmp_path / "out"}
+    run_bert("run_tagger", "--do_eval", "--do_predict", init_checkpoint=model, **flags)
+    results = read_results(tmp_path / "out")
+    assert (results["eval_f1"], results["eval_accuracy"]) == (1, 1)
+    assert read_json_lines(tmp_path / "out/predictions.jsonl")[0]["words"] == ["Ann"]
+
+
 def test_tags_without_a_scheme_are_scored_by_accuracy(run, tmp_path):
     model = relabelled(run, tmp_path, '"([BI])-', r'"\1x')
     gold = write_conll(tmp_path / "dev", [[("Ann", "BxPER"), ("in", "O"), ("Paris", "O")]])
@@ -239,6 +284,10 @@ def test_tags_without_a_scheme_are_scored_by_accuracy(run, tmp_path):
         ("a NOUN\nb VERB", "a ADJ", r'dev, line 1: tag "ADJ" is not among'),
         ("a O\nb B-X\nc 0", "a O", r'train, line 3: tag "0" is neither O nor'),
         ("a O\nb O", "a O", "nothing to learn"),
+        ("a O\nb o", "a O", "nothing to learn"),
+        ("a NOUN\nb VERB\nc noun", "a VERB", 'line 3: tag "noun" differs only in case from "NOUN"'),
+        ("a NOUN\nb VERB", "a verb", 'dev, line 1: tag "verb" is not among'),
+        ("a O\nb PER-B\nc E-MAIL-B", "a O", 'line 3: tag "E-MAIL-B" has a prefix at either end'),
         ("a O\nb B-X", "a\nb", "dev, line 1: the words have no tags"),
     ],
 )

@@ -18,7 +18,8 @@ def read_sentences(path: str, encoding: str = "utf-8", *, labelled: bool = False
         raise UserError(f"{path} has no sentences.")
     for sentence in sentences:
         if labelled and sentence.words and sentence.tags is None:
-            remedy = 'Add a list named "tags"' if is_json else "Put one after a tab or a space"
+            remedy = "Put each in the last column, or in CoNLL-U's fourth"
+            remedy = 'Add a list named "tags"' if is_json else remedy
             raise UserError(f"{path}, line {sentence.lines[0]}: the words have no tags. {remedy}.")
     return sentences
 

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from bert.errors import UserError, quoted
 from bert.files.header import Header, Record, find_header
@@ -12,8 +12,12 @@ from bert.files.separated import QUOTED_CELL, split_rows
 
 WORD_NAMES = ("tokens", "words", "token", "word", "text")
 TAG_NAMES = ("ner_tags", "ner_tag", "ner", "tags", "labels", "tag", "label", "entity")
-SENTENCE_NAMES = ("sentence_id", "sentence #", "sent_id", "sentence")
-_ENTITY_TAG = re.compile(r"O|[BIESLU]-.+")
+_ID_NAMES = ("id", "#", "idx", "index", "no", "nr", "num", "number")
+_ID_PARTS = itertools.product(("sentence", "sent"), ("_", " ", "", "-", "."), _ID_NAMES)
+SENTENCE_NAMES = (*map("".join, _ID_PARTS), "sentence", "sent")
+_ENTITY_TAG = re.compile(r"O|[BIESLUM][-_].+|.+[-_][BIESLUM]", re.IGNORECASE)
+_WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")  # in CoNLL-U, 2-3 is a range and 8.1 an empty node
+_CONLLU_WIDTH, _FORM, _UPOS = 10, 1, 3
 _NAMES = (*WORD_NAMES, *TAG_NAMES, *SENTENCE_NAMES, "pos", "upos", "chunk", "bio", "iob", "class")
 _QUOTED = re.compile(QUOTED_CELL)
 _SAMPLE_LINES = 100
@@ -24,6 +28,7 @@ class Sentence:
     lines: list[int]  # of each word
     words: list[str]
     tags: list[str] | None
+    is_guessed: bool = False  # nothing but their place says that the last cells are tags
 
 
 def from_columns(path: str, lines: list[str]) -> Iterator[Sentence]:
@@ -31,26 +36,32 @@ def from_columns(path: str, lines: list[str]) -> Iterator[Sentence]:
     header = _header(path, lines)
     blocks, width = _blocks(path, lines, header)
     rows = [row for block in blocks for row in block]
-    if header:
-        word, sentence = _column(header, WORD_NAMES) or 0, _column(header, SENTENCE_NAMES)
-        tag = _column(header, TAG_NAMES)
-        if tag is None and width - 1 not in (word, sentence):
-            tag = width - 1
-        if sentence is not None:
-            blocks = [part for block in blocks for part in _by_sentence(block, sentence)]
-    else:
-        word, tag = _usual_columns(path, rows, width)
+    word, tag = _named_columns(header) if header else _usual_columns(rows, width)
+    if width > 2 and not (header and _column(header, WORD_NAMES) == word) and _numbers(rows, word):
+        raise UserError(
+            f"{path}, line {rows[0][0]}: column {word + 1} numbers the words. Add a header that"
+            " names each column, with `word` and `tag` among them."
+        )
+    is_conllu = width >= _CONLLU_WIDTH and word == _FORM and _numbers(rows, 0)
+    sentence = _sentence_column(header, blocks, (word, tag)) if header else None
+    if sentence is not None:
+        blocks = [part for block in blocks for part in _by_sentence(block, sentence)]
+    elif is_conllu:
+        blocks = [[row for row in block if not re.search("[-.]", row[1][0])] for block in blocks]
     if tag is not None:
         _check_tags(path, rows, word, tag)
-    for block in blocks:
+    for block in filter(None, blocks):
         numbers, words = [number for number, _ in block], [cells[word] for _, cells in block]
-        tags = None if tag is None else [cells[tag].strip() for _, cells in block]
-        yield Sentence(numbers, words, tags)
+        tags = [] if tag is None else [cells[tag].strip() for _, cells in block]
+        is_tagged = tags and not (is_conllu and tag == _UPOS and "_" in tags)
+        yield Sentence(numbers, words, tags if is_tagged else None, tag == -1)
 
 
 def _header(path: str, lines: list[str]) -> Header | None:
     """It takes two names, since `word` may be a word. No separator means tabs or spaces."""
     top = ["" if line.startswith("# ") else line for line in lines[:_SAMPLE_LINES]]
+    if _is_conllu(next(filter(None, map(_cells, top)), [])):
+        return None  # a form and its lemma, such as "words" and "word", would pass for a header
     readings = {"": [(n, [c.strip('"') for c in _cells(line)]) for n, line in enumerate(top, 1)]}
     readings |= {mark: list(split_rows(path, top, mark, "quoted", strict=False)) for mark in ",;"}
     header = find_header(path, readings, _NAMES, least=2)
@@ -116,17 +127,48 @@ def _check_tags(path: str, rows: list[Record], word: int, tag: int) -> None:
         )
 
 
-def _usual_columns(path: str, rows: list[Record], width: int) -> tuple[int, int | None]:
+def _named_columns(header: Header) -> tuple[int, int | None]:
+    """Those of the word and the tag. Without a usual name, the word is first and the tag last."""
+    word, tag = _column(header, WORD_NAMES), _column(header, TAG_NAMES)
+    sentence, last = _column(header, SENTENCE_NAMES), len(header.cells) - 1
+    if word is None:
+        word = min({*range(last + 1)} - {sentence, tag}, default=0)
+    return word, last if tag is None and last not in (word, sentence) else tag
+
+
+def _usual_columns(rows: list[Record], width: int) -> tuple[int, int | None]:
     """Those of the word and the tag. A few corpora, such as MIT's, put the tag first."""
+    if rows and all(_is_conllu(cells) for _, cells in rows):
+        return _FORM, _UPOS
     firsts = {cells[0] for _, cells in rows}
-    if width > 2 and firsts and all(map(str.isdigit, firsts)):
-        raise UserError(
-            f"{path}, line {rows[0][0]}: the first column numbers the words. Add a header that"
-            " names each column, with `word` and `tag` among them."
-        )
     if width == 2 and len(firsts) > 1 and all(map(_ENTITY_TAG.fullmatch, firsts)):
         return 1, 0
     return 0, -1 if width > 1 else None
+
+
+def _is_conllu(cells: list[str]) -> bool:
+    """Not if an O stands in the last column: then the entities there may be the tags meant."""
+    is_numbered = len(cells) == _CONLLU_WIDTH and _WORD_NUMBER.fullmatch(cells[0])
+    return bool(is_numbered) and cells[-1] != "O"
+
+
+def _numbers(rows: list[Record], column: int) -> bool:
+    """Whether the column holds only numbers, below a first row that may be an unknown header."""
+    below = rows[1:] if len(rows) > 2 else rows
+    return bool(below) and all(_WORD_NUMBER.fullmatch(cells[column]) for _, cells in below)
+
+
+def _sentence_column(header: Header, blocks: list[list[Record]], taken: Container) -> int | None:
+    """By its name or, where no blank line parts the sentences, by its runs of ids: 7 7 7 8 8."""
+    if (named := _column(header, SENTENCE_NAMES)) is not None or len(blocks) != 1:
+        return named
+    counts = {}
+    for column, cells in enumerate(zip(*(cells for _, cells in blocks[0]), strict=True)):
+        ids = [cell for cell, _ in itertools.groupby(cells)]
+        is_grouped = column not in taken and len(set(ids)) == len(ids) < len(cells)
+        if is_grouped and all(re.search(r"\d", each) for each in ids):
+            counts[column] = len(ids)
+    return max(counts, key=counts.__getitem__, default=None)  # sentences rather than documents
 
 
 def _by_sentence(block: list[Record], column: int) -> list[list[Record]]:

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,15 @@ from bert.report.inputs import describe
 from bert.report.spans import tagger_findings
 from bert.tasks.classification.metrics import class_scores
 from bert.tasks.holding_out import Split
-from bert.tasks.tagging.entities import complete_tags, entity_scores, has_scheme, mentions
+from bert.tasks.tagging.entities import (
+    ambiguous,
+    complete_tags,
+    entity_scores,
+    has_scheme,
+    meaning,
+    mentions,
+    spellings,
+)
 from bert.tasks.tagging.task import Tagged, Tagger
 from bert.text.words import Words
 from bert.training.job import Job
@@ -36,7 +45,7 @@ def run_tagger(options: TaggerOptions) -> None:
     job = Job(options, "tagger", [options.train_file, options.eval_file, options.predict_file])
     splits, settings = read_own_data(job, options, functools.partial(_read, options.encoding))
     head = job.trained_head or Head("tagger", _labels(job, splits["train"]), settings=settings)
-    _check_against(head, splits)
+    splits = {name: _checked(name, split, head.labels) for name, split in splits.items()}
     tokenizer = job.start.tokenizer
     words = {n: Words.encode(tokenizer, [s.words for s in own.rows]) for n, own in splits.items()}
     length = job.suited_length({name: own.lengths for name, own in words.items()})
@@ -65,52 +74,62 @@ def _read(encoding: str, path: str, name: str) -> Sentences:
     sentences = read_sentences(path, encoding, labelled=name != "test")
     texts = [" ".join(sentence.words) for sentence in sentences]
     labels = [tuple(sorted(set(sentence.tags or ()))) for sentence in sentences]
-    split = Split(path, sentences, texts, labels)
-    if name == "train":
-        if len(seen := _seen_tags(split)) < 2:
-            raise UserError(f"{path}: every word has the same tag, so there is nothing to learn.")
-        problem = "is neither O nor of the form B-TYPE, as the other tags are."
-        _check_tags(split, set(complete_tags(seen)), problem)
-    return split
+    return Split(path, sentences, texts, labels)
 
 
 def _tags(split: Sentences) -> list[list[str]]:
     return [sentence.tags or [] for sentence in split.rows]
 
 
-def _seen_tags(split: Sentences) -> set[str]:
-    return set().union(*split.labels)
-
-
-def _check_tags(split: Sentences, known: Collection[str], problem: str) -> None:
-    for sentence in split.rows:
-        for line, tag in zip(sentence.lines, sentence.tags or (), strict=True):
-            if tag not in known:
-                raise UserError(f"{split.path}, line {line}: tag {quoted(tag)} {problem}")
-
-
 def _labels(job: Job, train: Sentences) -> tuple[str, ...]:
     """Those of the checkpoint's head if it is for the same tags, so that it trains further."""
-    seen, old = _seen_tags(train), job.start.head("tagger")
+    seen, old = set().union(*train.labels), job.start.head("tagger")
     labels = complete_tags(seen)
-    if old and seen <= set(old.labels) <= set(labels):
+    if len(set(map(meaning, seen))) < 2:
+        raise UserError(f"{train.path}: every word has the same tag, so there is nothing to learn.")
+    if has_scheme(labels):
+        _refuse(train, ambiguous(seen), "has a prefix at either end. Write all as B-TYPE.")
+    else:  # case tells tags apart in some such sets, so none are merged
+        first = {label.casefold(): label for label in reversed(labels)}
+        for twin in (label for label in labels if first[label.casefold()] != label):
+            problem = f"differs only in case from {quoted(first[twin.casefold()])}."
+            _refuse(train, {twin}, f"{problem} Spell them alike, or give them different names.")
+    own = spellings([*seen, *labels], old.labels) if old else {}
+    if old and set(map(own.get, seen)) <= set(old.labels) <= set(map(own.get, labels)):
         labels = old.labels
     score = "entity F1" if has_scheme(labels) else "word accuracy, as they have no B- or I-"
     logger.info(f"The tags are {listed(labels)}. They are scored by {score}.")
     return labels
 
 
-def _check_against(head: Head, splits: dict[str, Sentences]) -> None:
-    if "dev" in splits:
-        known = {*head.labels, *complete_tags(head.labels)}
-        _check_tags(splits["dev"], known, f"is not among the model's tags ({listed(head.labels)}).")
-    # Running text looks like columns, of which only the first word would be read.
-    last_cells = _seen_tags(splits["test"]) if "test" in splits else set()
-    if last_cells and last_cells.isdisjoint({*head.labels, "O", "_"}):
-        raise UserError(
-            f"{splits['test'].path}: its lines hold several words, and end in none of the model's "
-            "tags. Put one word on each line, with a blank line after each sentence."
-        )
+def _checked(name: str, split: Sentences, labels: Sequence[str]) -> Sentences:
+    """With its tags spelt as the model's `labels` are."""
+    seen = set().union(*split.labels)
+    own = spellings(seen, labels)
+    if name == "test":  # running text looks like columns, of which only the first word is read
+        if split.rows[0].is_guessed and seen.isdisjoint({*own, "O", "_"}):
+            raise UserError(
+                f"{split.path}: its lines hold several words, and end in none of the model's "
+                "tags. Put one word on each line, with a blank line after each sentence."
+            )
+        return split
+    problem = f"is not among the model's tags ({listed(labels)})."
+    if name == "train":
+        problem = "is neither O nor of the form B-TYPE, as the other tags are."
+    _refuse(split, seen - set(own), problem)
+    rows = [dataclasses.replace(s, tags=[own[tag] for tag in s.tags or ()]) for s in split.rows]
+    if changed := [f"{tag} as {own[tag]}" for tag in sorted(seen) if own[tag] != tag]:
+        logger.info(f"{split.path}: reading {listed(changed)}.")
+    counts = Counter(tag for row in rows for tag in row.tags or ()).most_common()
+    logger.info(f"Words by tag ({name}): {listed([f'{tag} {n:,}' for tag, n in counts])}.")
+    return dataclasses.replace(split, rows=rows)
+
+
+def _refuse(split: Sentences, tags: set[str], problem: str) -> None:
+    for sentence in split.rows:
+        for line, tag in zip(sentence.lines, sentence.tags or (), strict=True):
+            if tag in tags:
+                raise UserError(f"{split.path}, line {line}: tag {quoted(tag)} {problem}")
 
 
 def _evaluation(job: Job, task: Tagger, split: Sentences, words: Words) -> Evaluation:

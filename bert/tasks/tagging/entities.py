@@ -17,7 +17,9 @@ from bert.ragged import decimals
 
 OUTSIDE = "O"
 _SCHEMES = ("BI", "BIES", "BILU", "BMES")
-_TAG = re.compile(r"([BIESLUM])(?:[-_](.+))?")
+_PREFIXES = "BIESLUM"
+_PREFIXED = re.compile(rf"([{_PREFIXES}])[-_](.+)", re.IGNORECASE | re.ASCII)
+_SUFFIXED = re.compile(rf"(.+)[-_]([{_PREFIXES}])", re.IGNORECASE | re.ASCII)
 _OPENS, _CLOSES = "BSU", "ELSU"
 
 
@@ -40,27 +42,58 @@ class Mention:
 
 @functools.lru_cache(4096)
 def split_tag(tag: str) -> tuple[str, str] | None:
-    """The prefix and the type, or None for a tag that marks no entity."""
-    match = _TAG.fullmatch(tag)
-    return (match[1], match[2] or "entity") if match else None
+    """The prefix and the type of B-PER, b_PER, PER-B or B. None for a tag that marks no entity."""
+    if match := _PREFIXED.fullmatch(tag):
+        return match[1].upper(), match[2]
+    if match := _SUFFIXED.fullmatch(tag):
+        return match[2].upper(), match[1]
+    return (tag, "entity") if tag in set(_PREFIXES) else None
+
+
+def meaning(tag: str) -> str:
+    """What all spellings of an entity tag share."""
+    return "-".join(split_tag(tag) or [tag]).casefold()
+
+
+def ambiguous(tags: Collection[str]) -> set[str]:
+    """Those such as E-MAIL-B, whose first letter reads as a prefix, beside such as PER-B."""
+    suffixed = set(filter(_SUFFIXED.fullmatch, tags))
+    both = set(filter(_PREFIXED.fullmatch, suffixed))
+    return both if suffixed - both else set()
 
 
 def has_scheme(tags: Collection[str]) -> bool:
-    """Whether these distinct tags mark entities. Bare letters such as U and L alone do not."""
-    marked = list(filter(split_tag, tags))
+    """Whether these distinct tags mark entities. U and L alone do not, nor NOUN-S and NOUN-M."""
+    marked = {tag: parts[0] for tag in tags if (parts := split_tag(tag))}
     is_usual = 2 * len(marked) >= len(tags) - (OUTSIDE in tags)
-    return is_usual and any(len(tag) > 1 or tag in "BI" for tag in marked)
+    is_clear = (p in "BI" or tag.startswith((f"{p}-", f"{p}_")) for tag, p in marked.items())
+    return is_usual and any(is_clear)
 
 
 def complete_tags(tags: Collection[str]) -> tuple[str, ...]:
-    """O, then every prefix of the scheme for every type, since a rare I- may be missing."""
+    """O, then every prefix of the scheme for every type, since a rare I- may be missing.
+
+    Each type gets one spelling, with its prefix first: PER-B and B-per together give B-PER.
+    """
     if not has_scheme(tags):
         return tuple(sorted(tags))
-    marked = list(filter(split_tag, tags))
-    used = {tag[0] for tag in marked}
+    used, endings = set(), dict[str, str]()
+    for tag in tags:
+        if parts := split_tag(tag):
+            prefix, name = parts
+            ending = tag[1:] if tag == prefix or _PREFIXED.fullmatch(tag) else f"-{name}"
+            endings[name.casefold()] = min(ending, endings.get(name.casefold(), ending))
+            used.add(prefix)
     prefixes = next(filter(used.issubset, _SCHEMES), sorted(used))
-    endings = sorted({tag[1:] for tag in marked})
-    return OUTSIDE, *(prefix + ending for ending in endings for prefix in prefixes)
+    return OUTSIDE, *(prefix + end for end in sorted(endings.values()) for prefix in prefixes)
+
+
+def spellings(tags: Iterable[str], labels: Sequence[str]) -> dict[str, str]:
+    """Each of `tags` as a model with these `labels` spells it, if its scheme has that tag."""
+    known = [*complete_tags(labels), *labels] if has_scheme(labels) else []
+    alike = {meaning(label): label for label in known}
+    found = {tag: alike[meaning(tag)] for tag in tags if meaning(tag) in alike}
+    return found | {label: label for label in labels}
 
 
 def find_entities(tags: Iterable[str]) -> list[Entity]:
