@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import shutil
 
 import numpy as np
@@ -130,6 +131,16 @@ def test_mistakes_stop_it_before_training(small_model, dev, tmp_path, monkeypatc
     flags = {"do_train": True, "train_file": dev, "init_checkpoint": small_model, **flags}
     with pytest.raises(SystemExit, match=message):
         run_bert("run_squad", output_dir="run", **flags)
+    assert not (tmp_path / "run" / "run.json").exists()
+
+
+@pytest.mark.parametrize("flag", ["train_file", "predict_file"])
+def test_answers_that_are_not_in_their_contexts_stop_the_run(small_model, dev, tmp_path, flag):
+    wrong = tmp_path / "wrong.json"
+    wrong.write_text(re.sub('"text": "', '"text": "near ', dev.read_text(), count=11))
+    flags = {"train_file": dev, "predict_file": dev, flag: wrong, "init_checkpoint": small_model}
+    with pytest.raises(SystemExit, match=r"wrong\.json: 11 of 12 answers are not in their context"):
+        run_bert("run_squad", "--do_train", output_dir=tmp_path / "run", **flags)
     assert not (tmp_path / "run" / "run.json").exists()
 
 

@@ -11,7 +11,7 @@ from conftest import LETTERS, VOCABULARY
 from bert.errors import UserError
 from bert.files.squad import Gold, Question, Squad, read_squad
 from bert.tasks.spans.decoding import Rules, decode
-from bert.tasks.spans.labels import label_windows
+from bert.tasks.spans.labels import check_answers, label_windows
 from bert.tasks.spans.metrics import best_thresholds, measure
 from bert.tasks.spans.windows import make_windows
 from bert.text.loading import load_tokenizer
@@ -159,15 +159,52 @@ def test_unusable_questions_are_totalled_with_their_ids(caplog):
         question("ann", name="impossible"),
         question("", ("bob", 0), name="empty"),
         question("ann bob", ("bob", 2), name="moved"),
+        question("ann", ("ann", 0)),
     ]
-    assert list(labelled(questions, length=16).question) == [11]
-    assert "8 of 12 questions are left out, as the answer is not in the context" in caplog.text
+    assert list(labelled(questions, length=16).question) == [11, 12]
+    assert "8 of 13 questions are left out, as the answer is not in the context" in caplog.text
     assert all(f": {name}." in caplog.text for name in ("invisible", "long", "impossible", "moved"))
     assert "absent6" not in caplog.text
-    assert list(labelled(questions, abstains=True, verbose=True, length=16).question) == [9, 11]
+    assert list(labelled(questions, abstains=True, verbose=True, length=16).question) == [9, 11, 12]
     assert "absent6" in caplog.text
     with pytest.raises(UserError, match="no question with an answer"):
         labelled(questions[:7])
+
+
+def test_a_file_is_refused_if_most_of_its_answers_cannot_be_learnt():
+    good, absent = question("ann", ("ann", 0)), question("ann", ("Bob", 0), name="q7")
+    check_answers(Squad("a.json", [good, absent], True, False))
+    with pytest.raises(UserError, match=r'a\.json: 2 of 3 answers .* "Bob" for question "q7"'):
+        check_answers(Squad("a.json", [good, absent, absent, *[question("ann")] * 5], True, True))
+    long = question(" ".join(LETTERS), (" ".join(LETTERS), 0))
+    with pytest.raises(UserError, match="only 1 of 3 answers fit in a window"):
+        labelled([good, long, long], length=16)
+
+
+@pytest.mark.parametrize("kind", ["uncased", "cased", "byte_level"])
+def test_no_answer_starts_or_ends_inside_a_character(byte_level, kind):
+    pieces = [*VOCABULARY, "##\u0301", "##\u0308"]
+    tokenizer = wordpiece_tokenizer(pieces, lower_case=kind == "uncased")
+    characters = ["a", " ", "e\u0301", "o\u0308\u0301", "北\ufe00", "!\u0301", "\u0915\u093f"]
+    characters += ["\u1112\u1161\u11ab", "👍🏽", "👩\u200d🔬", "🇳🇴", "\ud83c"]
+    generator = np.random.default_rng(0)
+    texts = [generator.choice(characters, 12).tolist() for _ in range(20)]
+    questions = [question("".join(text)) for text in texts]
+    windows = windows_of(questions, byte_level if kind == "byte_level" else tokenizer)
+    ids = windows.examples().ids
+    logits = ids.with_values(generator.normal(size=(len(ids.values), 2)))
+    for text, prediction in zip(texts, decode(windows, logits, Rules()), strict=True):
+        bounds = set(np.cumsum([0, *map(len, text)]))
+        for each in prediction.candidates:
+            assert {each.start, each.end} <= bounds
+            assert each.text == "".join(text)[each.start : each.end] != ""
+
+
+def test_an_answer_keeps_an_accent_that_is_a_token_of_its_own():
+    tokenizer = wordpiece_tokenizer([*VOCABULARY, "##\u0301"], lower_case=False)
+    windows = labelled([question("🎉 by rene\u0301 in", ("rene", 5))], tokenizer=tokenizer)
+    (found,) = answers_by_labels(windows)
+    assert (found.text, found.start, found.end) == ("rene\u0301", 5, 10)
 
 
 def test_the_fingerprint_follows_the_labels():

@@ -17,7 +17,7 @@ from bert.report.inputs import Facts, describe
 from bert.report.spans import answer_findings
 from bert.tasks.spans import metrics as span_metrics
 from bert.tasks.spans.decoding import Prediction, Rules
-from bert.tasks.spans.labels import label_windows
+from bert.tasks.spans.labels import check_answers, label_windows
 from bert.tasks.spans.task import SpanFinder, answer
 from bert.tasks.spans.windows import DEFAULT_SETTINGS, Windows, make_windows
 from bert.text.sequences import special_count
@@ -78,6 +78,9 @@ def _read_files(options: SquadOptions) -> dict[str, Squad]:
     for flag, name in needs.items():
         if name in files and not files[name].is_labelled:
             raise UserError(f'--{flag} needs "answers", and {files[name].path} has none.')
+    for name, squad in files.items():
+        if name == "train" or options.scoring_flags or options.do_eval is not False:
+            check_answers(squad)
     test = files.get("predict")
     if test and test.is_labelled and (count := sum(q.answers is None for q in test.questions)):
         logger.warning(f"{test.path}: {count:,} questions have no answer given, so are not scored.")

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from icu4py.breakers import CharacterBreaker
 
 from bert.ragged import Ragged, ranges
 from bert.tasks.spans.windows import Windows
 from bert.text.sequences import has_most_context
+from bert.text.tokenizer import without_surrogates
 
 NO_SPAN_ODDS = 1e6  # finite, so that it is valid JSON
 
@@ -52,7 +54,8 @@ def decode(windows: Windows, logits: Ragged, rules: Rules) -> Iterator[Predictio
     nulls = at_cls[np.lexsort((at_cls.sum(1), row))[firsts]]  # from the likeliest window to answer
     spans = _best_spans(windows, row, logits, rules)
     for question, null, own in zip(questions, nulls.tolist(), spans, strict=True):
-        yield _prediction(windows.contexts[question], own, null, rules)
+        context = windows.contexts[question]
+        yield _prediction(context, _whole_characters(context, own), null, rules)
 
 
 def _best_spans(windows: Windows, row: np.ndarray, logits: Ragged, rules: Rules) -> Ragged:
@@ -87,6 +90,15 @@ def _top(scores: np.ndarray, owner: np.ndarray, owners: int, most: int) -> Ragge
     order = finite[np.lexsort((-scores[finite], owner[finite]))]
     ranked = Ragged.from_lengths(order, np.bincount(owner[finite], minlength=owners))
     return ranked.slices(np.arange(owners), 0, np.minimum(ranked.lengths, most))
+
+
+def _whole_characters(context: str, spans: np.ndarray) -> np.ndarray:
+    """Widens spans to grapheme clusters, since a tokenizer may drop an accent or split it off."""
+    if context.isascii():
+        return spans
+    bounds = np.cumsum([0, *map(len, CharacterBreaker(without_surrogates(context), "en"))])
+    starts = bounds[np.searchsorted(bounds, spans[:, 2], side="right") - 1]
+    return np.c_[spans[:, :2], starts, bounds[np.searchsorted(bounds, spans[:, 3])]]
 
 
 def _prediction(context: str, spans: np.ndarray, null: list[float], rules: Rules) -> Prediction:

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from bert.errors import UserError
+from bert.errors import UserError, quoted
 from bert.files.squad import Gold, Question, Squad
 from bert.tasks.spans.windows import Windows
 
@@ -34,6 +34,20 @@ def _occurrences(answer: Gold, context: str, near: int) -> list[tuple[int, int]]
         return [(near, near + len(text))]
     pattern = r"\s+".join(map(re.escape, text.split()))  # a line break may have become a space
     return [match.span(1) for match in re.finditer(f"(?=({pattern}))", context)]
+
+
+def check_answers(squad: Squad) -> None:
+    """With most answers missing from their contexts, neither training nor a score means much."""
+    answerable = [question for question in squad.questions if question.answers]
+    absent = [question for question in answerable if locate(question) == (0, 0)]
+    if 2 * len(absent) > len(answerable):
+        name, _, _, answers = absent[0]
+        assert answers
+        raise UserError(
+            f"{squad.path}: {len(absent):,} of {len(answerable):,} answers are not in their "
+            f"context, such as {quoted(answers[0].text)} for question {quoted(name)}. The model "
+            "can only point at a part of the context, so copy each answer from there exactly."
+        )
 
 
 def label_windows(windows: Windows, squad: Squad, abstains: bool, verbose: bool = False) -> Windows:
@@ -73,6 +87,11 @@ def label_windows(windows: Windows, squad: Squad, abstains: bool, verbose: bool 
     is_usable = is_held | (is_impossible & abstains)
     if not is_usable.any():
         raise UserError(f"{squad.path} has no question with an answer to train on.")
+    if 2 * is_held.sum() < is_found.sum():
+        raise UserError(
+            f"{squad.path}: only {is_held.sum():,} of {is_found.sum():,} answers fit in a window. "
+            "Raise --max_seq_length or lower --doc_stride."
+        )
     return dataclasses.replace(windows, labels=labels).take(is_usable[windows.question])
 
 
