@@ -66,6 +66,14 @@ def test_a_table_gives_its_column_of_texts(tmp_path):
         list(Corpus(str(tmp_path / "a.csv"), CorpusOptions(text_column="body")))
 
 
+@pytest.mark.parametrize("header", ["id,Body", '"body";"id"', "id\tbody"])
+def test_a_table_under_another_name_is_not_learnt_as_text(tmp_path, header):
+    options = CorpusOptions(text_column="body")
+    with pytest.raises(UserError, match=r"a\.txt starts with a table's header"):
+        Corpus(write(tmp_path / "a.txt", f"{header}\n1,One."), options)
+    assert list(Corpus(write(tmp_path / "b.txt", "Well, my body."), options)) == ["Well, my body."]
+
+
 def test_options_override_what_a_file_looks_like(tmp_path):
     path = write(tmp_path / "a", "One.\nTwo.")
     assert list(Corpus(path, CorpusOptions(corpus_format="lines"))) == ["One.", "Two."]

@@ -166,6 +166,12 @@ def _choose_format(path: str, options: CorpusOptions) -> str:
         return "wiki"
     if is_json_lines(path, "".join(head[:1])):
         return "jsonl"
+    names = [name.strip('" ').casefold() for name in re.split("[,;\t]", "".join(head[:1]))]
+    if "text_column" in options.given() and names[1:] and options.text_column.casefold() in names:
+        raise UserError(
+            f"{path} starts with a table's header, but is not named like a table. End its name "
+            "in .csv or .tsv, or all its columns would be read as text."
+        )
     if not head or (size < MAX_DOCUMENT_CHARACTERS and any(map(str.strip, lines))):
         return "text"
     # No blank line parts the documents: this is one long text, unless its lines are texts too.

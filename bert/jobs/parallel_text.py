@@ -83,18 +83,19 @@ def encode_pairs(
     sides = [tokenizer.encode(lines) for lines in text.sides()]
     lengths = np.stack([side.lengths for side in sides])
     is_empty, is_long = lengths.min(0) == 0, lengths.max(0) >= length
-    reasons = {
-        "have text on one side only": is_empty & (lengths.max(0) > 0),
-        f"are over --max_seq_length={length} tokens": is_long & ~is_empty,
-    }
-    names = " and ".join(text.paths)
-    for reason, rows in reasons.items():
-        if rows.any():
-            logger.warning(
-                f"{names}: {rows.sum():,} of {len(rows):,} pairs {reason}, the first on line "
-                f"{rows.argmax() + 1}. They are left out of the loss."
-            )
     kept = np.flatnonzero(~is_empty & ~is_long)
+    faults = [
+        (is_empty & (lengths.max(0) > 0), "have text on one side only", "Align the two files"),
+        (is_long & ~is_empty, f"are over --max_seq_length={length} tokens", "Raise that limit"),
+    ]
+    names = " and ".join(text.paths)
+    for rows, reason, remedy in faults:
+        found = f"{names}: {rows.sum():,} of {len(rows):,} pairs {reason}"
+        found += f", the first on line {rows.argmax() + 1}."
+        if text.name == "train" and 0 < len(kept) < rows.sum():
+            raise UserError(f"{found} Most of the text would not be learnt. {remedy}.")
+        if rows.any():
+            logger.warning(f"{found} They are left out of the loss.")
     if not len(kept):
         raise UserError(f"{names} hold no pair of sentences that can be used.")
     facts = []
