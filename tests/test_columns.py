@@ -1,5 +1,4 @@
 import csv
-import dataclasses
 import json
 import random
 from collections import Counter
@@ -19,7 +18,7 @@ def write(tmp_path, text, name="table.csv"):
 
 def load(path, **flags):
     columns = choose_columns(path, ColumnOptions(**flags))
-    stored = Columns(**json.loads(json.dumps(dataclasses.asdict(columns))))
+    stored = Columns(**json.loads(json.dumps(columns.stored())))
     return columns, read_rows(path, stored)
 
 
@@ -48,6 +47,7 @@ def table(tmp_path, header, kinds):
         ("v1,v2", "cp", "v2 v1"),
         ("product_id,评论,类别", "cpc", "评论 类别"),
         ("id,question1,question2,is_duplicate", "ippc", "question1 question2 is_duplicate"),
+        ("text,query,label", "ppc", "query text label"),
         ("genre,hypothesis,premise,gold_label", "cppc", "premise hypothesis gold_label"),
     ],
 )
@@ -111,7 +111,6 @@ def test_the_problem_type_comes_from_the_labels(tmp_path, cells, problem_type, l
         (["0.5", "n/a", "1.5"], 'line 3: the score "n/a" is not a number'),
         (["900", "1,234", "2.5"], "line 3: .* may mean 1.234 or 1234"),
         (["a", "", "b"], "line 3: the label is empty"),
-        (["[0, 1, 0]", "[1, 0, 0]"], "vector of flags"),
         (["", ""], "is empty"),
     ],
 )
@@ -128,20 +127,10 @@ def test_flags_settle_the_problem_type(tmp_path):
     assert load(path, label_column="rude,spam")[1].labels == [("rude", "spam"), (), ("spam",)]
 
 
-def test_lookalike_labels_and_empty_texts_are_reported(tmp_path, caplog):
-    _, rows = load(write(tmp_path, "text,label\na,pos\n,neg\nc,Pos\n"))
+def test_empty_texts_are_kept_and_reported(tmp_path, caplog):
+    _, rows = load(write(tmp_path, "text,label\na,pos\n,neg\nc,pos\n"))
     assert len(rows) == 3
     assert "line 3: the text is empty" in caplog.text
-    assert 'line 4: label "Pos" and label "pos" on line 2' in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("labels", "kind"),
-    [("1 0 1 1 3", "sum"), ("0.5 2.25 1 3.75", "sum"), ("1 0 0 0.33", "mean"), ("1 0 0 1", "")],
-)
-def test_a_row_of_totals_is_reported_whatever_it_is_called(tmp_path, caplog, labels, kind):
-    load(with_labels(tmp_path, labels.split()))
-    assert (f"is the {kind} of those above" in caplog.text) if kind else "above" not in caplog.text
 
 
 def test_a_flag_finds_a_header_of_unknown_names_below_a_title(tmp_path):

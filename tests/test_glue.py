@@ -1,3 +1,5 @@
+import csv
+
 import pytest
 
 from bert.errors import UserError
@@ -92,14 +94,45 @@ def test_bad_files(tmp_path, lines, cause):
         load_task("sst-2", str(tmp_path)).train()
 
 
-def test_quotes_are_text_as_in_the_original(tmp_path, caplog):
+def test_quotes_are_text_as_in_the_original(tmp_path):
     texts = ['"Hello he said', 'it is 5"', '"No"', '"a ""b"""']
     write(tmp_path, "train.tsv", *(f"g|1||{text}" for text in texts))
     assert load_task("cola", str(tmp_path)).train().first == texts
-    assert "line 4: these quotes are kept" in caplog.text
     write(tmp_path, "train.tsv", '0|1|a|"Hello he said', "1|0|a|b|c", '2|0|a|it is 5"', "3|1|a|b")
     with pytest.raises(UserError, match="line 2: 5 cells"):
         load_task("cola", str(tmp_path)).train()
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("with_index", [False, True])
+@pytest.mark.parametrize("top", ["names", "numbers", "none"])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_file_that_pandas_saved_again_is_the_same_or_refused(
+    tmp_path, name, top, with_index, quoting
+):
+    """`to_csv` writes through the csv module, with its index under an empty name."""
+    header, row, test_header, test_row, label = LAYOUTS[name]
+    task, texts = load_task(name, str(tmp_path)), ['He said "no".', "Plain", '"Yes"']
+    for split, read in {"train": task.train, **task.test}.items():
+        names, cells = (test_header, test_row) if split in task.test else (header, row)
+        names, cells = names.lstrip("\ufeff").split("|"), cells.split("|")
+        if split == "train" and label in ("0", "1"):
+            cells[{"CoLA": 1, "MRPC": 0}.get(name, -1)] += ".0"
+        table = [[text if cell == "A" else cell for cell in cells] for text in texts]
+        if names[0] in ("index", "id"):
+            table = [[number, *cells[1:]] for number, cells in enumerate(table)]
+        table = [[number] * with_index + cells for number, cells in enumerate(table)]
+        if top != "none":
+            is_named = top == "names" and names != [""]
+            table.insert(0, [""] * with_index + (names if is_named else [*range(len(cells))]))
+        with open(tmp_path / f"{split}.tsv", "w", newline="") as file:
+            csv.writer(file, delimiter="\t", quoting=quoting).writerows(table)
+        if with_index and top == "none":
+            with pytest.raises(UserError, match=f"{split}.tsv, line"):
+                read()
+        else:
+            assert read().first == texts
+            assert read().labels == (None if split in task.test else [label] * 3)
 
 
 def test_qqp_comes_quoted(tmp_path):

@@ -97,9 +97,25 @@ def test_later_commands_hold_out_the_same_rows_and_read_the_same_columns(reviews
 
 def test_the_training_flags_also_serve_to_predict_on_plain_text(reviews, tmp_path):
     out, flags, _ = reviews
-    (tmp_path / "new.txt").write_text("the a is bad\nthe a is good\n")
+    (tmp_path / "new.txt").write_text("the a is bad\n\nthe a is good\n")
     run_bert("run_classifier", "--do_predict", **flags, predict_file=tmp_path / "new.txt")
-    assert [line["label"] for line in read_json_lines(out / "predictions.jsonl")] == ["neg", "pos"]
+    first, _blank, last = read_json_lines(out / "predictions.jsonl")
+    assert (first["label"], last["label"]) == ("neg", "pos")
+
+
+def test_an_evaluation_file_has_the_meaning_of_the_training_file(small_model, tmp_path):
+    texts = sentences("good", "bad", "fine", count=6)
+    rows = zip(texts, ["[1, 0, 0]", "[0, 1, 0]", "[0, 0, 1]"] * 2, strict=True)
+    dev = write_csv(
+        tmp_path / "dev.csv", "text,label", zip("abc", ["2.0", "[0, 0, 1]", "-1"], strict=True)
+    )
+    out, _, log = fine_tune(small_model, tmp_path, rows, ["a"], eval_file=dev, num_train_epochs=1)
+    assert "3 labels: 0 (2), 1 (2), 2 (2)" in log and "leaving out 1 row" in log
+    later = tmp_path / "later"
+    run_bert("run_classifier", eval_file=dev, init_checkpoint=out / "model", output_dir=later)
+    for folder in out, later:
+        scores = json.loads((folder / "class_scores.json").read_text())
+        assert [each["support"] for each in scores.values()] == [0, 0, 2]
 
 
 def test_prices_are_learned_by_default_and_the_model_adapts_to_another_scale(small_model, tmp_path):

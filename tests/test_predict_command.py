@@ -51,6 +51,10 @@ def read(models):
         ("reviews", "a.csv", "review\n", []),
         ("ranker", "a.txt", "who ||| ann\nbob\n", [("who", "ann"), "bob"]),
         ("ranker", "a.csv", "passage,query\nann,who\n", [("who", "ann")]),
+        ("ranker", "a.csv", "query,text\nwho,ann\n", [("who", "ann")]),
+        ("ranker", "a.jsonl", '{"document": "ann", "question": "who"}', [("who", "ann")]),
+        ("reviews", "a.csv", "query,text\nwho,ann\n", ["ann"]),
+        ("encoder", "a.csv", "query,text\nwho,ann\n", ["ann"]),
         ("squad", "a.json", '{"context": "ann", "question": "who"}', [("who", "ann")]),
         ("squad", "a.txt", "who ||| ann\n\n", [("who", "ann"), ("", "")]),
         ("entities", "a.jsonl", '{"tokens": ["U.N.", "met"]}', [("U.N.", "met")]),
@@ -93,6 +97,17 @@ def test_flags_name_the_columns_and_the_format(read, tmp_path):
         read("reviews", tmp_path / "a", input_format="text", text_column="q")
     (tmp_path / "a").write_text("review\ngood\n")
     assert [row.input for row in read("reviews", tmp_path / "a", input_format="table")] == ["good"]
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+def test_long_ids_come_out_as_typed(read, tmp_path, name):
+    ids = [2**64 - 1, 2**64, 2**64 + 1, -(2**63) - 1, 10**40 + 7]
+    lines = (json.dumps({"id": each, "review": "good", "more": [each]}) for each in ids)
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    with prediction_output.writer(str(tmp_path / name), None) as write:
+        write(row.fields for row in read("reviews", tmp_path / "a.jsonl"))
+    for line, each in zip((tmp_path / name).read_text().splitlines()[-5:], ids, strict=True):
+        assert line in (f"{each},good,[{each}]", f'{{"id":{each},"review":"good","more":[{each}]}}')
 
 
 def test_a_spreadsheet_takes_no_text_for_a_formula(tmp_path, caplog):

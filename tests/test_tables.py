@@ -138,7 +138,11 @@ def test_json_lines(tmp_path):
 
 
 def test_plain_text_has_no_header_and_no_quoting(tmp_path):
-    assert read(tmp_path, 'a, b\n\n"c\n', "a.txt") == (("text",), [["a, b"], ['"c']], [1, 3])
+    assert read(tmp_path, 'a, b\n\n"c\n', "a.txt") == (
+        ("text",),
+        [["a, b"], [""], ['"c']],
+        [1, 2, 3],
+    )
 
 
 def test_an_empty_text_in_one_column_is_a_row(tmp_path):

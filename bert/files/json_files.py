@@ -1,8 +1,10 @@
 """JSON and JSON Lines through orjson, which is strict, within limits of size and nesting."""
 
 import contextlib
+import json
 import re
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from typing import Any
 
 import orjson
@@ -13,6 +15,7 @@ from bert.files.lines import read_lines, read_pieces
 
 MAX_JSON_BYTES = 1_000_000_000
 MAX_SETTINGS_BYTES = 50_000_000  # room for a few hundred thousand labels
+_LONG_NUMBER = re.compile(r"[:,\[]\s*-?\d{19}")
 _ARRAY_REMEDY = "expected one JSON object on each line. An array converts with: jq -c '.[]'"
 
 
@@ -60,11 +63,25 @@ def parse_objects(lines: Iterable[str], path: str) -> Iterator[tuple[int, dict[s
         if start := line.lstrip()[:1]:
             if start != "{":
                 raise UserError(f"{path}, line {number}: {_ARRAY_REMEDY}")
-            yield number, _parse(line, path, number, "JSON Lines, with an object a line")
+            record = _parse(line, path, number, "JSON Lines, with an object a line")
+            # orjson rounds a whole number of over 64 bits, such as a long id, to a float.
+            is_long = _LONG_NUMBER.search(line)
+            yield number, json.loads(line, parse_int=_whole_number) if is_long else record
 
 
 def json_line(value: Any) -> bytes:
-    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
+    layout = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+    return orjson.dumps(value, default=_digits, option=layout)
+
+
+def _whole_number(digits: str) -> int | Decimal:
+    return int(digits) if -(2**63) <= int(digits) < 2**64 else Decimal(digits)
+
+
+def _digits(value: Any) -> orjson.Fragment:
+    if not isinstance(value, Decimal):
+        raise TypeError
+    return orjson.Fragment(str(value))
 
 
 def _parse(text: str | bytearray, path: str, first_line: int, expected: str) -> Any:

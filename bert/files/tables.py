@@ -6,12 +6,10 @@ import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-import orjson
-
 from bert.errors import UserError
 from bert.files import storage
 from bert.files.header import Record
-from bert.files.json_files import is_json_lines, parse_objects
+from bert.files.json_files import is_json_lines, json_line, parse_objects
 from bert.files.lines import read_lines
 from bert.files.separated import SAMPLE_LINES, read_separated
 
@@ -47,7 +45,7 @@ def is_plain_text(path: str, first_line: str) -> bool:
 def read_table(
     path: str, encoding: str = "utf-8", names: Collection[str] = (), *, bare_tabs: bool = False
 ) -> Table:
-    """Blank rows are skipped. Plain text has the one column `text`.
+    """Blank rows are skipped. Plain text has the one column `text`, and a row for every line.
 
     The header is found by any of `names`. With `bare_tabs`, quotes in a TSV file are text.
     """
@@ -67,7 +65,7 @@ def read_table(
     if is_json_lines(path, first):
         return _json_table(path, lines())
     if is_plain_text(path, first):
-        rows = ((number, [line.strip()]) for number, line in enumerate(lines(), 1) if line.strip())
+        rows = ((number, [line.strip()]) for number, line in enumerate(lines(), 1))
         return Table(path, ("text",), rows, is_plain_text=True)
     ends_at_cr = "\r" in first  # Excel for Mac ends rows with CR, and keeps LF for inside cells
     separators = "\t,;" if kind == "tsv" else SEPARATORS
@@ -117,4 +115,4 @@ def _json_cell(value: Any) -> Cell:
 def _json_text(value: Any) -> str:
     if isinstance(value, str):
         return value.strip()
-    return "" if value is None else orjson.dumps(value).decode()
+    return "" if value is None else json_line(value).decode().rstrip()

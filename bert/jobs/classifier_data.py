@@ -44,10 +44,13 @@ def _named_task(options: ClassifierOptions, trained: Head | None) -> Splits:
     if trained:
         head = dataclasses.replace(trained, labels=_in_model_order(trained, head, task.name))
     evaluates = options.do_eval or options.evaluates_in_training
+    train = task.train() if options.do_train else None
+    if train:
+        train.log_labels()
     return Splits(
         head,
         tuple(dict.fromkeys([*task.metrics, *(["accuracy"] if task.labels else [])])),
-        task.train() if options.do_train else None,
+        train,
         {name: read() for name, read in task.dev.items() if evaluates},
         {name: read() for name, read in task.test.items() if options.do_predict},
         labels,
@@ -73,9 +76,13 @@ def _in_model_order(trained: Head, wanted: Head, task: str) -> tuple[str, ...]:
 
 def _tables(job: Job, options: ClassifierOptions) -> Splits:
     columns = _columns(options, job.trained_head)
+    known = job.trained_head.labels if job.trained_head else None
 
     def read(path: str, name: str) -> Rows:
-        rows = read_rows(path, columns, options.encoding, labelled=name != "test")
+        nonlocal known
+        rows = read_rows(path, columns, options.encoding, labelled=name != "test", known=known)
+        rows.log_labels()
+        known = known or tuple(rows.label_names())  # the training file is read first
         if name == "train" and len(set(rows.labels or ())) < 2:
             raise UserError(f"{path}: every row has the same label, so there is nothing to learn.")
         return rows
@@ -84,7 +91,7 @@ def _tables(job: Job, options: ClassifierOptions) -> Splits:
     if not (head := job.trained_head):
         is_score = columns.problem_type == "regression"
         labels = SCORE if is_score else tuple(rows["train"].label_names())
-        settings = {"columns": dataclasses.asdict(columns), **settings}
+        settings = {"columns": columns.stored(), **settings}
         head = Head("classifier", labels, columns.problem_type, settings)
     if "dev" in rows:
         rows["dev"].check_labels(head.labels)
@@ -105,7 +112,8 @@ def _columns(options: ClassifierOptions, trained: Head | None) -> Columns:
         }
         separator = options.label_separator or stored["label_separator"]
         text, pair, label = (named.get(n, stored[n]) for n in ("text", "text_pair", "label"))
-        return Columns(text, pair, label, str(trained.problem_type), separator)
+        flags = stored.get("flags", 0)
+        return Columns(text, pair, label, str(trained.problem_type), separator, flags)
     path = (options.eval_file or options.train_file) if options.do_eval else options.predict_file
     options = dataclasses.replace(options, problem_type=trained.problem_type)
     columns = choose_columns(str(path), options, labelled=bool(options.do_eval))

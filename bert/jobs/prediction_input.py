@@ -182,6 +182,9 @@ class Reader:
             )
             if table.header_line and not headers.is_text_name(first):
                 raise headers.column_error(table, "name the column of texts with --text_column.")
+            reads_one = model.kind != "classifier" or model.takes_pairs is False
+            if reads_one and second and second.casefold() == "text":  # beside a query
+                first, second = second, None
             if second and model.kind != "classifier":
                 raise headers.column_error(table, "choose one of the texts with --text_column.")
             text, pair = [first], pair or ([second] if second else [])

@@ -9,11 +9,12 @@ from bert.errors import UserError, listed, quoted
 from bert.files.tables import Cell, Table, read_table
 from bert.options import InputOptions, option
 from bert.tasks.classification import headers, labels
-from bert.tasks.classification.rows import Rows, to_number, to_scores
+from bert.tasks.classification.rows import Rows, to_number
 
 logger = logging.getLogger(__name__)
 
 PROBLEM_TYPES = ("single_label", "multi_label", "regression")
+VERDICTS = ("accept", "reject", "ignore", "")  # in the column `answer` of Prodigy's exports
 
 
 class ColumnOptions(InputOptions):
@@ -37,20 +38,25 @@ class ColumnOptions(InputOptions):
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """How to read a table. `Columns(**dataclasses.asdict(columns))` survives JSON."""
+    """How to read a table. `Columns(**columns.stored())` survives JSON."""
 
     text: list[str]
     text_pair: list[str] = dataclasses.field(default_factory=list)
     label: list[str] = dataclasses.field(default_factory=list)
     problem_type: str = "single_label"
     label_separator: str = ","
+    flags: int = 0  # the length of the labels' lists of 0 and 1, if they are such
+
+    def stored(self) -> dict[str, Any]:
+        """Without an unused `flags`, so that a run from before that field is still the same run."""
+        return {key: value for key, value in dataclasses.asdict(self).items() if value != 0}
 
 
 def choose_columns(path: str, options: ColumnOptions, *, labelled: bool = True) -> Columns:
     """Settles what the options leave open. Unless `labelled`, only the texts are looked for."""
     names = headers.wanted(options.text_column, options.text_pair_column, options.label_column)
     table = read_table(path, options.encoding, names)
-    lines, cells = _load(table, range(len(table.columns)))
+    lines, cells = _load(table)
     by_name = dict(zip(table.columns, cells, strict=True))
     text, pair = (
         headers.named(table, options.text_column),
@@ -73,12 +79,11 @@ def choose_columns(path: str, options: ColumnOptions, *, labelled: bool = True) 
 
     columns = Columns(text, pair, label)
     if label:
-        values = by_name[label[0]]
-        columns = dataclasses.replace(
-            columns,
-            problem_type=_problem_type(path, lines, values, label, options),
-            label_separator=options.label_separator or labels.usual_separator(values),
-        )
+        rows = Rows(path, lines, _joined([by_name[text[0]]]), labels=by_name[label[0]])
+        rows = rows.take(i for i, out in enumerate(_rejected(table, cells, columns)) if not out)
+        separator = options.label_separator or labels.usual_separator(by_name[label[0]])
+        problem_type = _problem_type(rows, label, separator, options)
+        columns = Columns(text, pair, label, problem_type, separator, labels.count_flags(rows))
     choice = {"text_column": text, "text_pair_column": pair, "label_column": label}
     choice["problem_type"] = [columns.problem_type] if label else []
     flags = " ".join(f"--{flag}={listed(names)}" for flag, names in choice.items() if names)
@@ -101,24 +106,27 @@ def _check_header(
         )
 
 
-def _problem_type(
-    path: str, lines: list[int], cells: list[Cell], label: list[str], options: ColumnOptions
-) -> str:
+def _problem_type(rows: Rows, label: list[str], separator: str, options: ColumnOptions) -> str:
     if len(label) > 1 and options.problem_type not in (None, "multi_label"):
         raise UserError(f"--problem_type={options.problem_type} takes one --label_column.")
     if options.problem_type:
         return options.problem_type
     if len(label) > 1 or options.label_separator:
         return "multi_label"
-    if not any(cells):
-        raise UserError(f"{path}: the label column {quoted(label[0])} is empty.")
-    return labels.guess_problem_type(path, lines, cells, headers.is_named(label[0], headers.SCORES))
+    if rows.labels and not any(rows.labels):
+        raise UserError(f"{rows.path}: the label column {quoted(label[0])} is empty.")
+    return labels.guess_problem_type(rows, separator, headers.is_named(label[0], headers.SCORES))
 
 
 def read_rows(
-    path: str, columns: Columns, encoding: str = "utf-8", *, labelled: bool = True
+    path: str,
+    columns: Columns,
+    encoding: str = "utf-8",
+    *,
+    labelled: bool = True,
+    known: Sequence[str] | None = None,
 ) -> Rows:
-    """One entry for each data row. Unless `labelled`, the file needs no label column."""
+    """The examples, whose labels are spelt as the `known` ones. Unless `labelled`, every row."""
     table = read_table(
         path, encoding, headers.wanted(*columns.text, *columns.text_pair, *columns.label)
     )
@@ -126,7 +134,9 @@ def read_rows(
     is_lone_text = len(table.columns) == 1 and table.columns[0].casefold() in headers.TEXTS
     if is_lone_text and not pair and (table.is_plain_text or len(text) == 1):
         text = [table.columns[0]]
-    lines, cells = _load(table, [headers.find(table, name) for name in text + pair + label])
+    positions = [headers.find(table, name) for name in text + pair + label]
+    lines, everything = _load(table)
+    cells = [everything[position] for position in positions]
     second = _joined(cells[len(text) : len(text + pair)]) if pair else None
     rows = Rows(path, lines, _joined(cells[: len(text)]), second)
     rows.check_texts()
@@ -136,8 +146,26 @@ def read_rows(
         is_label_name = _is_heading(name, label[-1], headers.LABELS)
         if is_label_name and _is_heading(words, text[0], headers.TEXTS):
             raise UserError(f"{path}, line {line}: this is a second header. Keep only one.")
-    rows.warn_of_total(cells[-1])
-    return dataclasses.replace(rows, labels=_labels(path, lines, cells[-len(label) :], columns))
+    values: list[Any] = cells[-1]
+    if len(label) > 1:
+        each_row = zip(*cells[-len(label) :], strict=True)
+        values = [dict(zip(label, flags, strict=True)) for flags in each_row]
+    rows = dataclasses.replace(rows, labels=values)
+    rows = rows.without(_rejected(table, everything, columns), 'the answer "reject" or "ignore"')
+    return labels.read_labels(
+        rows, columns.problem_type, columns.label_separator, columns.flags, known
+    )
+
+
+def _rejected(table: Table, cells: list[list[Cell]], columns: Columns) -> list[bool]:
+    """Whether an annotator turned each row down. A column that the model reads is no verdict."""
+    used = {name.casefold() for name in columns.text + columns.text_pair + columns.label}
+    for name, column in zip(table.columns, cells, strict=True):
+        if name.casefold() == "answer" and "answer" not in used:
+            verdicts = [str(cell).casefold() for cell in column]
+            if set(verdicts) <= set(VERDICTS):
+                return [verdict in ("reject", "ignore") for verdict in verdicts]
+    return [False] * len(cells[0])
 
 
 def _is_heading(cell: Cell, column: str, known: frozenset[str]) -> bool:
@@ -145,13 +173,13 @@ def _is_heading(cell: Cell, column: str, known: frozenset[str]) -> bool:
     return name == column.casefold() or name in known
 
 
-def _load(table: Table, positions: Sequence[int]) -> tuple[list[int], list[list[Cell]]]:
+def _load(table: Table) -> tuple[list[int], list[list[Cell]]]:
     lines: list[int] = []
-    columns: list[list[Cell]] = [[] for _ in positions]
+    columns: list[list[Cell]] = [[] for _ in table.columns]
     for line, cells in table.rows:
         lines.append(line)
-        for column, position in zip(columns, positions, strict=True):
-            column.append(cells[position])
+        for column, cell in zip(columns, cells, strict=True):
+            column.append(cell)
     if not lines:
         raise headers.column_error(table, "the table has no rows.")
     return lines, columns
@@ -162,13 +190,3 @@ def _joined(columns: list[list[Cell]]) -> list[str]:
         " ".join(cell if isinstance(cell, str) else " ".join(cell) for cell in cells if cell)
         for cells in zip(*columns, strict=True)
     ]
-
-
-def _labels(path: str, lines: list[int], cells: list[list[Cell]], columns: Columns) -> list[Any]:
-    if len(cells) > 1:
-        return labels.from_flags(path, lines, columns.label, cells)
-    if columns.problem_type == "regression":
-        return to_scores(path, lines, cells[0])
-    if columns.problem_type == "multi_label":
-        return labels.to_label_sets(path, lines, cells[0], columns.label_separator)
-    return labels.to_classes(path, lines, cells[0])

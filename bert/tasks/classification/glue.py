@@ -6,14 +6,15 @@ import itertools
 import logging
 import posixpath
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bert.errors import UserError, listed, quoted
 from bert.files import storage
 from bert.files.separated import QUOTED_CELL
-from bert.files.tables import read_table
+from bert.files.tables import Table, read_table
 from bert.tasks.classification import headers, processors
+from bert.tasks.classification.labels import read_fixed_labels
 from bert.tasks.classification.rows import Rows, to_number
 
 logger = logging.getLogger(__name__)
@@ -137,6 +138,7 @@ def _read(task: Task, path: str, encoding: str, is_test: bool = False, language:
         wanted = dict(zip(task.texts, task.test_positions, strict=True))
     known = headers.wanted(*wanted)
     table = read_table(path, encoding, known, bare_tabs=task.name != "QQP")
+    table = _without_index(table, max(wanted.values()))
     names = [name.lower() for name in table.columns]
     by_name = set(wanted) <= set(names)
     positions = [names.index(name) if by_name else place for name, place in wanted.items()]
@@ -155,27 +157,43 @@ def _read(task: Task, path: str, encoding: str, is_test: bool = False, language:
 
     lines: list[int] = []
     columns: list[list[str]] = [[] for _ in positions]
+    has_two_indexes = True
     for number, cells in itertools.chain(unread, table.rows):
         if needs_index and not cells[0].isdigit():
             raise UserError(
                 f"{path}, line {table.header_line}: this may be a header or a row, since line"
                 f" {number} starts with no index either. Add a header that starts with id."
             )
+        has_two_indexes &= cells[0].isdigit() and cells[:1] == cells[1:2]
         if not language or cells[0] == language:
             lines.append(number)
             for column, position in zip(columns, positions, strict=True):
                 column.append(cells[position])
     if not lines:
         raise UserError(f"{path} has no rows{f' in the language {language}' if language else ''}.")
-    rows = Rows(path, lines, columns[0], columns[1] if len(task.texts) > 1 else None)
+    if not by_name and len(lines) > 1 and (has_two_indexes or all(map(str.isdigit, columns[0]))):
+        raise UserError(
+            f"{path}, line {lines[0]}: an added column of row numbers seems to have moved the texts"
+            f" of {task.name}. Remove it (in pandas, save with index=False)."
+        )
+    texts = _unquoted(columns[: len(task.texts)])
+    rows = Rows(path, lines, texts[0], texts[1] if len(texts) > 1 else None)
     rows.check_texts()
-    _warn_of_quoting(rows)
     if is_test:
         return rows
-    numbers = {cell: f"{n:.0f}" for cell in set(columns[-1]) if (n := to_number(cell)) in (0, 1)}
-    spellings = _SPELLINGS | numbers
-    labels = [spellings.get(cell, cell) for cell in columns[-1]]
-    return rows.labelled(labels, task.labels, f"the labels of {task.name}")
+    rows = dataclasses.replace(rows, labels=[_SPELLINGS.get(cell, cell) for cell in columns[-1]])
+    return read_fixed_labels(rows, task.labels, f"the labels of {task.name}")
+
+
+def _without_index(table: Table, last_position: int) -> Table:
+    """pandas saves its row numbers as a first column with no name."""
+    names = table.columns
+    is_spare = len(names) > last_position + 1 and names[0] in ("", "Unnamed: 0")
+    first = list(itertools.islice(table.rows, int(is_spare)))
+    rows: Iterator[tuple[int, list[str]]] = itertools.chain(first, table.rows)
+    if first and first[0][1][0].isdigit():
+        names, rows = names[1:], ((line, cells[1:]) for line, cells in rows)
+    return dataclasses.replace(table, columns=names, rows=rows)
 
 
 def _is_data(task: Task, first: Sequence[str], label: int | None) -> bool:
@@ -190,11 +208,14 @@ def _is_data(task: Task, first: Sequence[str], label: int | None) -> bool:
     return not (task.name in _ALWAYS_HEADED or all(map(headers.looks_like_a_name, first)))
 
 
-def _warn_of_quoting(rows: Rows) -> None:
-    for line, text in zip(rows.lines * 2, rows.first + (rows.second or []), strict=False):
-        if '""' in text and re.fullmatch(QUOTED_CELL, text):
-            logger.warning(
-                f"{rows.path}, line {line}: these quotes are kept as text, as in the original. If a"
-                " program added them, have it separate the columns with commas."
-            )
-            return
+def _unquoted(columns: list[list[str]]) -> list[list[str]]:
+    """A program such as pandas encloses every text, or each that has a quote, which it doubles."""
+    texts = [text for column in columns for text in column if text]
+    marked = [text for text in texts if '"' in text]
+    is_written = len(marked) == len(texts) > 1 or any('""' in text[1:-1] for text in marked)
+    if not (is_written and all(re.fullmatch(QUOTED_CELL, text) for text in marked)):
+        return columns
+    return [
+        [text[1:-1].replace('""', '"').strip() if '"' in text else text for text in column]
+        for column in columns
+    ]

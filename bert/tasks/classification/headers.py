@@ -24,8 +24,8 @@ PAIRS = (
     ("premise", "hypothesis"),
     ("text", "textpair"),
     ("question", "sentence"),
-    ("question", "passage"),
-    ("query", "passage"),
+    *((one, two) for one in ("question", "query") for two in ("passage", "text", "document")),
+    ("query", "sentence"),
 )
 SURE_LABELS = _names("label labels goldlabel")
 SCORES = _names("score similarity relatedness rating")

@@ -10,6 +10,7 @@ from typing import Any
 
 from bert.errors import UserError
 from bert.files.lines import MAX_LINE_CHARACTERS, read_lines
+from bert.tasks.classification.labels import read_fixed_labels
 from bert.tasks.classification.rows import Rows
 
 
@@ -89,5 +90,5 @@ def read_examples(
     rows = Rows(source, lines, [each.text_a for each in examples], second if any(second) else None)
     if split == "test":
         return rows
-    cells = [str(example.label).strip() for example in examples]
-    return rows.labelled(cells, labels, "those of get_labels")
+    rows = dataclasses.replace(rows, labels=[example.label for example in examples])
+    return read_fixed_labels(rows, labels, "those of get_labels")

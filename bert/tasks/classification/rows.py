@@ -3,11 +3,11 @@
 import dataclasses
 import logging
 import math
-import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from bert.errors import UserError, listed, quoted
+from bert.errors import UserError, counted, listed, quoted
 from bert.files.display import NUMBER
 from bert.tasks.holding_out import classes_of
 
@@ -40,6 +40,22 @@ class Rows:
 
         return type(self)(self.path, *map(pick, (self.lines, self.first, self.second, self.labels)))
 
+    def without(self, unwanted: Sequence[bool], reason: str) -> Self:
+        """Leaves out the rows that are marked as no examples, and counts them in the log."""
+        if not any(unwanted):
+            return self
+        if all(unwanted):
+            raise UserError(f"{self.path}: every row has {reason}. Give a file with labels.")
+        count, line = counted(sum(unwanted), "row"), self.lines[unwanted.index(True)]
+        logger.info(f"{self.path}: leaving out {count} with {reason}, the first on line {line}.")
+        return self.take(index for index, is_out in enumerate(unwanted) if not is_out)
+
+    def log_labels(self) -> None:
+        counts = Counter(name for label in self.labels or () for name in classes_of(label))
+        shown = [f"{name} ({count:,})" for name, count in counts.most_common()]
+        if shown:
+            logger.info(f"{self.path}: {counted(len(shown), 'label')}: {listed(shown)}.")
+
     def label_names(self) -> list[str]:
         """The classes that occur: numbers by value, then the others by their characters."""
         names = {name for label in self.labels or () for name in classes_of(label)}
@@ -65,26 +81,6 @@ class Rows:
                         f" ({listed(known)})."
                     )
 
-    def warn_of_total(self, cells: Sequence[Any]) -> None:
-        """A spreadsheet's last row would become a class or a score. Data can match by chance."""
-        if len(cells) > 3 and cells.count(cells[-1]) == 1 and (last := to_number(cells[-1])):
-            total = sum(to_number(cell) or 0 for cell in cells[:-1])
-            for name, value in ("sum", total), ("mean", total / (len(cells) - 1)):
-                if math.isclose(last, value, abs_tol=0.005):
-                    logger.warning(
-                        f"{self.path}, line {self.lines[-1]}: the label {cells[-1]} is the {name} "
-                        "of those above. The row is kept, so remove it if it is not an example."
-                    )
-
-    def labelled(self, cells: list[str], known: Sequence[str] | None, called: str) -> "Rows":
-        """These rows with labels from a fixed list or, without one, with scores."""
-        self.warn_of_total(cells)
-        if known is None:
-            return dataclasses.replace(self, labels=to_scores(self.path, self.lines, cells))
-        rows = dataclasses.replace(self, labels=cells)
-        rows.check_labels(known, called)
-        return rows
-
 
 def to_number(cell: object) -> float | None:
     """The finite value of `1.5`, `1,5` or `15e-1`; None for anything else."""
@@ -92,21 +88,3 @@ def to_number(cell: object) -> float | None:
         return None
     value = float(cell.replace(",", "."))
     return value if math.isfinite(value) else None
-
-
-def to_scores(path: str, lines: Sequence[int], cells: Sequence[Any]) -> list[float]:
-    """A regression's labels. A comma is a decimal point, unless it may as well group thousands."""
-    scores = []
-    for line, cell in zip(lines, cells, strict=True):
-        if (score := to_number(cell)) is None:
-            raise UserError(f"{path}, line {line}: the score {quoted(cell)} is not a number.")
-        scores.append(score)
-    commas = [cell for cell in cells if "," in cell]
-    could_group = all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell) for cell in commas)
-    if commas and could_group and len(commas) < len(cells):
-        cell = commas[0]
-        raise UserError(
-            f"{path}, line {lines[cells.index(cell)]}: the score {quoted(cell)} may mean"
-            f" {cell.replace(',', '.')} or {cell.replace(',', '')}. Write it without the comma."
-        )
-    return scores
