@@ -59,6 +59,12 @@ def test_numbers_never_become_the_words(tmp_path, text):
         read(tmp_path, text)
 
 
+@pytest.mark.parametrize("text", ["sent_id,tag\n0,O\n0,B-X", "word,tag\n,O\n,B-X"])
+def test_a_file_without_words_is_refused(tmp_path, text):
+    with pytest.raises(UserError, match="no column holds the words"):
+        read(tmp_path, text)
+
+
 @pytest.mark.parametrize("name", ["sentence_idx", "Sent No", "SentenceID", "utterance", "Satz"])
 @pytest.mark.parametrize("style", ["{}", "{}.0", "s-{}"])
 def test_a_column_of_ids_parts_the_sentences_under_any_name(tmp_path, name, style):
@@ -81,6 +87,8 @@ def test_a_column_of_ids_parts_the_sentences_under_any_name(tmp_path, name, styl
         ("sentence_idx,word\n0,a\n0,b\n1,c", [(["a", "b"], None), (["c"], None)]),
         ("sent_idx,Wort,tag\n0,a,O\n1,c,B-X", [(["a"], ["O"]), (["c"], ["B-X"])]),
         ("word,pos,tag\na,N,O\nb,N,O\nc,V,O", [(["a", "b", "c"], ["O"] * 3)]),
+        ("sent_id,word\n0,a\n,\n0,b\n\n1,c", [(["a", "b"], None), (["c"], None)]),
+        ("sent_id,word\n0,a\n\n0,b", [(["a"], None), (["b"], None)]),
         ("per-b\tAnn\no\tmet", [(["Ann", "met"], ["per-b", "o"])]),
     ],
 )

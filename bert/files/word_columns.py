@@ -45,11 +45,15 @@ def from_columns(path: str, lines: list[str]) -> Iterator[Sentence]:
     is_conllu = width >= _CONLLU_WIDTH and word == _FORM and _numbers(rows, 0)
     sentence = _sentence_column(header, blocks, (word, tag)) if header else None
     if sentence is not None:
-        blocks = [part for block in blocks for part in _by_sentence(block, sentence)]
+        ids = [part[0][1][sentence] for part in _by_sentence(rows, sentence)]
+        runs = [rows] if len(set(ids)) == len(ids) > 1 else blocks  # unique ids outrank blank rows
+        blocks = [part for run in runs for part in _by_sentence(run, sentence)]
     elif is_conllu:
         blocks = [[row for row in block if not re.search("[-.]", row[1][0])] for block in blocks]
     if tag is not None:
         _check_tags(path, rows, word, tag)
+    if rows and (word == sentence or not any(cells[word] for _, cells in rows)):
+        raise UserError(f"{path}: no column holds the words. Put them in one named `word`.")
     for block in filter(None, blocks):
         numbers, words = [number for number, _ in block], [cells[word] for _, cells in block]
         tags = [] if tag is None else [cells[tag].strip() for _, cells in block]
