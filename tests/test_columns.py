@@ -128,7 +128,7 @@ def test_flags_settle_the_problem_type(tmp_path):
 
 
 def test_empty_texts_are_kept_and_reported(tmp_path, caplog):
-    _, rows = load(write(tmp_path, "text,label\na,pos\n,neg\nc,pos\n"))
+    _, rows = load(write(tmp_path, "text,label\na,pos\n,neg\nc,neg\n"))
     assert len(rows) == 3
     assert "line 3: the text is empty" in caplog.text
 

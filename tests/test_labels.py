@@ -59,6 +59,7 @@ def load(path, **flags):
         (["Spam", "spam", "spam", "HAM"], ["spam", "spam", "spam", "HAM"]),
         (["a;B", "b", "A;a", "b;a"], [("a", "b"), ("b",), ("a",), ("b", "a")]),
         (["2.0", "2", "007", "7"], ["2", "2", "007", "7"]),
+        (["1.000e+01", "10", "2"], ["10", "10", "2"]),
         (["0.0", "1.0"], ["0.0", "1.0"]),
         (["good", "very good", "bad", "very bad"], ["good", "very good", "bad", "very bad"]),
         (["0,250", "1,500"], [0.25, 1.5]),
@@ -74,6 +75,7 @@ def test_cells_are_parsed(table, cells, expected):
         (["red", "blue", "red#blue"], "line 4: .*--label_separator='#'"),
         (["red", "blue", "red blue"], "line 4: .*--label_separator=' '"),
         (["12,500", "480,125"], "line 2: .*may mean 12.500 or 12500"),
+        (["1,200.50", "3,100,000", "950"], "line 2: .*thousands separators"),
         (["[red, blue]", "[red]"], "line 2: .*not a list that can be read"),
         (["['red']", "['red', 'blue'"], "line 3: .*not a list that can be read"),
         (['c("red", "blue")', "red"], "line 2: .*not a list that can be read"),
@@ -113,6 +115,11 @@ def test_flags_settle_a_doubt(table):
 def test_totals_are_refused_whatever_they_are_called(table, last, cause, flags):
     with pytest.raises(UserError, match=cause):
         load(table(["1", "2"] * 3, last), **flags)
+
+
+def test_a_row_without_a_text_makes_no_class(table):
+    with pytest.raises(UserError, match='line 4: "stars" is the label of no text'):
+        load(table(["1", "2"], [("", "stars")]))
 
 
 def test_a_sentence_is_no_total(table):

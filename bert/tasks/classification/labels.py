@@ -36,6 +36,7 @@ _ITEM = re.compile(
     r"""(np\.\w+\()?(?:('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|(-?\d[\d.e+-]*))(?(1)\))"""
     r"""(\s+(?=['"\d-]))?"""
 )
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.'\s])\d{3}(\1\d{3})*([.,]\d+)?")  # 1,200.5
 _LOOKS_STRUCTURED = re.compile(
     r"""(?=.*(,|\.\.\.))[a-z]*(\[.*\]|\(.*\)|\{.*\})|[\[({]['"].*""", re.DOTALL
 )
@@ -64,7 +65,11 @@ def guess_problem_type(rows: Rows, separator: str, named_as_score: bool) -> str:
 
     _refuse_totals(rows, texts)
     numbers = {text: number for text in values if (number := to_number(text)) is not None}
-    if 2 * len(numbers) > len(values):
+    others = [text for text in values if text not in numbers]
+    if others and all(map(_GROUPED.fullmatch, others)):
+        remedy = "Write scores as 1234567.8 or, for labels, give --problem_type."
+        raise _error(rows, texts.index(others[0]), f"may have thousands separators. {remedy}")
+    if len(numbers) > len(others):
         if any(number % 1 for number in numbers.values()):
             as_labels = sum(cell.rpartition(",")[2] in numbers for cell in joined)
             if 2 * as_labels > len(joined) and not named_as_score:
@@ -72,7 +77,7 @@ def guess_problem_type(rows: Rows, separator: str, named_as_score: bool) -> str:
             return _unless_few(rows, [numbers.get(t, 0) % 1 > 0 for t in texts], "regression")
         if len(numbers) > MAX_PLAIN_CLASSES and (named_as_score or 4 * len(numbers) > len(rows)):
             raise doubt(next(iter(numbers)), "a class or an amount", "regression")
-        if len(numbers) == len(values):
+        if not others:
             return "single_label"
 
     # In a multi-label column, the parts of one cell turn up in other cells too.
@@ -132,6 +137,11 @@ def read_labels(
     classes = _classes(rows, flags, known or ())
     names = _spellings(rows, classes, known)
     rows = dataclasses.replace(rows, labels=[names[name] for name in classes])
+    if known is None:  # a row of units below the header, say, would become a class
+        taught = {names[name] for name, text in zip(classes, rows.texts, strict=True) if text}
+        for index, name in enumerate(classes):
+            if names[name] not in taught:
+                raise _error(rows, index, "is the label of no text. Remove the row, or add a text.")
     # SNLI and its kin number their classes from 0, and give -1 to a row without one.
     keys = list(map(_key, classes))
     others = set(keys) - {"-1"} if known is None else set(map(_key, known))
@@ -166,6 +176,8 @@ def _text(value: Any) -> str:
 def _key(name: str) -> str:
     """What the spellings of one label share: Pos and pos, or 1 and 1.0, but not 007 and 7."""
     plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip("\0").split())
+    if re.fullmatch(r"-?\d\.\d+e\+\d\d", plain):  # as NumPy saves numbers
+        plain = str(float(plain))
     found = re.fullmatch(r"\+?(-?\d+)(?:\.0*|,00?)?|(.*\w)\.", plain)
     return (found[1] or found[2]) if found else plain
 
