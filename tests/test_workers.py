@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 import sys
 from unittest import mock
 
@@ -239,6 +240,7 @@ SLURM |= {"SLURM_JOB_ID": "7", "SLURM_NODEID": "1", "SLURM_LOCALID": "1"}
         ({}, None),
         ({"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4"}, None),  # a batch script, outside srun
         (SLURM | {"TF_CONFIG": "{}"}, None),
+        (SLURM | {"SLURM_PTY_PORT": "40405"}, None),
         (tf_config(worker=["a:1"]), None),
         (tf_config(worker=["a:1"], chief=["b:1"]), Cluster(["b:1", "a:1"], 1)),
         (SLURM, Cluster(["n9:20014", "n9:20015", "n10:20014", "n10:20015", "a:20014"], 3)),
@@ -253,6 +255,15 @@ SLURM |= {"SLURM_JOB_ID": "7", "SLURM_NODEID": "1", "SLURM_LOCALID": "1"}
 def test_the_cluster_comes_from_the_environment(environment, cluster):
     with mock.patch.dict(os.environ, environment, clear=True):
         assert find_cluster() == cluster
+
+
+@pytest.mark.parametrize("has_terminal", [True, False])
+def test_a_slurm_shell_works_alone_but_an_srun_from_it_does_not(has_terminal):
+    """Slurm gives a session of its own to the task with the terminal, and to no other."""
+    with subprocess.Popen("cat", stdin=subprocess.PIPE, start_new_session=has_terminal) as task:
+        shell = {"SLURM_PTY_PORT": "40405", "SLURM_TASK_PID": str(task.pid)}
+        with mock.patch.dict(os.environ, SLURM | shell, clear=True):
+            assert (find_cluster() is None) == has_terminal
 
 
 @pytest.mark.parametrize(

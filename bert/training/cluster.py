@@ -32,7 +32,7 @@ def find_cluster() -> Cluster | None:
     cluster = None
     if text := os.environ.get("TF_CONFIG"):
         cluster = _from_tf_config(text)
-    elif "SLURM_STEP_TASKS_PER_NODE" in os.environ:
+    elif "SLURM_STEP_TASKS_PER_NODE" in os.environ and not _is_in_slurm_shell():
         cluster = _from_slurm()
     return cluster if cluster and len(cluster.addresses) > 1 else None
 
@@ -50,6 +50,19 @@ def _from_tf_config(text: str) -> Cluster | None:
     if len(set(addresses)) < len(addresses) or not all(0 < port < 2**16 for port in ports):
         raise UserError("TF_CONFIG must give each worker a host:port of its own.")
     return Cluster(addresses, addresses.index(own))
+
+
+def _is_in_slurm_shell() -> bool:
+    """In that of `srun --pty bash` or `salloc`. Only task 0 has a terminal, so the others exit."""
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    # An srun from that shell inherits the variable, but only a task with a terminal leads a
+    # session. If that task is this very process, the other tasks run the same command.
+    try:
+        task = int(os.environ["SLURM_TASK_PID"])
+        return os.getsid(task) == task != os.getpid()
+    except (KeyError, ProcessLookupError):  # a container may hide the task
+        return True
 
 
 def _from_slurm() -> Cluster:
