@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bert.ragged import Ragged, ranges
+from bert.ragged import Ragged, blocks, ranges
 
 FILLER = -1
 LONG_ROW = 512  # attention takes longer rows a part at a time
@@ -69,6 +69,7 @@ class Examples:
     targets: Mapping[str, Labels]
     windows: Ragged | None = None  # the lengths of each example's sequences
     source: "Examples | None" = None  # what an encoder-decoder reads
+    divisible: bool = False  # outside training, an example's windows need not share a batch
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -88,9 +89,25 @@ class Examples:
         }
         windows = None if self.windows is None else self.windows.take(indices)
         source = None if self.source is None else self.source.take(indices)
-        return Examples(
-            self.ids.take(indices), self.segments.take(indices), targets, windows, source
-        )
+        ids, segments = self.ids.take(indices), self.segments.take(indices)
+        return Examples(ids, segments, targets, windows, source, self.divisible)
+
+    def divided(self, tokens: int) -> "Examples":
+        """The same windows and labels in order, with a new example after about `tokens` of one."""
+        windows = self.windows
+        if not self.divisible or windows is None or self.ids.lengths.max(initial=0) <= tokens:
+            return self
+        starts = np.r_[0, np.cumsum(windows.values)]
+        offsets = starts[:-1] - self.ids.bounds[windows.row_of_value]
+        firsts = np.union1d(windows.bounds, np.flatnonzero(np.diff(offsets // tokens)) + 1)
+        bounds, targets = starts[firsts], {}
+        for name, (positions, labels, weights) in self.targets.items():
+            places = positions.values + self.ids.bounds[positions.row_of_value]
+            own = Ragged(places, np.searchsorted(places, bounds))
+            shifted = own.with_values(places - bounds[own.row_of_value])
+            targets[name] = Labels.at(shifted, labels.values, weights.values)
+        ids, segments = (Ragged(field.values, bounds) for field in (self.ids, self.segments))
+        return Examples(ids, segments, targets, Ragged(windows.values, firsts))
 
     def draw(self, indices: np.ndarray, keys: np.ndarray) -> "Examples":
         return self.take(indices)
@@ -99,7 +116,8 @@ class Examples:
     def fingerprint(self) -> str:
         digest = hashlib.sha256(b"" if self.source is None else self.source.fingerprint.encode())
         for field in (self.ids, self.segments, *sum(self.targets.values(), ())):
-            digest.update(np.ascontiguousarray(field.values).data)
+            for rows in blocks(field.values.shape):
+                digest.update(np.ascontiguousarray(field.values[rows]).data)
             digest.update(field.bounds.data)
         return digest.hexdigest()[:16]
 

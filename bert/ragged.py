@@ -1,6 +1,7 @@
 """Rows of unequal length in one flat array, so that no Python loop runs over tokens."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Self
@@ -20,9 +21,15 @@ def decimals(values: ArrayLike) -> Any:
     return np.asarray(values, np.float32).astype(str).astype(float).tolist()
 
 
+def blocks(shape: Sequence[int]) -> Iterator[slice]:
+    """An array's rows, about a quarter of a million cells at a time."""
+    step = max(2**18 // math.prod(shape[1:]), 1)
+    return (slice(start, start + step) for start in range(0, shape[0], step))
+
+
 @dataclass(frozen=True)
 class Ragged:
-    values: np.ndarray  # [total, ...]; may be memory-mapped
+    values: np.ndarray  # [total, ...]; may be memory-mapped, or `Flags`
     bounds: np.ndarray  # [rows + 1]; row i is values[bounds[i] : bounds[i + 1]]
 
     @classmethod
@@ -77,6 +84,25 @@ class Ragged:
 
     def with_values(self, values: np.ndarray) -> "Ragged":
         return Ragged(values, self.bounds)
+
+
+@dataclass(frozen=True)
+class Flags:
+    """A float32 table of zeros and ones that stores only the ones. Indexing gives whole rows."""
+
+    columns: Ragged  # of each row's ones
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.columns), self.width
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        if isinstance(rows, slice):
+            rows = np.arange(*rows.indices(len(self.columns)))
+        ones, table = self.columns.take(rows), np.zeros((len(rows), self.width), np.float32)
+        table[ones.row_of_value, ones.values] = 1
+        return table
 
 
 def _lengths(rows: Sequence[Sized]) -> np.ndarray:

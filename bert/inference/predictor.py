@@ -21,6 +21,7 @@ from bert.nn.block import narrow_blocks
 from bert.text.fitting import CutCount, Texts
 from bert.text.tokenizer import warn_if_many_unknown
 from bert.training.devices import find_device
+from bert.training.forks import check_not_forked
 from bert.training.forward import Forward
 from bert.training.start import Start, find_start
 from bert.training.task import SomeTask, build_task
@@ -52,6 +53,7 @@ class Predictor(Generic[Result]):
 
         `settings` are flags of `bert predict`, such as `max_seq_length` and `precision`.
         """
+        check_not_forked()
         options = cls.options_class(init_checkpoint=os.fspath(source), **settings)
         predictor = cls(find_start(options), options)
         predictor.run([("[MASK]", "a") if predictor.takes_pairs else "[MASK]"])  # traces the graph

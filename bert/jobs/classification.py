@@ -2,30 +2,37 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from bert.ahead import chunked
 from bert.batch import Examples
 from bert.checkpoints.head import Head
+from bert.errors import UserError
 from bert.jobs.classifier_data import Splits, class_weights, read_splits
 from bert.jobs.options import ClassifierOptions
 from bert.jobs.stages import as_eval_results, run_stages
+from bert.ragged import blocks
 from bert.report.blocks import Block
 from bert.report.classes import classifier_findings
 from bert.report.inputs import Facts, describe
 from bert.tasks.classification import metrics
 from bert.tasks.classification.glue import submission_text
 from bert.tasks.classification.rows import Rows
+from bert.tasks.classification.score_file import ScoreFile
 from bert.tasks.classification.task import CUT_REMEDY, Classifier, check_windowed
 from bert.text.fitting import Texts, report_cut
+from bert.training.engine import choose_engine
+from bert.training.forward import Forward
 from bert.training.job import Job
 from bert.training.recipe import Recipe, original_recipe, suited_recipe
 from bert.training.trainer import Evaluation, Scores
 
 ORIGINAL_LENGTH = 128
-_ROWS_AT_ONCE = 4096
+_LOGITS_AT_ONCE = 1 << 22
+_PASSES_OF_MEMORY = 1.5  # a row can't be shared out, so it may need more than a usual pass
 
 
 def run_classifier(options: ClassifierOptions) -> None:
@@ -45,6 +52,7 @@ def run_classifier(options: ClassifierOptions) -> None:
 
     def training() -> tuple[Examples, Recipe]:
         count = len(rows["train"])
+        _check_memory(job, head, rows["train"], examples["train"])
         if options.task_name:
             return examples["train"], original_recipe(options, count)
         if "score_unit" in head.settings:
@@ -54,7 +62,7 @@ def run_classifier(options: ClassifierOptions) -> None:
     def predict() -> None:
         forward = job.forward(task, options.predict_batch_size)
         for name in splits.test:
-            scores, _ = task.decode(forward(examples[name], "Predicting"))
+            scores, _ = _run(task, forward, examples[name], "Predicting")
             _write_predictions(job, splits, name, scores)
 
     evaluation = _evaluation(job, task, splits, examples) if splits.dev else None
@@ -100,6 +108,39 @@ def _check_text(name: str, rows: Rows, texts: Texts, head: Head) -> Facts:
     return describe(name, rows.path, texts.tokenizer, parts, lengths, length, in_windows)
 
 
+def _check_memory(job: Job, head: Head, rows: Rows, examples: Examples) -> None:
+    """A row's windows train in one pass, since its loss depends on them all."""
+    options, config, length = job.options, job.start.config, head.train_length
+    resumes = job.run.has_model() and not options.overwrite_output_dir
+    if options.micro_batch_size or resumes:
+        return
+    engine = choose_engine(job.device, options.precision, length, training=True)
+    most = max(_PASSES_OF_MEMORY * engine.most_tokens(config, length, 0), length)
+    longest = int(examples.ids.lengths.argmax())
+    if (tokens := len(examples.ids[longest])) > most:
+        raise UserError(
+            f"{rows.path}, line {rows.lines[longest]}: the text's windows hold {tokens:,} tokens, "
+            f"and training on them needs about "
+            f"{tokens * engine.bytes_per_token(config, length, 0) / 1e9:.0f} GB of memory. "
+            f"Shorten it or divide it by {tokens / most:.1f} or more. If you have that much "
+            "memory, add --micro_batch_size=1."
+        )
+
+
+def _run(
+    task: Classifier, forward: Forward, examples: Examples, progress: str
+) -> tuple[ScoreFile, float]:
+    """The scores and the mean loss, from as many rows at a time as the labels leave room for."""
+    scores, losses = ScoreFile(len(task.head.labels)), []
+    labels = examples.targets["label"].labels
+    windows, enough = labels.lengths.tolist(), _LOGITS_AT_ONCE // len(task.head.labels)
+    for rows in map(np.array, chunked(range(len(examples)), windows.__getitem__, enough)):
+        own, logits = task.decode(forward(examples.take(rows), progress))
+        scores.append(own)
+        losses.append(task.row_losses(logits, labels.values[labels.bounds[rows]]))
+    return scores, float(np.concatenate(losses).mean())
+
+
 def _start_near_scores(job: Job, task: Classifier, rows: Rows) -> None:
     old = None if job.has_new(task.head) else job.start.head("classifier")
     old_unit = old.settings.get("score_unit", 1.0) if old else 1.0
@@ -112,15 +153,15 @@ def _evaluation(
     head, forward = task.head, job.forward(task, job.options.eval_batch_size)
 
     def score_split(name: str, rows: Rows) -> Scores:
-        scores, losses = task.decode(forward(examples[name], "Evaluating"))
-        pair = metrics.label_array(head, rows.labels, len(rows)), metrics.decide(head, scores)
-        measured = {each: metrics.measure(each, head, *pair) for each in splits.metrics}
-        measured["loss"] = float(losses.mean())
-        return Scores(measured, functools.partial(explain, rows, scores, pair))
+        scores, loss = _run(task, forward, examples[name], "Evaluating")
+        truth = metrics.label_array(head, rows.labels, len(rows))
+        measured = metrics.measure_all(splits.metrics, head, truth, scores) | {"loss": loss}
+        return Scores(measured, functools.partial(explain, rows, truth, scores))
 
-    def explain(rows: Rows, scores: np.ndarray, pair: tuple[np.ndarray, np.ndarray]) -> list[Block]:
+    def explain(rows: Rows, truth: Any, scores: ScoreFile) -> list[Block]:
         if head.problem_type != "regression":
-            job.run.write_json("class_scores.json", metrics.class_scores(head, *pair))
+            outcomes = metrics.compare(head, truth, scores).outcomes
+            job.run.write_json("class_scores.json", metrics.outcome_scores(head, outcomes))
         return classifier_findings(head, rows, scores)
 
     def score() -> Scores:
@@ -135,14 +176,17 @@ def _evaluation(
     return Evaluation(score, f"eval_{goal}", fingerprint, lower_is_better=goal == "rmse")
 
 
-def _write_predictions(job: Job, splits: Splits, name: str, scores: np.ndarray) -> None:
+def _write_predictions(job: Job, splits: Splits, name: str, scores: ScoreFile) -> None:
+    def parts() -> Iterator[np.ndarray]:
+        return (scores[rows] for rows in blocks(scores.shape))
+
     head = splits.head
     suffix = "" if name == next(iter(splits.test)) else name.removeprefix("test")
-    columns = scores[:, [head.labels.index(label) for label in splits.column_labels]]
-    table = "".join("\t".join(map(str, row)) + "\n" for row in columns)
-    job.run.write_text(f"test{suffix}_results.tsv", table)
+    places = {label: place for place, label in enumerate(head.labels)}
+    columns = [places[label] for label in splits.column_labels]
+    lines = ("\t".join(map(str, row)) + "\n" for part in parts() for row in part[:, columns])
+    job.run.write_lines(f"test{suffix}_results.tsv", map(str.encode, lines))
     if submission := splits.submission_files.get(name):
-        job.run.write_text(submission, submission_text(metrics.named_predictions(head, scores)))
-    parts = np.array_split(scores, len(scores) // _ROWS_AT_ONCE + 1)
-    records = (record for part in parts for record in metrics.classifications(head, part))
+        job.run.write_text(submission, submission_text(metrics.named_predictions(head, scores[:])))
+    records = (record for part in parts() for record in metrics.classifications(head, part))
     job.run.write_predictions(records, f"predictions{suffix}.jsonl")

@@ -1,7 +1,7 @@
 """What a classifier gets wrong. Sizes: N rows, C labels. Nothing here is quadratic in C."""
 
 import collections
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,35 +9,48 @@ import numpy as np
 from bert.checkpoints.head import Head
 from bert.report.blocks import Block, Cards, Cell, Matrix, Share, Table
 from bert.report.charts import scatter
-from bert.tasks.classification.metrics import class_scores, decide, label_array
+from bert.tasks.classification import metrics
 from bert.tasks.classification.rows import Rows
+from bert.tasks.classification.score_file import ScoreTable
 
 MISTAKES = "Most confident mistakes"
 _FEW_LABELS, _MOST_LABELS = 12, 100
 
 
-def classifier_findings(head: Head, rows: Rows, scores: np.ndarray) -> list[Block]:
+def classifier_findings(head: Head, rows: Rows, scores: ScoreTable) -> list[Block]:
     """`scores` are [N, C]."""
-    truth, predicted = label_array(head, rows.labels, len(rows)), decide(head, scores)
+    truth = metrics.label_array(head, rows.labels, len(rows))
     if head.problem_type == "regression":
-        return _regression(rows, truth, predicted)
-    by_class = score_table(class_scores(head, truth, predicted), "Class", "Rows")
+        return _regression(rows, truth, metrics.decide_all(head, scores))
+    outcomes, is_wrong, confidence = metrics.compare(head, truth, scores)
     if head.problem_type == "multi_label":
-        return _multi_label(head.labels, rows, truth > 0, predicted, scores, by_class)
+        confused = [_outcome_table(head.labels, outcomes, len(rows))]
+    else:
+        pairs = zip(truth.tolist(), metrics.decide_all(head, scores).tolist(), strict=True)
+        confused = confusion(head.labels, collections.Counter(pairs), "rows")
+    mistakes = (
+        _example(rows, row, _verdict(head, truth[row : row + 1], scores[row : row + 1]))
+        for row in _highest(confidence, is_wrong)
+    )
+    by_class = score_table(metrics.outcome_scores(head, outcomes), "Class", "Rows")
+    return [*confused, by_class, Cards(MISTAKES, mistakes, rows.path)]
 
-    def mistakes() -> Iterator[dict[str, Cell]]:
-        for row in _highest(scores.max(axis=1), truth != predicted):
-            wanted, given = (
-                _scored(head.labels, scores[row], [n[row]]) for n in (truth, predicted)
-            )
-            yield _example(rows, row, {"True": wanted, "Predicted": given})
 
-    pairs = collections.Counter(zip(truth.tolist(), predicted.tolist(), strict=True))
-    return [
-        *confusion(head.labels, pairs, "rows"),
-        by_class,
-        Cards(MISTAKES, mistakes(), rows.path),
-    ]
+def _verdict(head: Head, truth: np.ndarray, scores: np.ndarray) -> dict[str, Cell]:
+    """For arrays of one row."""
+    predicted = metrics.decide(head, scores)
+    indices = {"True": truth, "Predicted": predicted}
+    if head.problem_type == "multi_label":
+        flags = {
+            "Found": truth * predicted,
+            "Missed": truth > predicted,
+            "Extra": truth < predicted,
+        }
+        indices = {outcome: np.flatnonzero(own) for outcome, own in flags.items() if own.any()}
+    return {
+        name: ", ".join(f"{head.labels[index]} ({scores[0, index]:.1%})" for index in own)
+        for name, own in indices.items()
+    }
 
 
 def score_table(by_class: Mapping[str, Mapping[str, Any]], called: str, things: str) -> Table:
@@ -83,34 +96,16 @@ def confusion(
     return [matrix, Table("Most common confusions", rows)]
 
 
-def _multi_label(
-    labels: Sequence[str],
-    rows: Rows,
-    truth: np.ndarray,
-    predicted: np.ndarray,
-    scores: np.ndarray,
-    by_class: Table,
-) -> list[Block]:
+def _outcome_table(labels: Sequence[str], outcomes: metrics.Outcomes, rows: int) -> Block:
     """Labels don't compete, so each has a confusion matrix of its own, here as one row."""
-
-    def mistakes() -> Iterator[dict[str, Cell]]:
-        for row in _highest(np.abs(scores - truth).max(axis=1), (truth != predicted).any(axis=1)):
-            names = {
-                outcome: _scored(labels, scores[row], np.flatnonzero(flags[row]).tolist())
-                for outcome, flags in outcomes.items()
-            }
-            yield _example(rows, row, {outcome: text for outcome, text in names.items() if text})
-
-    outcomes = {"Found": truth & predicted, "Missed": truth > predicted, "Extra": truth < predicted}
-    counts = {outcome: flags.sum(axis=0) for outcome, flags in outcomes.items()}
-    counts["Absent"] = len(rows) - sum(counts.values())
+    counts = {outcome.capitalize(): own for outcome, own in outcomes._asdict().items()}
+    counts["Absent"] = rows - sum(outcomes)
     table: list[dict[str, Cell]] = [
         {"Class": labels[index], **{outcome: own[index] for outcome, own in counts.items()}}
         for index in np.argsort(-counts["Missed"] - counts["Extra"], kind="stable")
     ]
     note = "Counts of rows. Extra: predicted, but not true. Absent: neither."
-    by_outcome = Table("Confusion by class", table, note)
-    return [by_outcome, by_class, Cards(MISTAKES, mistakes(), rows.path)]
+    return Table("Confusion by class", table, note)
 
 
 def _regression(rows: Rows, truth: np.ndarray, predicted: np.ndarray) -> list[Block]:
@@ -130,10 +125,6 @@ def _regression(rows: Rows, truth: np.ndarray, predicted: np.ndarray) -> list[Bl
 def _highest(values: np.ndarray, among: np.ndarray) -> np.ndarray:
     chosen = np.flatnonzero(among)
     return chosen[np.argsort(-values[chosen], kind="stable")]
-
-
-def _scored(labels: Sequence[str], scores: np.ndarray, indices: Sequence[int]) -> str:
-    return ", ".join(f"{labels[index]} ({scores[index]:.1%})" for index in indices)
 
 
 def _example(rows: Rows, row: int, verdict: Mapping[str, Cell]) -> dict[str, Cell]:

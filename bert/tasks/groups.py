@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import Examples, Labels, Target
-from bert.ragged import Ragged, ranges
+from bert.ragged import Flags, Ragged, ranges
 from bert.text.sequences import Sequences
 
 
@@ -24,9 +24,10 @@ def grouped(sequences: Sequences, counts: np.ndarray, name: str, target: Labels)
     )
 
 
-def first_tokens(labels: np.ndarray, weights: np.ndarray | None = None) -> Labels:
+def first_tokens(labels: np.ndarray | Flags, weights: np.ndarray | None = None) -> Labels:
     """A label for each sequence, which is read at its [CLS]."""
-    positions = Ragged(np.zeros(len(labels), np.int32), np.arange(len(labels) + 1))
+    count = labels.shape[0]
+    positions = Ragged(np.zeros(count, np.int32), np.arange(count + 1))
     return Labels.at(positions, labels, weights)
 
 

@@ -28,16 +28,18 @@ class Engine:
 
     def most_tokens(self, config: BertConfig, length: int, logits_per_token: float) -> float:
         """How many a training pass can take in the memory that most machines have to spare."""
+        spare = _GPU_BYTES if self.whole_step else _CPU_BYTES
+        return spare / self.bytes_per_token(config, length, logits_per_token)
+
+    def bytes_per_token(self, config: BertConfig, length: int, logits_per_token: float) -> float:
         size, heads = tf.as_dtype(self.precision).size, config.num_attention_heads
-        layer, last = 16 * config.hidden_size * size, 12 * logits_per_token  # bytes for each token
+        layer, last = 16 * config.hidden_size * size, 12 * logits_per_token
         scores = 12 * heads * min(length, LONG_ROW)  # of one layer, in float32
         if length <= LONG_ROW:  # longer rows keep no attention weights
             layer += scores if self.whole_step else 2 * size * heads * length
         else:
             scores *= length // LONG_ROW if self.whole_step else 1
-        return (_GPU_BYTES if self.whole_step else _CPU_BYTES) / (
-            config.layer_count * layer + scores + last
-        )
+        return config.layer_count * layer + scores + last
 
     def trace(self, function: Callable[..., Any], compile: bool = True) -> Callable[..., Any]:
         """`function` as a graph that serves batches of any size, so it is traced only once."""

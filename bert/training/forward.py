@@ -14,6 +14,7 @@ from bert.batch import LONG_ROW, Batch, Examples, make_batch
 from bert.nn.fusion import compiled
 from bert.ragged import Ragged
 from bert.training.engine import Engine
+from bert.training.forks import check_not_forked
 from bert.training.replicas import Replicas
 from bert.training.task import Task
 
@@ -40,7 +41,9 @@ class Forward:
 
     def __call__(self, examples: Examples, progress: str | None = None) -> dict[str, Ragged]:
         """Each target's outputs, with a row for each example, in the examples' order."""
-        results: dict[str, Ragged] = {}
+        check_not_forked()
+        targets, examples = examples.targets, examples.divided(self.engine.batch_tokens)
+        results: dict[str, np.ndarray] = {}
         hidden = None if progress else True  # None shows the bar on a terminal only
         with tqdm(desc=progress, total=len(examples), disable=hidden, leave=False) as bar:
             for part, outputs in itertools.chain.from_iterable(self._passes(examples)):
@@ -48,12 +51,12 @@ class Forward:
                     values, positions = tensor.numpy(), examples.targets[name].positions
                     if name not in results:
                         shape = (len(positions.values), *values.shape[1:])
-                        results[name] = positions.with_values(np.zeros(shape, values.dtype))
+                        results[name] = np.zeros(shape, values.dtype)
                     places = positions.places(part)
-                    results[name].values[places] = values[: len(places)]
+                    results[name][places] = values[: len(places)]
                 bar.update(len(part) * self.replicas.workers.count)
         merge = self.replicas.workers.merge
-        return {name: rows.with_values(merge(rows.values)) for name, rows in results.items()}
+        return {name: targets[name].positions.with_values(merge(results[name])) for name in results}
 
     def _passes(self, examples: Examples) -> Iterator[list[tuple[np.ndarray, Any]]]:
         """For each pass, the examples and outputs of each of this worker's devices."""

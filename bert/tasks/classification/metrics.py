@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bert.checkpoints.head import Head
-from bert.ragged import decimals
+from bert.ragged import Flags, Ragged, blocks, decimals
+from bert.tasks.classification.score_file import ScoreTable
 
 # The first of each picks the best model.
 DEFAULT_METRICS = {
@@ -29,17 +30,31 @@ class Classification:
         return max(self.scores.values())
 
 
-def label_array(head: Head, labels: Sequence[Any] | None, rows: int) -> np.ndarray:
-    """Indices [N], flags [N, C] or scores [N]. Without labels, zeros."""
+class Outcomes(NamedTuple):
+    """For each label, how many rows."""
+
+    found: np.ndarray
+    missed: np.ndarray
+    extra: np.ndarray  # predicted, but not true
+
+
+class Comparison(NamedTuple):
+    """Scores beside the true labels, with nothing of size N * C."""
+
+    outcomes: Outcomes
+    is_wrong: np.ndarray  # [N]
+    confidence: np.ndarray  # [N]; the highest score, or of several labels the largest error
+
+
+def label_array(head: Head, labels: Sequence[Any] | None, rows: int) -> Any:
+    """Indices [N], `Flags` [N, C] or scores [N]. Without labels, zeros."""
     index = {name: number for number, name in enumerate(head.labels)}
     if head.problem_type == "regression":
         return np.array(labels or [0] * rows, np.float32)
     if head.problem_type == "single_label":
         return np.array([index[name] for name in labels] if labels else [0] * rows, np.int32)
-    flags = np.zeros((rows, len(index)), np.float32)
-    for row, names in enumerate(labels or ()):
-        flags[row, [index[name] for name in names]] = 1
-    return flags
+    columns = [[index[name] for name in names] for names in labels or [()] * rows]
+    return Flags(Ragged.from_rows(columns), len(index))
 
 
 def decide(head: Head, scores: np.ndarray) -> np.ndarray:
@@ -68,9 +83,51 @@ def classifications(head: Head, scores: np.ndarray) -> list[Classification]:
     ]
 
 
+def decide_all(head: Head, scores: ScoreTable) -> np.ndarray:
+    """The one label or score of each row."""
+    return np.concatenate([decide(head, scores[rows]) for rows in blocks(scores.shape)])
+
+
+def compare(head: Head, truth: Any, scores: ScoreTable) -> Comparison:
+    """For classes. `truth` is a `label_array`."""
+    counts, is_wrong, confidence = np.zeros((3, len(head.labels)), int), [], []
+    for rows in blocks(scores.shape):
+        own, true = scores[rows], truth[rows]
+        predicted = decide(head, own)
+        counts += _outcomes(head, true, predicted)
+        is_wrong.append((true != predicted).reshape(len(own), -1).any(axis=1))
+        confidence.append((own if true.ndim == 1 else np.abs(own - true)).max(axis=1))
+    return Comparison(Outcomes(*counts), np.concatenate(is_wrong), np.concatenate(confidence))
+
+
+def _outcomes(head: Head, truth: np.ndarray, predicted: np.ndarray) -> Outcomes:
+    is_right = truth == predicted
+    if truth.ndim == 2:
+        flags = predicted & is_right, truth > predicted, truth < predicted
+        return Outcomes(*(each.sum(axis=0) for each in flags))
+    indices = truth[is_right], truth[~is_right], predicted[~is_right]
+    return Outcomes(*(np.bincount(each, minlength=len(head.labels)) for each in indices))
+
+
+def measure_all(
+    names: Sequence[str], head: Head, truth: Any, scores: ScoreTable
+) -> dict[str, float]:
+    if head.problem_type != "multi_label":
+        predicted = decide_all(head, scores)
+        return {name: measure(name, head, truth, predicted) for name in names}
+    outcomes, is_wrong, _ = compare(head, truth, scores)
+    measured = {
+        "micro_f1": _f1(*map(np.sum, outcomes)),
+        "macro_f1": _f1(*outcomes).mean(),
+        "accuracy": np.mean(~is_wrong),  # of whole rows
+    }
+    return {name: float(measured[name]) for name in names}
+
+
 def measure(name: str, head: Head, truth: np.ndarray, predicted: np.ndarray) -> float:
-    if name == "accuracy":  # of whole rows, if they have several labels
-        return float((truth == predicted).reshape(len(truth), -1).all(axis=1).mean())
+    """For one label or score a row."""
+    if name == "accuracy":
+        return float(np.mean(truth == predicted))
     if name == "rmse":
         return float(np.sqrt(np.mean(np.square(truth - predicted, dtype=float))))
     from scipy import stats
@@ -88,12 +145,18 @@ def measure(name: str, head: Head, truth: np.ndarray, predicted: np.ndarray) -> 
 
 
 def class_scores(head: Head, truth: np.ndarray, predicted: np.ndarray) -> dict[str, dict[str, Any]]:
-    from sklearn.metrics import precision_recall_fscore_support
+    return outcome_scores(head, _outcomes(head, truth, predicted))
 
-    columns = precision_recall_fscore_support(
-        truth, predicted, labels=range(len(head.labels)), zero_division=0
-    )
+
+def outcome_scores(head: Head, outcomes: Outcomes) -> dict[str, dict[str, Any]]:
+    found, missed, extra = outcomes
+    precision, recall = (found / np.maximum(found + wrong, 1) for wrong in (extra, missed))
+    columns = precision, recall, _f1(*outcomes), found + missed
     return {
         label: {"precision": precision, "recall": recall, "f1": f1, "support": int(support)}
         for label, precision, recall, f1, support in zip(head.labels, *columns, strict=True)
     }
+
+
+def _f1(found: Any, missed: Any, extra: Any) -> Any:
+    return 2 * found / np.maximum(2 * found + missed + extra, 1)

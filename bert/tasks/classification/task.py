@@ -1,5 +1,6 @@
 """A label, several labels or a score for each text or pair of texts."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from bert.tasks.groups import across, first_tokens, grouped, once_each
 from bert.text.fitting import Texts
 from bert.training.task import Task
 
-MOST_WINDOWED_TOKENS = 65_536  # a row's windows share one batch
+MOST_WINDOWED_TOKENS = 65_536  # the logits of all a row's windows are held at once
 CUT_REMEDY = "--long_text=windows reads it all."
 
 
@@ -57,11 +58,13 @@ class Classifier(Task):
             sequences, counts = texts.in_windows(length)
         else:
             sequences = texts.cut(length)
-        values = np.repeat(label_array(self.head, labels, len(counts)), counts, axis=0)
+        by_window = labels and [labels[row] for row in np.repeat(np.arange(len(counts)), counts)]
+        values = label_array(self.head, by_window, len(sequences.ids))
         weights = once_each(counts)
         if self.head.problem_type == "single_label":
             weights *= self.class_weights[values]
-        return grouped(sequences, counts, "label", first_tokens(values, weights))
+        examples = grouped(sequences, counts, "label", first_tokens(values, weights))
+        return dataclasses.replace(examples, divisible=True)
 
     def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
         if self.model.config.classifier_pooling == "cls":
@@ -79,17 +82,15 @@ class Classifier(Task):
         return {"label": across(combine, logits, batch.targets["label"])}
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
-        values, labels = logits["label"], batch.targets["label"].labels
-        if self.head.problem_type == "single_label":
-            return {"label": cross_entropy(Affine(values, None), labels)}
-        if self.head.problem_type == "regression":
-            return {"label": tf.square((values[:, 0] - labels) / self.unit)}
-        each = tf.nn.weighted_cross_entropy_with_logits(labels, values, self.class_weights)
-        return {"label": tf.reduce_mean(each, axis=1)}
+        return {"label": self.row_losses(logits["label"], batch.targets["label"].labels)}
 
-    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
-        losses = self.losses(logits, batch)["label"]
-        return {"label": tf.concat([self.scores(logits["label"]), losses[:, None]], axis=1)}
+    def row_losses(self, logits: tf.Tensor, labels: Any) -> tf.Tensor:
+        if self.head.problem_type == "single_label":
+            return cross_entropy(Affine(logits, None), labels)
+        if self.head.problem_type == "regression":
+            return tf.square((logits[:, 0] - labels) / self.unit)
+        each = tf.nn.weighted_cross_entropy_with_logits(labels, logits, self.class_weights)
+        return tf.reduce_mean(each, axis=1)
 
     def scores(self, logits: tf.Tensor) -> tf.Tensor:
         if self.head.settings.get("activation") == "sigmoid":  # as a cross-encoder declares
@@ -97,7 +98,12 @@ class Classifier(Task):
         to_scores = {"single_label": tf.nn.softmax, "multi_label": tf.sigmoid}
         return to_scores.get(str(self.head.problem_type), tf.identity)(logits)
 
-    def decode(self, outputs: dict[str, Ragged]) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's probabilities or its one score, and its loss if it had a label."""
-        rows = outputs["label"].values[outputs["label"].bounds[:-1]]
-        return rows[:, :-1], rows[:, -1]
+    def decode(self, outputs: dict[str, Ragged]) -> tuple[np.ndarray, tf.Tensor]:
+        """Each row's probabilities or its one score, and its logits."""
+        windows = outputs["label"]
+        rows = windows.values[windows.bounds[:-1]]
+        for row in np.flatnonzero(windows.lengths > 1).tolist():  # perhaps from several batches
+            is_score = self.head.problem_type == "regression"
+            rows[row] = windows[row].mean(0, float) if is_score else windows[row].max(0)
+        logits = tf.constant(rows)
+        return self.scores(logits).numpy(), logits
