@@ -30,7 +30,8 @@ _CHOICES = {
     "model_type": ("bert", "roberta", "xlm-roberta", "distilbert", "modernbert", "transformer"),
     "classifier_pooling": ("cls", "mean"),
 }
-DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
+HEAD_DROPOUTS = ("classifier_dropout", "qa_dropout")
+DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob", *HEAD_DROPOUTS)
 _MAY_BE_ZERO = ("type_vocab_size", "position_offset", "num_decoder_layers")
 
 
@@ -54,6 +55,8 @@ class BertConfig:
     model_type: str = "bert"  # "modernbert": rotary positions, pre-norm, GeGLU, no biases
     layer_norm_eps: float = 1e-12
     position_offset: int = 0  # position p reads row p + offset
+    classifier_dropout: float | None = None  # None: as hidden_dropout_prob
+    qa_dropout: float | None = None  # likewise; DistilBERT's, for question answering
     global_attn_every_n_layers: int = 3  # this and the next four are ModernBERT's
     local_attention: int = 128  # the whole window: half on either side
     global_rope_theta: float = 160000.0
@@ -95,6 +98,15 @@ class BertConfig:
     def max_length(self) -> int:
         """The longest sequence that the model takes, special tokens included."""
         return self.max_position_embeddings - self.position_offset
+
+    def head_dropout(self, kind: str) -> float:
+        """The rate before a head's output layer, as in transformers' class for that head."""
+        rate = self.classifier_dropout
+        if self.model_type == "distilbert":
+            rate = {"span": self.qa_dropout, "tagger": None}.get(kind, rate)
+        elif kind == "span" and self.model_type != "modernbert":
+            rate = 0.0
+        return self.hidden_dropout_prob if rate is None else rate
 
     def check(self) -> None:
         """Refuses impossible values. Call it again after assigning attributes."""
@@ -175,6 +187,8 @@ def is_hugging_face(values: Any) -> bool:
 
 
 def _broken_rule(field: dataclasses.Field[Any], value: Any) -> str | None:
+    if value is None and field.default is None:
+        return None
     if choices := _CHOICES.get(field.name):
         return None if value in choices else f"one of {', '.join(choices)}"
     if field.type is bool:

@@ -1,5 +1,6 @@
 """The real hub client, against a local server that answers as the hub does."""
 
+import contextlib
 import hashlib
 import http.server
 import json
@@ -8,8 +9,9 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, errors, hf_hub_download
 
+import bert
 from bert.checkpoints.loading import open_checkpoint
 from bert.errors import UserError
 from bert.text.loading import load_tokenizer
@@ -17,6 +19,12 @@ from bert.text.loading import load_tokenizer
 FOLDER = Path(__file__).parent / "stored_run/run/model"
 MODEL = {path.name: path.read_bytes() for path in FOLDER.iterdir()}
 PICKLED = {"config.json": MODEL["config.json"], "pytorch_model.bin": b"never opened"}
+TOKENIZER = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
 REPOSITORIES = {
     "plain": {"main": MODEL | {"modeling.py": b"never run"}},
     "old": {"main": PICKLED, "refs/pr/3": PICKLED | MODEL},
@@ -126,6 +134,43 @@ def test_a_refusal_names_the_remedy_and_fetches_no_weights(tmp_path, source, rem
     with pytest.raises(UserError, match=remedy):
         open_checkpoint(source)
     assert not [*tmp_path.rglob("*.bin"), *tmp_path.rglob("*/snapshots/*/*.safetensors")]
+
+
+def fill_as_transformers(monkeypatch, files, names):
+    """Fetches single files, which leaves no list of the others, and then goes offline."""
+    monkeypatch.setitem(REPOSITORIES, "part", {"main": files})
+    for name in "config.json", "model.safetensors", *names:
+        with contextlib.suppress(errors.EntryNotFoundError):
+            hf_hub_download("owner/part", name)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+
+
+def test_a_partial_snapshot_gives_no_vectors_until_it_is_completed(monkeypatch):
+    kinds = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+    modules = [{"type": f"sentence_transformers.models.{k}", "path": p} for k, p in kinds.items()]
+    files = MODEL | {"modules.json": json.dumps(modules).encode(), "1_Pooling/config.json": b"{}"}
+    fill_as_transformers(monkeypatch, files, TOKENIZER)
+    with pytest.raises(UserError, match=r"may lack modules\.json.*with the network on"):
+        bert.Embedder.load("owner/part")
+    for offline in False, True:
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+        assert (bert.Embedder.load("owner/part").embed("a") ** 2).sum() == pytest.approx(1)
+
+
+def test_a_partial_snapshot_needs_its_tokenizers_settings(monkeypatch):
+    fill_as_transformers(monkeypatch, MODEL, ["vocab.txt"])
+    with pytest.raises(UserError, match=r"may lack .*tokenizer_config\.json"):
+        open_checkpoint("owner/part")
+
+
+@pytest.mark.parametrize("name", ["reviews", "ranker"])
+def test_a_partial_snapshot_classifies_unless_its_activation_is_unknown(monkeypatch, models, name):
+    files = {path.name: path.read_bytes() for path in (models / name).iterdir()}
+    files["config.json"] = files["config.json"].replace(b'"sentence_transformers"', b'"other"')
+    fill_as_transformers(monkeypatch, files, TOKENIZER)
+    refusal = pytest.raises(UserError, match="may lack")
+    with refusal if name == "ranker" else contextlib.nullcontext():
+        assert bert.Classifier.load("owner/part").labels == ("bad", "fine", "good")
 
 
 def test_no_network_and_no_cache(hub):

@@ -1,21 +1,28 @@
-"""What a sentence-transformers folder declares about its vectors.
+"""What a sentence-transformers folder declares about its vectors, or a cross-encoder's scores.
 
 The files are read as data: no module is imported, and no path in them may leave the folder. A
-setting that would change the vectors is either followed or refused.
+setting that would change them is either followed or refused.
 """
 
+import functools
 import posixpath
 import re
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
+import orjson
+
 from bert.checkpoints.folders import check_links
+from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.files import storage
 from bert.files.json_files import MAX_SETTINGS_BYTES, expecting, read_json, read_settings
 
 MODULES = "modules.json"
 _ENCODER, _MODEL = "sentence_bert_config.json", "config_sentence_transformers.json"
+DECLARING_FILES = MODULES, _ENCODER, _MODEL
+UNSUPPORTED = "unsupported"  # a head's setting: what it declares and we can't follow
 _ORDERS = [["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]]
 # Older files have a flag for each way to pool. This is the order of their results.
 _POOLING_FLAGS = {
@@ -53,20 +60,83 @@ def declares(folder: str) -> bool:
 
 
 def read_declared(folder: str) -> Declared:
-    if not declares(folder):
-        return Declared()
+    with _expecting_model(folder):
+        return _read(folder) if declares(folder) else Declared()
+
+
+def classifier_settings(folder: str, head: Head) -> dict[str, Any]:
+    """The head's settings, with those that `CrossEncoder` would find in the folder."""
+    with _expecting_model(folder):
+        config, settings = read_settings(posixpath.join(folder, "config.json")), dict(head.settings)
+        model = _settings(folder, _MODEL, True) if declares(folder) else {}
+        activation, lacking = declared_activation(config), []
+        if model.get("model_type") == "CrossEncoder":
+            default = "Sigmoid" if head.problem_type == "regression" else None
+            activation = model.get("activation_fn") or activation or default
+            encoder = _settings(folder, _ENCODER, True)
+            is_uncased = _settings(folder, "tokenizer_config.json", True).get("do_lower_case")
+            off = *_MUST_BE_OFF, *([] if is_uncased else ["do_lower_case"])
+            lacking = [key for key in off if encoder.get(key)]
+            lacking += [module["type"] for module in _listed_modules(folder)[1:]]
+            if length := _count(encoder.get("max_seq_length")):
+                settings["max_seq_length"] = length
+            if name := model.get("default_prompt_name"):
+                settings["prompt"] = "" + (model["prompts"][name] or "")
+        function = (activation or "Identity").rpartition(".")[2]
+        usual = {"single_label": "Softmax", "multi_label": "Sigmoid"}.get(str(head.problem_type))
+        if function == "Sigmoid" != usual:
+            settings["activation"] = "sigmoid"
+        elif function not in ("Identity", usual):
+            lacking.append(f"the activation {activation}")
+        elif activation:
+            settings.pop("activation", None)
+        return settings | ({UNSUPPORTED: lacking[0]} if lacking else {})
+
+
+def declared_activation(config: dict[str, Any]) -> str | None:
+    """In config.json, where sentence-transformers has had two keys for it."""
+    older = config.get("sbert_ce_default_activation_function")
+    return (config.get("sentence_transformers") or {}).get("activation_fn") or older
+
+
+def activation_config(head: Head) -> dict[str, Any]:
+    """For config.json. Without it, `CrossEncoder` puts a single score through a sigmoid."""
+    is_sigmoid = head.problem_type == "multi_label" or head.settings.get("activation") == "sigmoid"
+    function = "activation.Sigmoid" if is_sigmoid else "linear.Identity"
+    return {"sentence_transformers": {"activation_fn": f"torch.nn.modules.{function}"}}
+
+
+def prompt_files(prompt: str | None) -> dict[str, bytes]:
+    """`CrossEncoder` reads a prompt only from a folder in its own layout."""
+    module = {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}
+    prompts = {"prompts": {"query": prompt}, "default_prompt_name": "query"}
+    files = {
+        MODULES: [module],
+        _ENCODER: {"transformer_task": "sequence-classification"},
+        _MODEL: {"model_type": "CrossEncoder", **prompts},
+    }
+    return {name: orjson.dumps(value) for name, value in files.items() if prompt}
+
+
+def _expecting_model(folder: str) -> AbstractContextManager[None]:
     problem = f"{folder}: {MODULES} and its files do not describe a sentence-transformers model"
-    with expecting(problem, "Save the model again."):
-        return _read(folder)
+    return expecting(problem, "Save the model again.")
+
+
+def _settings(folder: str, name: str, optional: bool = False) -> dict[str, Any]:
+    check_links(folder, [name])
+    return read_settings(posixpath.join(folder, name), optional=optional)
+
+
+def _listed_modules(folder: str) -> Any:
+    check_links(folder, [MODULES])
+    return read_json(posixpath.join(folder, MODULES), limit=MAX_SETTINGS_BYTES)
 
 
 def _read(folder: str) -> Declared:
-    def read(name: str, optional: bool = False) -> dict[str, Any]:
-        check_links(folder, [name])
-        return read_settings(posixpath.join(folder, name), optional=optional)
-
-    check_links(folder, [MODULES])
-    modules = read_json(posixpath.join(folder, MODULES), limit=MAX_SETTINGS_BYTES)
+    read, modules = functools.partial(_settings, folder), _listed_modules(folder)
+    if len(modules) == 1 and read(_MODEL, True).get("model_type") == "CrossEncoder":
+        return Declared()  # it says nothing about vectors
     pooling_file, normalize = _modules(folder, modules)
     pooling, encoder, model = read(pooling_file), read(_ENCODER, True), read(_MODEL, True)
     flagged = [way for flag, way in _POOLING_FLAGS.items() if pooling.get(flag)]

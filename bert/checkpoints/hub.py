@@ -3,18 +3,18 @@
 import contextlib
 import os
 import re
-from functools import partial
+from collections.abc import Sequence
 from typing import cast
 
 from bert.checkpoints import hugging_face
+from bert.checkpoints.declarations import DECLARING_FILES, MODULES, declares
 from bert.checkpoints.hugging_face_config import read_config
 from bert.errors import UserError
 from bert.text.loading import TOKENIZER_FILES
+from bert.text.settings import SETTINGS_FILES
+from bert.text.tokenizer import CONFIG_FILE, JSON_FILE
 
-_SMALL_FILES = (
-    *(hugging_face.CONFIG, hugging_face.SHARD_INDEX, *TOKENIZER_FILES),
-    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
-)
+_SMALL_FILES = (hugging_face.CONFIG, hugging_face.SHARD_INDEX, *TOKENIZER_FILES, *DECLARING_FILES)
 
 
 def is_hub_id(source: str) -> bool:
@@ -25,8 +25,11 @@ def is_hub_id(source: str) -> bool:
     return bool(match[3]) or not os.path.isdir(match[1] or "")
 
 
-def download(source: str) -> str:
-    """The local folder. An unsupported model is refused before its weights are fetched."""
+def download(source: str) -> tuple[str, tuple[str, ...]]:
+    """The local folder, and the files of sentence-transformers that it may lack when offline.
+
+    An unsupported model is refused before its weights are fetched.
+    """
     import huggingface_hub as hub
     from huggingface_hub import errors, utils
 
@@ -34,10 +37,14 @@ def download(source: str) -> str:
     absent = f"{source} is not a local file or folder, and"
     try:
         with utils.disable_progress_bars():
-            folder = _small_files(model, revision or None)
+            folder, unfetched = _small_files(model, revision or None)
         if not os.path.exists(config := os.path.join(folder, hugging_face.CONFIG)):
             raise UserError(f"{source} has no config.json. Choose a model made for transformers.")
         read_config(config)
+        has_json = os.path.exists(os.path.join(folder, JSON_FILE))  # which holds the added tokens
+        wanted = [CONFIG_FILE] if has_json else [JSON_FILE, *SETTINGS_FILES]
+        if needed := [name for name in wanted if name in unfetched]:
+            raise incomplete(source, folder, needed)
         for name in hugging_face.weight_files(folder):
             hub.hf_hub_download(model, name, revision=os.path.basename(folder))
     except UserError:
@@ -63,19 +70,43 @@ def download(source: str) -> str:
             f"{absent} it is not cached and could not be downloaded ({cause}). Check the spelling "
             "and the network, or download the model elsewhere and give its folder."
         ) from error
-    return folder
+    may_declare = declares(folder) or MODULES in unfetched
+    return folder, tuple(name for name in DECLARING_FILES if may_declare and name in unfetched)
 
 
-def _small_files(model: str, revision: str | None) -> str:
-    """Asks first: `snapshot_download` has no timeout, and ignores its cache if a proxy refuses."""
+def incomplete(source: str, folder: str, names: Sequence[str]) -> UserError:
+    return UserError(
+        f"The hub is out of reach, and the cached copy of {source} may lack {', '.join(names)}, "
+        f"which can change the results. Run this once with the network on. If the model has no "
+        f"such files, give its folder instead: {folder}"
+    )
+
+
+def _small_files(model: str, revision: str | None) -> tuple[str, list[str]]:
+    """The folder, and the files that it lacks and the hub may have.
+
+    Asks first: `snapshot_download` has no timeout, and ignores its cache if a proxy refuses.
+    """
     import huggingface_hub as hub
 
     patterns = [*_SMALL_FILES, "[0-9]_*/config.json"]
-    fetch = partial(hub.snapshot_download, model, revision=revision, allow_patterns=patterns)
     try:
         hub.HfApi().model_info(model, revision=revision, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
     except Exception:
-        with contextlib.suppress(hub.errors.LocalEntryNotFoundError):
-            return cast(str, fetch(local_files_only=True))
-        raise
-    return cast(str, fetch())
+        config = hub.try_to_load_from_cache(model, hugging_face.CONFIG, revision=revision)
+        if not isinstance(config, str):
+            raise
+        return os.path.dirname(config), _unfetched(model, os.path.dirname(config))
+    return cast(str, hub.snapshot_download(model, revision=revision, allow_patterns=patterns)), []
+
+
+def _unfetched(model: str, folder: str) -> list[str]:
+    """Our downloads cache the model's list of files. Others at most note which are absent."""
+    import huggingface_hub as hub
+
+    commit = os.path.basename(folder)
+    names = [n for n in _SMALL_FILES if not hub.try_to_load_from_cache(model, n, revision=commit)]
+    with contextlib.suppress(hub.errors.CachedRepoTreeNotFoundError):
+        listed = {file.path for file in hub.get_cached_repo_tree(model, revision=commit)}
+        return [name for name in names if name in listed]
+    return names

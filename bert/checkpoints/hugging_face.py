@@ -15,6 +15,7 @@ import numpy as np
 import orjson
 import safetensors
 
+from bert.checkpoints.declarations import prompt_files
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face_config import config_json
 from bert.checkpoints.names import hugging_face_table
@@ -23,6 +24,7 @@ from bert.config import BertConfig
 from bert.errors import UserError
 from bert.files import storage, writing
 from bert.files.json_files import read_settings
+from bert.text.settings import for_model
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -55,8 +57,10 @@ def model_files(
     """By name. The config comes last, since readers refuse a folder without it."""
     kind = head.kind if head else None
     outputs = tensors[f"{kind}/bias"].shape[0] if kind in ("classifier", "tagger") else 0
+    settings = head.settings if head else {}
     return {
-        **tokenizer_files,
+        **for_model(tokenizer_files, config, settings.get("max_seq_length")),
+        **prompt_files(settings.get("prompt")),
         WEIGHTS: _serialized(as_theirs(hugging_face_table(config, kind), tensors)),
         CONFIG: config_json(config, head, outputs, "next_sentence/bias" in tensors),
     }

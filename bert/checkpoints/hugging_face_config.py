@@ -8,9 +8,10 @@ import json
 import logging
 from typing import Any
 
+from bert.checkpoints.declarations import activation_config
 from bert.checkpoints.head import Head
 from bert.checkpoints.names import FAMILIES
-from bert.config import BertConfig
+from bert.config import HEAD_DROPOUTS, BertConfig
 from bert.errors import UserError
 from bert.files.json_files import expecting, read_settings
 
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _OURS = "bert_toolkit"  # the key that holds what transformers has no key for
+_OWN_TYPE = "bert_toolkit_"  # before a model_type, so that transformers refuses the model
 
 # Our field -> their key and its default.
 _COMMON = {"initializer_range": ("initializer_range", 0.02)}
@@ -33,6 +35,7 @@ _BERT = _COMMON | {
     "max_position_embeddings": ("max_position_embeddings", 512),
     "type_vocab_size": ("type_vocab_size", 2),
     "layer_norm_eps": ("layer_norm_eps", 1e-12),
+    "classifier_dropout": ("classifier_dropout", None),
 }
 _KEYS: dict[str, dict[str, tuple[str, Any]]] = {
     "bert": _BERT,
@@ -55,6 +58,8 @@ _KEYS: dict[str, dict[str, tuple[str, Any]]] = {
         "hidden_dropout_prob": ("dropout", 0.1),
         "attention_probs_dropout_prob": ("attention_dropout", 0.1),
         "max_position_embeddings": ("max_position_embeddings", 512),
+        "classifier_dropout": ("seq_classif_dropout", 0.2),
+        "qa_dropout": ("qa_dropout", 0.1),
     },
     "modernbert": _COMMON
     | {
@@ -73,6 +78,7 @@ _KEYS: dict[str, dict[str, tuple[str, Any]]] = {
         "global_rope_theta": ("global_rope_theta", 160000.0),
         "local_rope_theta": ("local_rope_theta", 10000.0),
         "classifier_pooling": ("classifier_pooling", "cls"),
+        "classifier_dropout": ("classifier_dropout", 0.0),
     },
 }
 # Theirs -> ours. The first of their names for a function is the one that we write.
@@ -83,7 +89,7 @@ _ACTIVATIONS = {
 }
 _MUST_BE_OFF = (
     *("is_decoder", "add_cross_attention", "pruned_heads", "quantization_config", "auto_map"),
-    *("attention_bias", "mlp_bias", "norm_bias", "classifier_bias", "rope_scaling"),
+    *("attention_bias", "mlp_bias", "norm_bias", "rope_scaling"),
 )
 _CLASSES = {
     "pretraining": "ForMaskedLM",
@@ -125,8 +131,11 @@ def config_json(config: BertConfig, head: Head | None, outputs: int, next_senten
         for field in dataclasses.fields(config)
         if getattr(config, field.name) != getattr(as_read, field.name)
     }
-    if lost:
-        logger.warning("transformers has no such setting for this model, and will ignore %s.", lost)
+    computed = {"layer_norm_eps", "position_offset", "type_vocab_size"}
+    computed |= {"classifier_pooling"} if head and head.kind == "classifier" else set()
+    if needed := sorted(computed & lost.keys()):
+        values["model_type"] = _OWN_TYPE + config.model_type
+        logger.warning(f"transformers won't open this model, as it has no setting for {needed}.")
     suffix = _CLASSES.get(head.kind if head else "", "Model")
     if next_sentence and suffix == "ForMaskedLM" and config.model_type == "bert":
         suffix = "ForPreTraining"
@@ -140,12 +149,14 @@ def config_json(config: BertConfig, head: Head | None, outputs: int, next_senten
         values["id2label"] = dict(enumerate(labels))
         values["label2id"] = {label: index for index, label in enumerate(labels)}
     if head and head.problem_type:
-        values["problem_type"] = _PROBLEM_TYPES[head.problem_type]
+        values |= activation_config(head)
+        if (head.problem_type, settings.get("activation")) != ("regression", "sigmoid"):
+            values["problem_type"] = _PROBLEM_TYPES[head.problem_type]  # else pipelines' sigmoid
     return (json.dumps(values, indent=2, sort_keys=True) + "\n").encode()
 
 
 def _config(values: dict[str, Any], overrides: dict[str, Any]) -> BertConfig:
-    model_type = values.get("model_type", "bert")
+    model_type = values.get("model_type", "bert").removeprefix(_OWN_TYPE)
     if model_type not in _KEYS:
         raise UserError(
             f'model_type "{model_type}" is not supported. Choose a model of one of these types: '
@@ -156,6 +167,9 @@ def _config(values: dict[str, Any], overrides: dict[str, Any]) -> BertConfig:
         _require(not values.get(key), values, key)
     _require(fields["hidden_act"] in _ACTIVATIONS, values, _KEYS[model_type]["hidden_act"][0])
     fields["hidden_act"] = _ACTIVATIONS[fields["hidden_act"]]
+    for name in HEAD_DROPOUTS:
+        if fields.get(name) == fields["hidden_dropout_prob"]:
+            fields[name] = None
     if model_type == "modernbert":
         fields |= _modernbert_fields(values, fields)
     else:
@@ -170,8 +184,10 @@ def _config(values: dict[str, Any], overrides: dict[str, Any]) -> BertConfig:
 
 def _modernbert_fields(values: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     """What transformers 5 spells differently from the published configs."""
-    activation = _ACTIVATIONS.get(values.get("classifier_activation", "gelu"))
-    _require(activation == fields["hidden_act"], values, "classifier_activation")
+    if values.get("architectures") != ["ModernBertModel"]:  # which has no head for them to affect
+        activation = _ACTIVATIONS.get(values.get("classifier_activation", "gelu"))
+        _require(activation == fields["hidden_act"], values, "classifier_activation")
+        _require(not values.get("classifier_bias"), values, "classifier_bias")
     changes = {}
     for kind, field in ("full", "global_rope_theta"), ("sliding", "local_rope_theta"):
         rope = (values.get("rope_parameters") or {}).get(f"{kind}_attention") or {}
@@ -197,6 +213,9 @@ def _require(condition: bool, values: dict[str, Any], key: str) -> None:
 def _hugging_face_values(config: BertConfig) -> dict[str, Any]:
     keys = _KEYS[config.model_type]
     values = {key: getattr(config, ours) for ours, (key, _) in keys.items()}
+    for name in keys.keys() & HEAD_DROPOUTS:
+        if getattr(config, name) is None and keys[name][1] is not None:  # their class takes no null
+            values[keys[name][0]] = config.hidden_dropout_prob
     activation = next(theirs for theirs, ours in _ACTIVATIONS.items() if ours == config.hidden_act)
     values |= {"model_type": config.model_type, keys["hidden_act"][0]: activation}
     if config.model_type == "modernbert":

@@ -13,6 +13,7 @@ import numpy as np
 from bert.checkpoints import google, hub, hugging_face, names, tensors
 from bert.checkpoints.bundle import open_bundle
 from bert.checkpoints.configs import agreed_config, check_sizes, load_config
+from bert.checkpoints.declarations import classifier_settings
 from bert.checkpoints.folders import check_links, links_out
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face_config import read_config
@@ -40,6 +41,7 @@ class Checkpoint:
     unused: tuple[str, ...]  # their names that we have no name for
     table: names.Table = dataclasses.field(repr=False)  # our names -> theirs
     _stored: Stored = dataclasses.field(repr=False)
+    unfetched: tuple[str, ...] = ()  # files of sentence-transformers that the hub may have for it
 
     def read(self, name: str) -> np.ndarray:
         """One float32 weight or slot. Raises `DamagedCheckpointError` if its bytes are wrong."""
@@ -66,7 +68,9 @@ def open_checkpoint(source: str | os.PathLike[str], config: BertConfig | None = 
             return _open_google(prefix, config)
         if not storage.exists(path):
             if hub.is_hub_id(path):
-                return _open_hugging_face(path, hub.download(path), config)
+                folder, unfetched = hub.download(path)
+                checkpoint = _open_hugging_face(path, folder, config)
+                return dataclasses.replace(checkpoint, unfetched=unfetched)
             raise UserError(f"{path}: there is no such file, folder or checkpoint prefix.")
         if posixpath.basename(path) not in _FOLDER_FILES:
             raise UserError(f"{path} is not a file of a checkpoint. Give the model's folder.")
@@ -131,7 +135,10 @@ def _read_hugging_face(source: str, folder: str, given: BertConfig | None) -> Ch
         for layer in "dense/kernel", "norm/gamma":
             if f"masked_lm/{layer}" in table:
                 table.setdefault(f"pooler/{layer}", table[f"masked_lm/{layer}"])
-    return _checkpoint(source, folder, config, head, table, stored)
+    checkpoint = _checkpoint(source, folder, config, head, table, stored)
+    if (head := checkpoint.head) and head.kind == "classifier":
+        head = dataclasses.replace(head, settings=classifier_settings(folder, head))
+    return dataclasses.replace(checkpoint, head=head)
 
 
 def _checkpoint(

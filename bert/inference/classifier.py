@@ -26,7 +26,7 @@ class Classifier(Predictor[Classification]):
         self.task = self.build(classifier.Classifier, head)
 
     def run(self, chunk: list[Input]) -> list[Classification]:
-        texts = self.texts(chunk)
+        texts = self.texts(chunk, self.task.head.settings.get("prompt", ""))
         if self.task.head.settings.get("long_text") == "windows":
             classifier.check_windowed(texts.lengths.max(), "A text")
         else:

@@ -41,6 +41,7 @@ class Embedder(Predictor[Embedding]):
         super().__init__(start, options)
         assert start.checkpoint
         require_encoder(start)
+        start.require_declarations()
         self.declared = declared = read_declared(start.checkpoint.folder)
         self.prompt = self._prompt(options.prompt, options.prompt_name, declared.default_prompt)
         layers = parse_layers(options.layers or "-1", start.config.num_hidden_layers)
@@ -54,7 +55,7 @@ class Embedder(Predictor[Embedding]):
             declared.normalize if options.normalize is None else options.normalize
         )
         trained = start.checkpoint.head.settings if start.checkpoint.head else {}
-        length = declared.max_length or trained.get("max_seq_length")
+        length = declared.max_length or trained.get("max_seq_length") or start.declared_length
         self.task = self.build(Pooled, Head(self.kind, settings=settings), length)
 
     def embed(

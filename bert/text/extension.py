@@ -117,7 +117,9 @@ def _append(tokenizer: Tokenizer, parts: Parts) -> Tokenizer:
     if SENTENCEPIECE_FILE in files:
         model = parse_model(files[SENTENCEPIECE_FILE], tokenizer.source)
         _append_to_sentencepiece(model, new)
-        return sentencepiece_tokenizer(model, tokenizer.lower_case, tokenizer.source)
+        return sentencepiece_tokenizer(
+            model, tokenizer.lower_case, tokenizer.source, tokenizer.config
+        )
     spec = orjson.loads(files[JSON_FILE])
     _append_to_json(spec["model"], tokenizer.pieces, new)
     if "merges" in spec["model"]:

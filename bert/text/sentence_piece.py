@@ -1,7 +1,7 @@
 """A SentencePiece model, run by its own library. transformers gets a tokenizer.json of it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -37,7 +37,9 @@ def _blaming(source: str) -> Iterator[None]:
         raise UserError(f"{source} is not a SentencePiece model, or is cut short.") from error
 
 
-def sentencepiece_tokenizer(model: Any, lower_case: bool, source: str) -> Tokenizer:
+def sentencepiece_tokenizer(
+    model: Any, lower_case: bool, source: str, config: Mapping[str, Any] | None = None
+) -> Tokenizer:
     """`model` comes from `parse_model`."""
     pieces = [entry.piece for entry in model.pieces]
     ids = {piece: index for index, piece in enumerate(pieces)}
@@ -61,6 +63,7 @@ def sentencepiece_tokenizer(model: Any, lower_case: bool, source: str) -> Tokeni
         config={
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+            **(config or {}),
         },
     )
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from bert.errors import UserError
 from bert.ragged import Ragged, ranges
-from bert.text.tokenizer import Tokenizer
+from bert.text.tokenizer import SIDE, Tokenizer
 
 FIRST_START = 1  # where the first text starts in a sequence, after [CLS]
 
@@ -51,7 +51,7 @@ def join(tokenizer: Tokenizer, first: Ragged, second: Ragged | None = None) -> S
 def truncate(
     tokenizer: Tokenizer, first: Ragged, second: Ragged | None, max_length: int
 ) -> tuple[Ragged, Ragged | None]:
-    """Cuts the texts so that, joined, they fit. The longer loses its end; on a tie, the second."""
+    """Cuts the texts so that, joined, they fit. The longer loses tokens; on a tie, the second."""
     second_lengths = _second_lengths(first, second)
     is_pair = second_lengths > 0
     least = special_count(tokenizer, True) + 2 if is_pair.any() else special_count(tokenizer) + 1
@@ -62,7 +62,12 @@ def truncate(
     room = max_length - np.where(is_pair, special_count(tokenizer, True), special_count(tokenizer))
     second_kept = np.minimum(second_lengths, np.maximum(room // 2, room - first.lengths))
     first_kept = np.minimum(first.lengths, room - second_kept)
-    return _heads(first, first_kept), None if second is None else _heads(second, second_kept)
+
+    def cut(rows: Ragged, kept: np.ndarray) -> Ragged:
+        starts = rows.lengths - kept if tokenizer.config.get(SIDE) == "left" else 0
+        return Ragged.from_lengths(rows.values[_runs(rows, starts, kept)], kept)
+
+    return cut(first, first_kept), None if second is None else cut(second, second_kept)
 
 
 def windows(
@@ -108,7 +113,3 @@ def _runs(rows: Ragged, starts: np.ndarray | int, lengths: np.ndarray) -> np.nda
     """A mask over the values that marks one run in each row, in an eighth of an index's memory."""
     parts = np.stack(np.broadcast_arrays(starts, lengths, rows.lengths - starts - lengths), axis=1)
     return np.repeat(np.tile([False, True, False], len(rows)), parts.ravel())
-
-
-def _heads(rows: Ragged, lengths: np.ndarray) -> Ragged:
-    return Ragged.from_lengths(rows.values[_runs(rows, 0, lengths)], lengths)

@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 JSON_FILE = "tokenizer.json"
 CONFIG_FILE = "tokenizer_config.json"
 SAVED_BY_US = "saved_by_bert_toolkit"  # a config key: the casing is what the model was trained with
+SIDE = "truncation_side"  # a config key: which end of a long text is cut
+MARKERS = "additional_special_tokens"  # a config key: those, like <e1>, that are whole in a text
 BERT_NAMES = {role: f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
 HIGH_UNKNOWN_SHARE = 0.05
 _SURROGATE = re.compile("[\ud800-\udfff]")  # half an emoji, on which the libraries raise
@@ -32,7 +34,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")  # half an emoji, on which the librar
 
 @dataclass(frozen=True, eq=False)
 class Tokenizer:
-    """Turns texts into ids. A special token typed in a text stays text. It can be pickled."""
+    """Turns texts into ids. [SEP] or [MASK] typed in a text stays text. It can be pickled."""
 
     source: str  # the file to name in messages
     pieces: list[str] = field(repr=False)  # by id

@@ -11,9 +11,16 @@ import tokenizers
 from bert.errors import UserError
 from bert.text.characters import continues_unless_marked
 from bert.text.splitting import split_with
-from bert.text.tokenizer import BERT_NAMES, JSON_FILE, Tokenizer, declared_names, find_roles
+from bert.text.tokenizer import (
+    BERT_NAMES,
+    JSON_FILE,
+    MARKERS,
+    Tokenizer,
+    declared_names,
+    find_roles,
+)
 
-_ROBERTA_NAMES = {"pad": "<pad>", "unk": "<unk>", "mask": "<mask>"}
+ROBERTA_NAMES = {"pad": "<pad>", "unk": "<unk>", "mask": "<mask>", "cls": "<s>", "sep": "</s>"}
 
 
 def json_tokenizer(spec: dict[str, Any], config: Mapping[str, Any], source: str) -> Tokenizer:
@@ -22,7 +29,11 @@ def json_tokenizer(spec: dict[str, Any], config: Mapping[str, Any], source: str)
     splitter = spec.get("pre_tokenizer") or {}
     if splitter.get("type") == "ByteLevel" and config.get("add_prefix_space") is not None:
         spec["pre_tokenizer"] = {**splitter, "add_prefix_space": config["add_prefix_space"]}
-    hidden = _hide_special_pieces(spec)
+    tokens = [  # the library looks for the others in a text
+        {**token, "special": token["special"] and token["content"] not in config.get(MARKERS, ())}
+        for token in spec["added_tokens"]
+    ]
+    hidden = _hide_special_pieces({**spec, "added_tokens": tokens})
     backend = tokenizers.Tokenizer.from_buffer(orjson.dumps(hidden))
     # The library numbers added tokens by itself, whatever ids the file gives them.
     added: dict[str, Any] = {
@@ -34,7 +45,7 @@ def json_tokenizer(spec: dict[str, Any], config: Mapping[str, Any], source: str)
     ends, separators, second_segment = _read_template(backend, source)
     if max(ends.values()) >= len(pieces):
         raise ValueError(f"it adds the id {max(ends.values())}, which no token has")
-    roles = find_roles(ids, _ROBERTA_NAMES, BERT_NAMES, declared_names(config)) | ends
+    roles = find_roles(ids, ROBERTA_NAMES, BERT_NAMES, declared_names(config)) | ends
     return Tokenizer(
         source=source,
         pieces=pieces,

@@ -13,10 +13,18 @@ from bert.files.lines import read_lines
 from bert.ragged import Ragged
 from bert.text import characters
 from bert.text.splitting import lay_end_to_end, split_with
-from bert.text.tokenizer import BERT_NAMES, JSON_FILE, Tokenizer, declared_names, find_roles
+from bert.text.tokenizer import (
+    BERT_NAMES,
+    JSON_FILE,
+    MARKERS,
+    Tokenizer,
+    declared_names,
+    find_roles,
+)
 
 VOCAB_FILE = "vocab.txt"
 MAX_WORD_CHARACTERS = 200  # a longer word is [UNK]
+LONGEST_WORD = "max_input_chars_per_word"  # the config key that sets another limit
 _ADDED_SETTINGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _DEFAULT_CONFIG = {
     "tokenizer_class": "BertTokenizer",
@@ -53,14 +61,11 @@ def wordpiece_tokenizer(
     roles = find_roles(ids, BERT_NAMES, declared_names(config))
     if "unk" not in roles:
         raise UserError(f"{source} has no [UNK] line. A vocab.txt lists one token on each line.")
-    model = tokenizers.models.WordPiece(
-        ids, unk_token=pieces[roles["unk"]], max_input_chars_per_word=MAX_WORD_CHARACTERS
-    )
-    backend = tokenizers.Tokenizer(model)
+    backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token=pieces[roles["unk"]]))
     strip_accents = lower_case if config["strip_accents"] is None else config["strip_accents"]
     backend.normalizer = characters.normalizer(lower_case, strip_accents)
     backend.pre_tokenizer = characters.word_splitter(config["tokenize_chinese_chars"])
-    added = _add_tokens(backend, config.get("added_tokens_decoder", {}), len(pieces), source)
+    added = _configure(backend, config, len(pieces), source)
     all_pieces = pieces + [added[index] for index in sorted(added) if index >= len(pieces)]
     return Tokenizer(
         source=source,
@@ -75,13 +80,18 @@ def wordpiece_tokenizer(
     )
 
 
-def _add_tokens(
-    backend: tokenizers.Tokenizer, entries: Mapping[str, Any], size: int, source: str
+def _configure(
+    backend: tokenizers.Tokenizer, config: Mapping[str, Any], size: int, source: str
 ) -> dict[int, str]:
-    """Adds the words that a model was given with transformers' `add_tokens`."""
-    added = {}
+    """Sets the longest word, and adds the tokens that a model was given in transformers."""
+    backend.model.max_input_chars_per_word = config.get(LONGEST_WORD, MAX_WORD_CHARACTERS)
+    markers, added = config.get(MARKERS, ()), {}
+    entries = {str(i): {"content": name} for name in markers if (i := backend.token_to_id(name))}
+    entries |= config.get("added_tokens_decoder", {})
     for key in sorted(entries, key=int):
         index, entry = int(key), entries[key]
+        if entry["content"] in markers:  # the library would not look for a special one
+            entry = {"normalized": False, **entry, "special": False}
         if index >= size or not entry.get("special"):
             # The library prints about keys that it lacks, and fails on a word that it cleans away.
             settings = {name: bool(entry[name]) for name in _ADDED_SETTINGS if name in entry}
@@ -109,8 +119,7 @@ def _files(
         **{f"{role}_token": pieces[index] for role, index in roles.items()},
     )
     backend = tokenizers.Tokenizer.from_str(usual.to_str())
-    backend.model.max_input_chars_per_word = MAX_WORD_CHARACTERS
-    _add_tokens(backend, config.get("added_tokens_decoder", {}), len(pieces), VOCAB_FILE)
+    _configure(backend, config, len(pieces), VOCAB_FILE)
     return {VOCAB_FILE: "\n".join([*pieces, ""]).encode(), JSON_FILE: backend.to_str().encode()}
 
 

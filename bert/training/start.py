@@ -6,17 +6,21 @@ import operator
 import posixpath
 
 from bert.checkpoints.configs import load_config
-from bert.checkpoints.declarations import declares
+from bert.checkpoints.declarations import UNSUPPORTED, declared_activation, declares
 from bert.checkpoints.folders import check_links, links_out
 from bert.checkpoints.head import Head
+from bert.checkpoints.hub import incomplete
 from bert.checkpoints.loading import Checkpoint, open_checkpoint
-from bert.config import BertConfig
+from bert.config import HEAD_DROPOUTS, BertConfig
 from bert.errors import UserError
 from bert.files import storage
+from bert.files.json_files import read_settings
 from bert.text.loading import files_read, has_vocabulary, load_tokenizer
+from bert.text.settings import declared_length
 from bert.text.tokenizer import Tokenizer
-from bert.training.options import ModelOptions
+from bert.training.options import ModelOptions, TrainingOptions
 from bert.training.origin import with_origin
+from bert.training.run_folder import read_run
 
 SCORE = ("score",)  # the labels of a regression
 
@@ -41,17 +45,40 @@ class Start:
     def has_pooler(self) -> bool:
         return bool(self.checkpoint and "pooler/dense/kernel" in self.checkpoint.shapes)
 
+    @property
+    def declared_length(self) -> int | None:
+        """The tokenizer's, if it is below the model's limit."""
+        length = declared_length(self.optional_tokenizer.config) if self.optional_tokenizer else 0
+        return length if length and length < self.config.max_length else None
+
+    def require_declarations(self) -> None:
+        if (own := self.checkpoint) and own.unfetched:
+            raise incomplete(own.source, own.folder, own.unfetched)
+
     def head(self, kind: str) -> Head | None:
         """The checkpoint's head, if it is of this kind."""
         head = self.checkpoint and self.checkpoint.head
         return head if head and head.kind == kind else None
 
     def named_head(self, kind: str) -> Head | None:
-        """The same, with numbers for labels where its files name none."""
-        head = self.head(kind)
-        if not head or head.labels or kind not in ("classifier", "tagger"):
-            return head
+        """The same, to answer with: it has its length, and numbers for labels that lack names."""
+        if not (head := self.head(kind)):
+            return None
         assert self.checkpoint
+        if lacking := head.settings.get(UNSUPPORTED):
+            raise UserError(
+                f"{self.checkpoint.source} declares {lacking}, which is not supported. Choose "
+                "another model, or train this one further."
+            )
+        if self.checkpoint.unfetched and kind == "classifier":
+            folder = self.checkpoint.folder
+            is_open = not declared_activation(read_settings(posixpath.join(folder, "config.json")))
+            if declares(folder) or (head.problem_type == "regression" and is_open):
+                self.require_declarations()
+        if length := self.declared_length:
+            head = dataclasses.replace(head, settings={"max_seq_length": length} | head.settings)
+        if head.labels or kind not in ("classifier", "tagger"):
+            return head
         (size,) = self.checkpoint.shapes.get(f"{kind}/bias", (0,))
         is_score = head.problem_type == "regression" and size == 1
         return dataclasses.replace(head, labels=SCORE if is_score else tuple(map(str, range(size))))
@@ -64,7 +91,28 @@ class Start:
 
 
 def find_start(options: ModelOptions) -> Start:
-    """Each part comes from its flag, else from the checkpoint."""
+    """Each part comes from its flag, else from the checkpoint. A run goes on as it began."""
+    start = _find_start(options, as_first_release=False)
+    if not isinstance(options, TrainingOptions) or not options.do_train:
+        return start
+    folder = options.output_dir
+    if options.overwrite_output_dir or not (run := read_run(folder)):
+        return start
+
+    def began_with(start: Start) -> bool:
+        files = start.optional_tokenizer.files() if start.optional_tokenizer else {}
+        paths = {posixpath.join(folder, name): data for name, data in files.items()}
+        return all(storage.exists(p) and storage.read_bytes(p) == data for p, data in paths.items())
+
+    if not began_with(start) and began_with(older := _find_start(options, as_first_release=True)):
+        start = older
+    for name in HEAD_DROPOUTS:
+        if name not in run.get("config", {}) and not options.bert_config_file:
+            setattr(start.config, name, None)
+    return start
+
+
+def _find_start(options: ModelOptions, as_first_release: bool) -> Start:
     name = options.bert_config_file
     config = load_config(name) if name else None
     is_size = name and (storage.is_dir(name) or not storage.exists(name))  # fits any vocabulary
@@ -87,9 +135,10 @@ def find_start(options: ModelOptions) -> Start:
         return Start(config, checkpoint, None)
     is_tuned = bool(checkpoint and checkpoint.head and checkpoint.head.kind != "pretraining")
     is_tuned |= bool(checkpoint and declares(checkpoint.folder))
-    tokenizer = load_tokenizer(path, options.do_lower_case, is_tuned)
+    reading = options.do_lower_case, is_tuned, as_first_release
+    tokenizer = load_tokenizer(path, *reading)
     if own and own not in (path, posixpath.dirname(path)):
-        tokenizer = _agreed(tokenizer, load_tokenizer(own, options.do_lower_case, is_tuned))
+        tokenizer = _agreed(tokenizer, load_tokenizer(own, *reading))
     if is_size and not checkpoint:
         config.vocab_size = tokenizer.size
     if tokenizer.size > config.vocab_size:

@@ -49,6 +49,8 @@ class Task(Layer):
         slots = [target.slots for target in batch.targets.values()]
         last = self.model.encode(batch.tokens, precision, batch.noise, tf.concat(slots, 0))[-1]
         states = tf.split(last, [tf.size(part) for part in slots])
+        if self.head.kind == "classifier" and self.model.config.model_type.endswith("roberta"):
+            states = [self.dropped(states[0], batch, "label", purpose=-2)]  # before its pooler too
         return self.logits(dict(zip(batch.targets, states, strict=True)), batch)
 
     def units(self) -> dict[str, float]:
@@ -58,10 +60,10 @@ class Task(Layer):
     def output_layer(self, outputs: int) -> Logits:
         return Logits(self.model.config.hidden_size, outputs, Style(tf.zeros))
 
-    def dropped(self, hidden: tf.Tensor, batch: Batch, target: str) -> tf.Tensor:
+    def dropped(self, hidden: tf.Tensor, batch: Batch, target: str, purpose: int = -1) -> tf.Tensor:
         """A head's dropout, for states with a row for each of the target's slots."""
-        noise = derive(select(batch.noise, batch.targets[target].slots), purpose=-1)
-        return dropout(hidden, noise, self.model.config.hidden_dropout_prob)
+        noise = derive(select(batch.noise, batch.targets[target].slots), purpose)
+        return dropout(hidden, noise, self.model.config.head_dropout(self.head.kind))
 
     def stored_weights(self) -> dict[str, keras.Variable]:
         return {_stored_name(path): weight for path, weight in named_weights(self)}

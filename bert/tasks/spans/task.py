@@ -27,7 +27,7 @@ class SpanFinder(Task):
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
         hidden = self.model.pooler(states["span"]) if self.uses_pooler else states["span"]
-        return {"span": self.span(tf.cast(hidden, tf.float32)).sum()}
+        return {"span": self.span(self.dropped(tf.cast(hidden, tf.float32), batch, "span")).sum()}
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
         """Each token gets its window's loss. The softmax is over that window's tokens alone."""
