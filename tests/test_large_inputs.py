@@ -9,9 +9,12 @@ from conftest import VOCABULARY, read_json_lines, read_results, run_bert
 from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 
 import bert
+from bert.batch import FILLER, Shapes
 from bert.ragged import Flags
 from bert.tasks.classification.score_file import ScoreFile
 from bert.text.fitting import Texts
+from bert.training.feed import Feed
+from bert.training.replicas import Replicas
 
 WORDS = [word for word in VOCABULARY if word.isalnum()]
 
@@ -105,6 +108,22 @@ def test_a_long_rows_windows_run_in_several_batches(models, name):
         assert [own.sum() for own in parts.windows] == parts.ids.lengths.tolist()
         starts = [(np.cumsum(own) - own).tolist() for own in parts.windows]
         assert [own.tolist() for own in parts.targets["label"].positions] == starts
+
+
+def test_long_rows_that_meet_in_a_step_go_to_separate_micro_batches(models):
+    model = bert.Classifier.load(models / "reviews", long_text="windows")
+    examples = model.task.encode(model.texts(texts_of([500] * 4 + [5] * 28)))
+    whole, fitted = (Feed(examples, Shapes(4), 0, 16, 1, Replicas(), n) for n in (np.inf, 1000))
+    assert fitted.accumulates and not whole.accumulates
+
+    def noise(feed, step):
+        """A number for each token of each micro-batch, which tells the examples apart."""
+        return [batch.noise[batch.tokens.sequence != FILLER] for (batch,) in feed.batches(step)]
+
+    for step in range(10):
+        parts = noise(fitted, step)
+        assert max(map(len, parts)) <= 1000
+        assert sorted(np.concatenate(parts)) == sorted(*noise(whole, step))
 
 
 def test_a_row_is_refused_in_training_by_the_memory_that_the_model_needs(small_model, tmp_path):

@@ -24,7 +24,7 @@ from bert.tasks.classification.rows import Rows
 from bert.tasks.classification.score_file import ScoreFile
 from bert.tasks.classification.task import CUT_REMEDY, Classifier, check_windowed
 from bert.text.fitting import Texts, report_cut
-from bert.training.engine import choose_engine
+from bert.training.engine import LEEWAY, choose_engine, rough_seconds
 from bert.training.forward import Forward
 from bert.training.job import Job
 from bert.training.recipe import Recipe, original_recipe, suited_recipe
@@ -32,7 +32,6 @@ from bert.training.trainer import Evaluation, Scores
 
 ORIGINAL_LENGTH = 128
 _LOGITS_AT_ONCE = 1 << 22
-_PASSES_OF_MEMORY = 1.5  # a row can't be shared out, so it may need more than a usual pass
 
 
 def run_classifier(options: ClassifierOptions) -> None:
@@ -52,12 +51,14 @@ def run_classifier(options: ClassifierOptions) -> None:
 
     def training() -> tuple[Examples, Recipe]:
         count = len(rows["train"])
-        _check_memory(job, head, rows["train"], examples["train"])
         if options.task_name:
-            return examples["train"], original_recipe(options, count)
-        if "score_unit" in head.settings:
+            recipe = original_recipe(options, count)
+        else:
+            recipe = suited_recipe(options, count, job.start.config, bool(splits.dev))
+        _check_memory(job, head, rows["train"], examples["train"], recipe)
+        if "score_unit" in head.settings and not options.task_name:
             _start_near_scores(job, task, rows["train"])
-        return examples["train"], suited_recipe(options, count, job.start.config, bool(splits.dev))
+        return examples["train"], recipe
 
     def predict() -> None:
         forward = job.forward(task, options.predict_batch_size)
@@ -108,22 +109,24 @@ def _check_text(name: str, rows: Rows, texts: Texts, head: Head) -> Facts:
     return describe(name, rows.path, texts.tokenizer, parts, lengths, length, in_windows)
 
 
-def _check_memory(job: Job, head: Head, rows: Rows, examples: Examples) -> None:
+def _check_memory(job: Job, head: Head, rows: Rows, examples: Examples, recipe: Recipe) -> None:
     """A row's windows train in one pass, since its loss depends on them all."""
     options, config, length = job.options, job.start.config, head.train_length
     resumes = job.run.has_model() and not options.overwrite_output_dir
-    if options.micro_batch_size or resumes:
-        return
-    engine = choose_engine(job.device, options.precision, length, training=True)
-    most = max(_PASSES_OF_MEMORY * engine.most_tokens(config, length, 0), length)
     longest = int(examples.ids.lengths.argmax())
-    if (tokens := len(examples.ids[longest])) > most:
+    if (tokens := len(examples.ids[longest])) <= length or options.micro_batch_size or resumes:
+        return
+    tokens_per_step = recipe.train_batch_size * examples.mean_length
+    seconds = rough_seconds(config, recipe.num_train_steps, tokens_per_step)
+    engine = choose_engine(job.device, options.precision, length, True, seconds)
+    if (slots := engine.shapes.round_up(tokens + 1)) > LEEWAY * engine.most_tokens(
+        config, length, 0
+    ):
         raise UserError(
             f"{rows.path}, line {rows.lines[longest]}: the text's windows hold {tokens:,} tokens, "
             f"and training on them needs about "
-            f"{tokens * engine.bytes_per_token(config, length, 0) / 1e9:.0f} GB of memory. "
-            f"Shorten it or divide it by {tokens / most:.1f} or more. If you have that much "
-            "memory, add --micro_batch_size=1."
+            f"{slots * engine.bytes_per_token(config, length, 0) / 1e9:.0f} GB of memory. Shorten "
+            "the text or divide it. If you have that much memory, add --micro_batch_size=1."
         )
 
 

@@ -16,6 +16,7 @@ from bert.process import cpu_features
 
 _SECONDS_WORTH_COMPILING = 1.5
 _CPU_BYTES, _GPU_BYTES = 3e9, 10e9
+LEEWAY = 1.5  # passes hold `most_tokens` on average, and one may hold this much more
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """Which examples a step gets. The seed and the step alone decide, so resuming replays nothing."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -38,6 +40,23 @@ class Feed:
     batch_size: int
     micro_batches: int
     replicas: Replicas
+    most_tokens: float = math.inf  # in one pass, where rows of many windows could exceed it
+
+    @property
+    def accumulates(self) -> bool:
+        return self.micro_batches > 1 or self._uneven_lengths is not None
+
+    @cached_property
+    def _uneven_lengths(self) -> np.ndarray | None:
+        """Each example's tokens, if a few long ones could overfill a micro-batch."""
+        data = self.data
+        if not isinstance(data, Examples) or len(data.sequence_lengths) == len(data):
+            return None
+        lengths = data.ids.lengths
+        return None if self._fits(self.batch_size * lengths.max()) else lengths
+
+    def _fits(self, tokens: int) -> bool:
+        return self.shapes.round_up(tokens + 1) <= self.most_tokens
 
     def batches(self, step: int) -> list[list[Batch]]:
         """A step's micro-batches, each with a batch for each of this worker's devices."""
@@ -56,8 +75,18 @@ class Feed:
                 make_batch(self.data.draw(indices[part], keys[part]), self.shapes, keys[part])
                 for part in self.replicas.own(np.array_split(share, self.replicas.count))
             ]
-            for share in np.array_split(np.arange(self.batch_size), self.micro_batches)
+            for planned in np.array_split(np.arange(self.batch_size), self.micro_batches)
+            for share in self._fitting(planned, indices)
         ]
+
+    def _fitting(self, share: np.ndarray, indices: np.ndarray) -> list[np.ndarray]:
+        """`share`, halved until each device's part of it fits."""
+        lengths, count = self._uneven_lengths, self.replicas.count
+        if lengths is None or len(share) <= count:
+            return [share]
+        if self._fits(max(part.sum() for part in np.array_split(lengths[indices[share]], count))):
+            return [share]
+        return [part for half in np.array_split(share, 2) for part in self._fitting(half, indices)]
 
     def prefetch(self, steps: range) -> Iterator[list[list[Batch]]]:
         return map_ahead(ThreadPoolExecutor(1), self.batches, steps, _STEPS_AHEAD)
