@@ -98,7 +98,7 @@ def test_a_kill_after_any_change_leaves_a_run_that_resumes(bucket, tmp_path, mon
         newest.append(max(steps, default=0))
         has_model.append((out / "model/config.json").exists())
         if any(has_model):
-            read_whole(out / "model")
+            read_whole(shutil.copytree(out / "model", tmp_path / "copy", dirs_exist_ok=True))
         if not (tmp_path / "killed").exists() and any(out.glob("model.ckpt-16.data*")):
             shutil.copytree(out, tmp_path / "killed/out")
 

@@ -185,20 +185,20 @@ def test_a_folder_name_is_never_a_glob(flags, tmp_path):
 
 
 class AtStep(logging.Handler):
-    """Acts when the log reaches the first step."""
+    """Acts when the log reaches a step."""
 
-    def __init__(self, action):
+    def __init__(self, step, action):
         super().__init__()
-        self.action = action
+        self.step, self.action = step, action
 
     def emit(self, record):
-        if record.getMessage().startswith("Step 1 of"):
+        if record.getMessage().startswith(f"Step {self.step} of"):
             self.action()
 
 
 @contextlib.contextmanager
-def at_first_step(action):
-    logging.getLogger("bert").addHandler(handler := AtStep(action))
+def at_step(step, action):
+    logging.getLogger("bert").addHandler(handler := AtStep(step, action))
     try:
         yield
     finally:
@@ -207,15 +207,15 @@ def at_first_step(action):
 
 def test_a_folder_that_is_deleted_during_training_is_named_and_stays_deleted(flags, tmp_path):
     out = tmp_path / "new"
-    with at_first_step(lambda: shutil.rmtree(out)), pytest.raises(SystemExit, match="was deleted"):
+    with at_step(1, lambda: shutil.rmtree(out)), pytest.raises(SystemExit, match="was deleted"):
         train(**flags | {"output_dir": out})
     assert not out.exists()
 
 
 def test_a_stopped_run_is_used_only_by_its_checkpoints_name(flags, tmp_path):
     out = tmp_path / "new"
-    flags |= {"output_dir": out, "num_train_epochs": 5}
-    with at_first_step(lambda: signal.raise_signal(signal.SIGTERM)), pytest.raises(SystemExit):
+    flags |= {"output_dir": out, "num_train_epochs": 5, "eval_steps": 1}
+    with at_step(2, lambda: signal.raise_signal(signal.SIGTERM)), pytest.raises(SystemExit):
         train(**flags)
     (prefix,) = (str(path.with_suffix("")) for path in out.glob("model.ckpt-*.json"))
     refusal = f"has not finished.*--init_checkpoint={prefix}"

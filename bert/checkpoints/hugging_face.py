@@ -58,8 +58,10 @@ def model_files(
     kind = head.kind if head else None
     outputs = tensors[f"{kind}/bias"].shape[0] if kind in ("classifier", "tagger") else 0
     settings = head.settings if head else {}
+    # A tagger reads every word, in windows. Other programs cut, so they get the model's limit.
+    length = None if kind == "tagger" else settings.get("max_seq_length")
     return {
-        **for_model(tokenizer_files, config, settings.get("max_seq_length")),
+        **for_model(tokenizer_files, config, length),
         **prompt_files(settings.get("prompt")),
         WEIGHTS: _serialized(as_theirs(hugging_face_table(config, kind), tensors)),
         CONFIG: config_json(config, head, outputs, "next_sentence/bias" in tensors),

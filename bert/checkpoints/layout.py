@@ -13,7 +13,7 @@ RUN_FILE, EXPORT_FILE, MODEL_FOLDER = "run.json", "export.json", "model"
 CHECKPOINT_ENDINGS = (".index", ".json", ".meta", ".data-?????-of-?????")
 HUGGING_FACE_FILES = (
     *(hugging_face.CONFIG, hugging_face.WEIGHTS, hugging_face.SHARD_INDEX, *TOKENIZER_FILES),
-    *(declarations.MODULES, "sentence_bert_config.json", "config_sentence_transformers.json"),
+    *declarations.DECLARING_FILES,
 )
 SAVED_MODEL_FILES = ("saved_model.pb", "fingerprint.pb")
 _PATTERNS = (

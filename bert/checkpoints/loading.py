@@ -17,6 +17,7 @@ from bert.checkpoints.declarations import classifier_settings
 from bert.checkpoints.folders import check_links, links_out
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face_config import read_config
+from bert.checkpoints.progress import check_finished
 from bert.checkpoints.tensors import Shape, Stored
 from bert.config import BertConfig
 from bert.errors import UserError, listed
@@ -75,6 +76,7 @@ def open_checkpoint(source: str | os.PathLike[str], config: BertConfig | None = 
         if posixpath.basename(path) not in _FOLDER_FILES:
             raise UserError(f"{path} is not a file of a checkpoint. Give the model's folder.")
         path = posixpath.dirname(path) or "."
+    check_finished(path)
     for folder in path, posixpath.join(path, "model"):
         if hugging_face.has_weights(folder):
             return _open_hugging_face(folder, folder, config)

@@ -11,7 +11,7 @@ from bert.corpus.vocabulary import train_tokenizer
 from bert.errors import UserError
 from bert.files import storage, writing
 from bert.jobs.from_scratch_options import FromScratchOptions
-from bert.text.loading import load_tokenizer
+from bert.text.loading import has_vocabulary, load_tokenizer
 from bert.text.tokenizer import CONFIG_FILE, Tokenizer
 from bert.training.job import Job
 from bert.training.recipe import Recipe, learning_rate
@@ -35,7 +35,7 @@ def own_or_new_tokenizer(
             options.refuse("vocab_type", "is for a new vocabulary, but this model has one.")
         if options.do_train and options.vocab_size not in (None, start.tokenizer.size):
             raise UserError("--vocab_size is for a new vocabulary. `bert train_vocab` extends one.")
-        return start.tokenizer
+        return _as_in_training(job) if job.trained_head else start.tokenizer
     size = options.vocab_size or start.config.vocab_size
     settings: Any = {"vocab_type": vocab_type, "lower_case": bool(options.do_lower_case)}
     settings |= {"for_writing": True} if start.config.is_encoder_decoder else {}
@@ -47,6 +47,13 @@ def own_or_new_tokenizer(
     start.config.vocab_size = tokenizer.size
     job.start = dataclasses.replace(start, optional_tokenizer=tokenizer)
     return tokenizer
+
+
+def _as_in_training(job: Job) -> Tokenizer:
+    """The copy in a run's `model/` also declares a length, so its cache would have another name."""
+    own, folder = job.start.tokenizer, job.run.folder
+    first = load_tokenizer(folder) if job.run.settings() and has_vocabulary(folder) else own
+    return first if (first.pieces, first.lower_case) == (own.pieces, own.lower_case) else own
 
 
 def asked_steps(options: FromScratchOptions, examples: int, batch_size: int) -> int | None:

@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 _PAIR = re.compile(r"(.*)\s\|\|\|\s(.*)", re.DOTALL)
 _WORD_COLUMNS = ("words", "tokens")
-_FORMATS = {"conll": "conll", "jsonl": "jsonl", "ndjson": "jsonl"}
+_FORMATS = {"conll": "conll", "conllu": "conll", "jsonl": "jsonl", "ndjson": "jsonl"}
 
 Records = Iterator[tuple[int, dict[str, Any]]]  # each with its line
 

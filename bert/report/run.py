@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from bert.checkpoints.layout import RUN_FILE
+from bert.checkpoints.progress import read_record, run_folder_of
 from bert.files import storage
 from bert.files.json_files import MAX_SETTINGS_BYTES
 from bert.report.blocks import Block, Cards, Cell, Table
@@ -26,8 +27,6 @@ from bert.report.page import render
 from bert.training.engine import resolve_precision
 from bert.training.history import read_history
 from bert.training.job import Job
-from bert.training.origin import run_folder_of
-from bert.training.progress import read_record
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +95,7 @@ def _recorded(job: Job) -> tuple[dict[str, Any], dict[str, Any], dict[str, np.nd
     """The settings, command and curves of the run that made the model, wherever its folder is."""
     folder = job.run.folder
     if not job.options.do_train and job.start.checkpoint:
-        folder = run_folder_of(job.start.checkpoint)
+        folder = run_folder_of(job.start.checkpoint.folder)
     if not (settings := read_record(posixpath.join(folder, RUN_FILE))):
         return {}, {}, {}
     path = posixpath.join(folder, RECORD)

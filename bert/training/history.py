@@ -12,11 +12,11 @@ import numpy as np
 import orjson
 import tensorflow as tf
 
+from bert.checkpoints.progress import Progress
 from bert.corpus.records import frame
 from bert.files import storage, writing
 from bert.files.json_files import json_line
 from bert.files.output_folder import OutputFolder
-from bert.training.progress import Progress
 
 logger = logging.getLogger(__name__)
 

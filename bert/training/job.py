@@ -16,7 +16,7 @@ from bert.errors import UserError
 from bert.files import storage
 from bert.text.fitting import covering_length
 from bert.training.devices import find_device, find_replicas
-from bert.training.engine import choose_engine, rough_seconds
+from bert.training.engine import LEEWAY, choose_engine, rough_seconds
 from bert.training.feed import Data, Feed
 from bert.training.forward import Forward
 from bert.training.options import TrainingOptions
@@ -125,6 +125,7 @@ class Job:
         if stored and "train_seq_length" not in stored["head"]["settings"]:
             return {}  # a run goes on as it began
         limit = LONG_ROW if self.replicas.one_program else self.start.config.max_length
+        limit = min(limit, self.start.declared_length or limit)
         return {"max_seq_length": max(self.max_length(limit), length), "train_seq_length": length}
 
     def identify(self, name: str, fingerprint: str) -> None:
@@ -200,6 +201,7 @@ class Job:
         most_tokens = engine.most_tokens(config, length, task.logits_per_token)
         fitting = options.micro_batch_size or max(most_tokens / data.mean_length, 1)
         micro_batches = max(math.ceil(size / replicas.count / fitting), 1)
+        limit = math.inf if options.micro_batch_size else LEEWAY * most_tokens
+        feed = Feed(data, engine.shapes, options.random_seed, size, micro_batches, replicas, limit)
         with replicas.strategy.scope():
-            step = Step(task, recipe.optimizer(), engine, replicas, micro_batches > 1)
-        return step, Feed(data, engine.shapes, options.random_seed, size, micro_batches, replicas)
+            return Step(task, recipe.optimizer(), engine, replicas, feed.accumulates), feed

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from bert.checkpoints.progress import Progress
 from bert.errors import UserError
 from bert.training.history import History
-from bert.training.progress import Progress
 from bert.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)

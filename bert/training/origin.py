@@ -1,6 +1,5 @@
 """What a checkpoint's own files have no place for, but the run or export around it has recorded."""
 
-import contextlib
 import dataclasses
 import posixpath
 from typing import Any
@@ -8,13 +7,12 @@ from typing import Any
 from bert.checkpoints import hugging_face
 from bert.checkpoints.folders import check_links
 from bert.checkpoints.head import Head
-from bert.checkpoints.layout import EXPORT_FILE, MODEL_FOLDER, RUN_FILE
+from bert.checkpoints.layout import EXPORT_FILE, RUN_FILE
 from bert.checkpoints.loading import Checkpoint
-from bert.checkpoints.tensors import DamagedCheckpointError
+from bert.checkpoints.progress import newest_progress, read_run, run_folder_of
 from bert.errors import UserError, quoted
 from bert.files import storage
 from bert.files.json_files import expecting, read_settings
-from bert.training.progress import Progress, complete_checkpoints, read_progress, read_run
 
 _SETTINGS = {  # an example of each that a later command computes with
     "max_seq_length": 128,
@@ -39,25 +37,6 @@ def with_origin(checkpoint: Checkpoint) -> Checkpoint:
     return dataclasses.replace(checkpoint, head=head, step=checkpoint.step or _step(checkpoint))
 
 
-def run_folder_of(checkpoint: Checkpoint) -> str:
-    """Where the run's files are, if a run made it."""
-    return _without_model(checkpoint.folder)
-
-
-def check_finished(source: str) -> None:
-    """A stopped run's folder holds a half-trained model, which must be asked for by name."""
-    folder = _without_model(source)
-    if not (storage.is_dir(source) and (progress := _newest_progress(folder))) or progress.finished:
-        return
-    prefix = posixpath.join(folder, f"model.ckpt-{progress.step}")
-    best = posixpath.join(folder, f"best.ckpt-{progress.best_step}")
-    raise UserError(
-        f"The run in {folder} has not finished: it is at step {progress.step}. Repeat its command "
-        f"to finish it, or use it as it is with --init_checkpoint={prefix}"
-        + (f", or {best} for its best step so far." if progress.best_step else ".")
-    )
-
-
 def fingerprint(checkpoint: Checkpoint | None) -> str | None:
     """Of the weights, wherever they lie. A TensorFlow index holds a checksum of each tensor."""
     if checkpoint is None:
@@ -66,11 +45,6 @@ def fingerprint(checkpoint: Checkpoint | None) -> str | None:
         return storage.digest(index)
     names = hugging_face.weight_files(checkpoint.folder)
     return " ".join(storage.digest(posixpath.join(checkpoint.folder, name)) for name in names)
-
-
-def _without_model(folder: str) -> str:
-    parent, name = posixpath.split(folder.rstrip("/"))
-    return (parent or ".") if name == MODEL_FOLDER else folder
 
 
 def _recorded_head(checkpoint: Checkpoint) -> Head | None:
@@ -116,13 +90,6 @@ def _is_like(value: Any, example: Any, name: str) -> bool:
 
 
 def _step(checkpoint: Checkpoint) -> int:
-    folder = run_folder_of(checkpoint)
-    progress = _newest_progress(folder) if folder != checkpoint.folder else None
+    folder = run_folder_of(checkpoint.folder)
+    progress = newest_progress(folder) if folder != checkpoint.folder else None
     return progress.model_step if progress else 0
-
-
-def _newest_progress(folder: str) -> Progress | None:
-    for prefix in list(complete_checkpoints(folder).values())[-1:]:
-        with contextlib.suppress(DamagedCheckpointError):
-            return read_progress(prefix)
-    return None

@@ -15,6 +15,7 @@ from bert.checkpoints.layout import (
     MODEL_FOLDER,
     RUN_FILE,
 )
+from bert.checkpoints.progress import FORMAT_VERSION, read_run
 from bert.errors import UserError, counted
 from bert.files import storage, writing
 from bert.files.json_files import json_line
@@ -22,7 +23,6 @@ from bert.files.output_folder import OutputFolder
 from bert.text.loading import TOKENIZER_FILES
 from bert.training.lock import locked
 from bert.training.options import TrainingOptions
-from bert.training.progress import FORMAT_VERSION, read_run
 
 logger = logging.getLogger(__name__)
 

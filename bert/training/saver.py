@@ -18,10 +18,10 @@ from bert.checkpoints import bundle, google
 from bert.checkpoints.hugging_face import model_files
 from bert.checkpoints.layout import MODEL_FOLDER
 from bert.checkpoints.loading import Checkpoint, open_own
+from bert.checkpoints.progress import Progress, complete_checkpoints, progress_json, read_progress
 from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.errors import UserError
 from bert.files import storage
-from bert.training.progress import Progress, complete_checkpoints, progress_json, read_progress
 from bert.training.run_folder import RunFolder
 from bert.training.task import Task
 from bert.training.workers import Workers

@@ -11,6 +11,7 @@ from bert.checkpoints.folders import check_links, links_out
 from bert.checkpoints.head import Head
 from bert.checkpoints.hub import incomplete
 from bert.checkpoints.loading import Checkpoint, open_checkpoint
+from bert.checkpoints.progress import read_run
 from bert.config import HEAD_DROPOUTS, BertConfig
 from bert.errors import UserError
 from bert.files import storage
@@ -20,7 +21,6 @@ from bert.text.settings import declared_length
 from bert.text.tokenizer import Tokenizer
 from bert.training.options import ModelOptions, TrainingOptions
 from bert.training.origin import with_origin
-from bert.training.run_folder import read_run
 
 SCORE = ("score",)  # the labels of a regression
 

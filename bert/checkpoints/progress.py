@@ -1,5 +1,6 @@
 """The JSON beside a run's tensors. Each record states its format, and a newer one is refused."""
 
+import contextlib
 import dataclasses
 import posixpath
 import re
@@ -8,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from bert.checkpoints.layout import RUN_FILE
+from bert.checkpoints.layout import MODEL_FOLDER, RUN_FILE
 from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.errors import UserError
 from bert.files import storage
@@ -78,3 +79,32 @@ def read_run(folder: str) -> dict[str, Any] | None:
     if (record := read_record(path)) is None and storage.exists(path):
         raise UserError(f"{path} is not the record of a run. Move it out of that folder.")
     return record
+
+
+def check_finished(source: str) -> None:
+    """A stopped run's folder holds a half-trained model, which must be asked for by name."""
+    folder = run_folder_of(source)
+    if not (progress := newest_progress(folder)) or progress.finished:
+        return
+    if source != folder and (read_run(folder) or {}).get("format_version") == 1:
+        return  # a model folder that release 0.1.0 stored keeps opening
+    prefix = posixpath.join(folder, f"model.ckpt-{progress.step}")
+    best = posixpath.join(folder, f"best.ckpt-{progress.best_step}")
+    raise UserError(
+        f"The run in {folder} has not finished: it is at step {progress.step}. Repeat its command "
+        f"to finish it, or use it as it is with --init_checkpoint={prefix}"
+        + (f", or {best} for its best step so far." if progress.best_step else ".")
+    )
+
+
+def run_folder_of(folder: str) -> str:
+    """Where the run's files are, if a run made the model in this folder."""
+    parent, name = posixpath.split(folder.rstrip("/"))
+    return (parent or ".") if name == MODEL_FOLDER else folder
+
+
+def newest_progress(folder: str) -> Progress | None:
+    for prefix in list(complete_checkpoints(folder).values())[-1:]:
+        with contextlib.suppress(DamagedCheckpointError):
+            return read_progress(prefix)
+    return None
