@@ -8,14 +8,14 @@ if TYPE_CHECKING:
     from bert.config import BertConfig as BertConfig
     from bert.encoder_decoder import EncoderDecoder as EncoderDecoder
     from bert.errors import UserError as UserError
-    from bert.inference.classifier import Classifier as Classifier
-    from bert.inference.embedder import Embedder as Embedder
-    from bert.inference.mask_filler import MaskFiller as MaskFiller
-    from bert.inference.question_answerer import QuestionAnswerer as QuestionAnswerer
-    from bert.inference.tagger import Tagger as Tagger
-    from bert.inference.translator import Translator as Translator
     from bert.modeling import BertModel as BertModel
     from bert.report.attention import plot_attention as plot_attention
+    from bert.tasks.answering.predictor import QuestionAnswerer as QuestionAnswerer
+    from bert.tasks.classification.predictor import Classifier as Classifier
+    from bert.tasks.embedding.predictor import Embedder as Embedder
+    from bert.tasks.masked_lm.predictor import MaskFiller as MaskFiller
+    from bert.tasks.tagging.predictor import Tagger as Tagger
+    from bert.tasks.translation.predictor import Translator as Translator
 
 _HOMES = {
     "BertConfig": "config",

@@ -4,8 +4,8 @@ bert create_pretraining_data --input_file='text/*.txt' --vocab_file=vocab \\
     --output_file=records.tfrecord
 """
 
-from bert import cli
-from bert.jobs.pretraining_data import PretrainingDataOptions, create_pretraining_data
+from bert.commands import cli
+from bert.commands.records import PretrainingDataOptions, create_pretraining_data
 
 
 def main() -> None:

@@ -3,13 +3,13 @@
 bert export_model --init_checkpoint=reviews --format=saved_model --output_dir=serving/1
 """
 
-from bert import cli, process
-from bert.jobs.options import ExportOptions
+from bert.commands import cli, process
+from bert.commands.options import ExportOptions
 
 
 def _run(options: ExportOptions) -> None:
     with process.tensorflow():
-        from bert.jobs.export import export_model
+        from bert.commands.export import export_model
 
         export_model(options)
 

@@ -6,13 +6,13 @@ bert extract_features --input_file=sentences.txt --output_file=vectors.npy \\
     --init_checkpoint=sentence-transformers/all-MiniLM-L6-v2
 """
 
-from bert import cli, process
-from bert.jobs.options import FeatureOptions
+from bert.commands import cli, process
+from bert.commands.options import FeatureOptions
 
 
 def _run(options: FeatureOptions) -> None:
     with process.tensorflow():
-        from bert.jobs.features import extract_features
+        from bert.commands.features import extract_features
 
         extract_features(options)
 

@@ -4,13 +4,13 @@ bert predict --init_checkpoint=reviews --input_file=new.csv --output_file=labell
 echo 'Ann lives in Oslo.' | bert predict --init_checkpoint=dslim/bert-base-NER
 """
 
-from bert import cli, process
-from bert.jobs.options import PredictOptions
+from bert.commands import cli, process
+from bert.commands.options import PredictOptions
 
 
 def _run(options: PredictOptions) -> None:
     with process.tensorflow():
-        from bert.jobs.prediction import predict
+        from bert.commands.predict import predict
 
         predict(options)
 

@@ -4,8 +4,8 @@ bert run_classifier --train_file=reviews.csv --init_checkpoint=google-bert/bert-
     --output_dir=reviews --do_train --do_eval
 """
 
-from bert import cli, process
-from bert.jobs.options import ClassifierOptions
+from bert.commands import cli, process
+from bert.commands.options import ClassifierOptions
 from bert.tasks.classification.processors import DataProcessor, InputExample
 
 __all__ = ["DataProcessor", "InputExample"]
@@ -13,7 +13,7 @@ __all__ = ["DataProcessor", "InputExample"]
 
 def _run(options: ClassifierOptions) -> None:
     with process.tensorflow():
-        from bert.jobs.classification import run_classifier
+        from bert.tasks.classification.plan import run_classifier
 
         run_classifier(options)
 

@@ -4,13 +4,13 @@ bert run_pretraining --corpus='text/*.txt' --bert_config_file=modern-mini --num_
     --output_dir=pretrained --do_train --do_eval
 """
 
-from bert import cli, process
-from bert.jobs.from_scratch_options import PretrainingOptions
+from bert.commands import cli, process
+from bert.tasks.masked_lm.options import PretrainingOptions
 
 
 def _run(options: PretrainingOptions) -> None:
     with process.tensorflow():
-        from bert.jobs.pretraining import run_pretraining
+        from bert.tasks.masked_lm.plan import run_pretraining
 
         run_pretraining(options)
 

@@ -4,13 +4,13 @@ bert run_squad --train_file=train.json --predict_file=dev.json \\
     --init_checkpoint=google-bert/bert-base-uncased --output_dir=squad --do_train --do_predict
 """
 
-from bert import cli, process
-from bert.jobs.options import SquadOptions
+from bert.commands import cli, process
+from bert.commands.options import SquadOptions
 
 
 def _run(options: SquadOptions) -> None:
     with process.tensorflow():
-        from bert.jobs.question_answering import run_squad
+        from bert.tasks.answering.plan import run_squad
 
         run_squad(options)
 

@@ -4,13 +4,13 @@ bert run_tagger --train_file=train.conll --eval_file=dev.conll \\
     --init_checkpoint=google-bert/bert-base-cased --output_dir=entities --do_train --do_eval
 """
 
-from bert import cli, process
-from bert.jobs.options import TaggerOptions
+from bert.commands import cli, process
+from bert.commands.options import TaggerOptions
 
 
 def _run(options: TaggerOptions) -> None:
     with process.tensorflow():
-        from bert.jobs.tagging import run_tagger
+        from bert.tasks.tagging.plan import run_tagger
 
         run_tagger(options)
 

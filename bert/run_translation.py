@@ -5,13 +5,13 @@ bert run_translation --train_source=train.en --train_target=train.de \\
     --bert_config_file=transformer-tiny --output_dir=en-de --do_train --do_eval --do_predict
 """
 
-from bert import cli, process
-from bert.jobs.from_scratch_options import TranslationOptions
+from bert.commands import cli, process
+from bert.tasks.masked_lm.options import TranslationOptions
 
 
 def _run(options: TranslationOptions) -> None:
     with process.tensorflow():
-        from bert.jobs.translation import run_translation
+        from bert.tasks.translation.plan import run_translation
 
         run_translation(options)
 

@@ -5,8 +5,8 @@ bert train_vocab --corpus='text/*.txt' --init_checkpoint=google-bert/bert-base-c
     --output_dir=extended
 """
 
-from bert import cli
-from bert.jobs.vocabulary import TrainVocabOptions, train_vocab
+from bert.commands import cli
+from bert.commands.vocabulary import TrainVocabOptions, train_vocab
 
 
 def main() -> None:

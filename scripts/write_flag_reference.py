@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from bert.__main__ import COMMANDS
-from bert.cli import describe
+from bert.commands.cli import describe
 
 PAGE = Path(__file__).parents[1] / "docs/flags.md"
 INTRODUCTION = """# Flags

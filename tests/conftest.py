@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
-from bert import process
 from bert.__main__ import main
+from bert.commands import process
 
 process.load_tensorflow()  # the quick import, before a test module does the slow one
 

@@ -9,21 +9,21 @@ Each line is like {"question": "...", "choices": ["...", "..."], "answer": 1}.
 import numpy as np
 import tensorflow as tf
 
-from bert import cli, process
 from bert.checkpoints.head import Head
+from bert.commands import cli, process
+from bert.commands.options import OwnDataOptions
 from bert.errors import UserError
 from bert.files.json_files import read_json_lines
-from bert.jobs.options import OwnDataOptions
-from bert.jobs.own_data import read_own_data
-from bert.jobs.stages import run_stages
 from bert.ragged import ranges
 from bert.report.inputs import describe
+from bert.runtime.task import Task
+from bert.tables.holding_out import Split
 from bert.tasks.groups import choice_losses, first_tokens, grouped, once_each
-from bert.tasks.holding_out import Split
+from bert.tasks.job import Job
+from bert.tasks.own_data import read_own_data
+from bert.tasks.stages import run_stages
 from bert.text.fitting import Texts
-from bert.training.job import Job
 from bert.training.recipe import suited_recipe
-from bert.training.task import Task
 from bert.training.trainer import Evaluation, Scores
 
 

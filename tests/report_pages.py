@@ -8,9 +8,9 @@ import numpy as np
 from bert.checkpoints.head import Head
 from bert.report.blocks import Cards, Mark
 from bert.report.charts import curves, read_series
-from bert.report.classes import classifier_findings
 from bert.report.page import render
-from bert.tasks.classification.rows import Rows
+from bert.tables.rows import Rows
+from bert.tasks.classification.report import classifier_findings
 
 MARKUP = """</title></style>"'><script>document.title=1</script><img src=x><x-y z="1">&lt;{{7*7}}"""
 CHINESE = [

@@ -12,10 +12,10 @@ from bert.batch import FILLER, Examples, Labels, Shapes, make_batch
 from bert.checkpoints.head import Head
 from bert.nn.layers import named_weights
 from bert.ragged import Ragged
-from bert.tasks.features import Features
-from bert.tasks.pretraining.task import MaskedLM
-from bert.training.engine import choose_engine
-from bert.training.forward import Forward
+from bert.runtime.engine import choose_engine
+from bert.runtime.forward import Forward
+from bert.tasks.embedding.network import Features
+from bert.tasks.masked_lm.network import MaskedLM
 
 MODERN = CONFIG | {
     "model_type": "modernbert",

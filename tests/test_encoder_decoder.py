@@ -15,7 +15,7 @@ from bert.nn.fusion import fusing
 from bert.nn.layers import Affine
 from bert.nn.losses import cross_entropy
 from bert.ragged import Ragged
-from bert.tasks.translation.task import Pairs, Translation
+from bert.tasks.translation.network import Pairs, Translation
 from bert.text.loading import load_tokenizer
 
 START, END, WORDS = 0, 1, 6

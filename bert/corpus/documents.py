@@ -18,8 +18,8 @@ from bert.errors import UserError, counted, listed
 from bert.files import storage
 from bert.files.json_files import is_json_lines, read_json_lines
 from bert.files.lines import read_lines
-from bert.files.tables import is_table, read_table
 from bert.options import InputOptions, option
+from bert.tables.table import is_table, read_table
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from bert.batch import LONG_ROW, Batch
 from bert.nn.frozen import frozen
-from bert.training.engine import Engine, choose_engine, mixed_precision
+from bert.runtime.engine import Engine, choose_engine, mixed_precision
 
 
 def prediction_engine(device: str, precision: str, max_length: int) -> Engine:

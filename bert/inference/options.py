@@ -1,7 +1,7 @@
 """Each predictor's settings. They are both the keywords of `load` and a command's flags."""
 
 from bert.options import Options, option
-from bert.training.options import TrainedModelOptions
+from bert.tasks.options import TrainedModelOptions
 
 POOLINGS = ("auto", "mean", "cls", "max", "pooler")
 

@@ -14,17 +14,17 @@ import numpy as np
 
 from bert.ahead import chunked
 from bert.checkpoints.head import Head
+from bert.checkpoints.start import Start, find_start
 from bert.errors import UserError
 from bert.inference.engine import prediction_engine
 from bert.inference.options import PredictorOptions
 from bert.nn.block import narrow_blocks
+from bert.runtime.devices import find_device
+from bert.runtime.forks import check_not_forked
+from bert.runtime.forward import Forward
+from bert.runtime.task import SomeTask, build_task
 from bert.text.fitting import CutCount, Texts
 from bert.text.tokenizer import warn_if_many_unknown
-from bert.training.devices import find_device
-from bert.training.forks import check_not_forked
-from bert.training.forward import Forward
-from bert.training.start import Start, find_start
-from bert.training.task import SomeTask, build_task
 
 Input = str | tuple[str, ...]  # a text, a pair of texts, or the words of a sentence
 Inputs = Iterable[str | Sequence[str]]
@@ -41,6 +41,7 @@ class Predictor(Generic[Result]):
     kind: ClassVar[str]  # of the head that it needs
     options_class: ClassVar[type[PredictorOptions]] = PredictorOptions
     takes_pairs: bool | None = False  # None takes both texts and pairs
+    takes_words = False  # an input may be a list of words
     columns: tuple[Sequence[str], Sequence[str]] = (), ()  # where a table has the two, if known
     chunk_characters = 1 << 18
 

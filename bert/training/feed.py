@@ -12,7 +12,7 @@ import numpy as np
 from bert.ahead import map_ahead
 from bert.batch import Batch, Examples, Shapes, make_batch
 from bert.corpus.permutation import permute
-from bert.training.replicas import Replicas
+from bert.runtime.replicas import Replicas
 
 _STEPS_AHEAD = 4
 

@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from bert.checkpoints.progress import Progress
 from bert.errors import UserError
-from bert.training.history import History
 from bert.training.recipe import Recipe
+from bert.training.run.history import History
 
 logger = logging.getLogger(__name__)
 

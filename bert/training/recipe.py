@@ -10,8 +10,8 @@ from bert.optimization import (
     WarmupInverseRoot,
     WarmupLinearDecay,
 )
+from bert.tasks.options import FineTuningOptions, TrainingOptions
 from bert.training.muon import Muon
-from bert.training.options import FineTuningOptions, TrainingOptions
 
 ORIGINAL_BATCH_SIZE, ORIGINAL_RATE, ORIGINAL_EPOCHS = 32, 5e-5, 3.0
 _BASE_WEIGHTS = 12 * 768**2

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bert.training.workers import Workers
+from bert.runtime.workers import Workers
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 

@@ -13,10 +13,10 @@ import tensorflow as tf
 from bert.batch import Batch
 from bert.nn.fusion import compiled, fusing
 from bert.optimization import AdamWeightDecayOptimizer
-from bert.training.engine import Engine
+from bert.runtime.engine import Engine
+from bert.runtime.replicas import Replicas
+from bert.runtime.task import Task
 from bert.training.muon import Muon
-from bert.training.replicas import Replicas
-from bert.training.task import Task
 
 MAX_GRADIENT_NORM = 1.0
 _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE_SCALE = 2.0**15, 2000

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bert.training.feed import Feed
-from bert.training.history import History
 from bert.training.meter import Meter
 from bert.training.recipe import Recipe
-from bert.training.saver import Saver
+from bert.training.run.history import History
+from bert.training.run.saver import Saver
 from bert.training.signals import Stopped, deferred_stop
 from bert.training.step import Step
 

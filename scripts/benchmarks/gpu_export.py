@@ -17,10 +17,10 @@ from bert.modeling import BertModel
 from bert.nn.fusion import compiled
 from bert.optimization import create_optimizer
 from bert.ragged import Ragged
-from bert.tasks.classification.task import Classifier
-from bert.tasks.pretraining.task import MaskedLM
-from bert.training.engine import choose_engine
-from bert.training.replicas import Replicas
+from bert.runtime.engine import choose_engine
+from bert.runtime.replicas import Replicas
+from bert.tasks.classification.network import Classifier
+from bert.tasks.masked_lm.network import MaskedLM
 from bert.training.step import Step
 
 # Examples in a batch, --max_seq_length, and the mean length. Fine-tuning's lengths vary.

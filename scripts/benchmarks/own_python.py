@@ -73,9 +73,9 @@ def feed(model, text, cache):
     from bert.corpus.cache import open_cache
     from bert.corpus.documents import Corpus
     from bert.corpus.masking import mask_tokens
-    from bert.tasks.pretraining.documents import DocumentData
+    from bert.runtime.replicas import Replicas
+    from bert.tasks.masked_lm.documents import DocumentData
     from bert.training.feed import Feed
-    from bert.training.replicas import Replicas
 
     tokenizer = load_tokenizer(model)
     mask = functools.partial(mask_tokens, tokenizer=tokenizer, probability=0.3)

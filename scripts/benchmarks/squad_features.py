@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 
 from bert.files.squad import read_squad
-from bert.tasks.spans.labels import label_windows
-from bert.tasks.spans.windows import DEFAULT_SETTINGS, make_windows
+from bert.tasks.answering.labels import label_windows
+from bert.tasks.answering.windows import DEFAULT_SETTINGS, make_windows
 from bert.text.loading import load_tokenizer
 
 ORIGINAL = """

@@ -11,7 +11,7 @@ from measuring import HERE, Timing, bert, script, training, whole
 
 from bert.checkpoints.configs import load_config
 from bert.checkpoints.hugging_face_config import config_json
-from bert.files.conll import read_sentences
+from bert.tables.conll import read_sentences
 from bert.text.loading import load_tokenizer
 
 ROWS = 3668  # as in MRPC, so that every fine-tuning run has as many steps

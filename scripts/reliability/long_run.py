@@ -18,7 +18,7 @@ FLAGS |= {"train_batch_tokens": 1024, "num_train_steps": 5000, "output_dir": "ou
 
 
 def measure() -> None:
-    from bert.training.history import History
+    from bert.training.run.history import History
     from bert.training.trainer import Trainer
 
     def timed(owner: type, name: str) -> None:

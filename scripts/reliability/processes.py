@@ -14,7 +14,7 @@ from bert.__main__ import main
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["bert.training.job", "sklearn.metrics"])
+_CONTEXT.set_forkserver_preload(["bert.tasks.job", "sklearn.metrics"])
 
 
 class Process:

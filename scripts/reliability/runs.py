@@ -4,7 +4,7 @@ import json
 import random
 from pathlib import Path
 
-from bert.jobs.pretraining_data import PretrainingDataOptions, create_pretraining_data
+from bert.commands.records import PretrainingDataOptions, create_pretraining_data
 
 WORDS = [first + second for first in "bdkm" for second in "aeiou"]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", *WORDS]

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from huggingface_hub import snapshot_download
 
-from bert.jobs.vocabulary import TrainVocabOptions, train_vocab
+from bert.commands.vocabulary import TrainVocabOptions, train_vocab
 from bert.text.loading import TOKENIZER_FILES, load_tokenizer
 
 pytestmark = pytest.mark.interop

@@ -8,7 +8,7 @@ from conftest import read_json_lines, run_bert
 from huggingface_hub import snapshot_download
 
 from bert.tasks.tagging.entities import entity_scores, find_entities
-from bert.tasks.tagging.task import Words
+from bert.tasks.tagging.network import Words
 from bert.text.loading import TOKENIZER_FILES, load_tokenizer
 
 pytestmark = pytest.mark.interop

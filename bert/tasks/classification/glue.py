@@ -11,11 +11,12 @@ from typing import Any
 
 from bert.errors import UserError, listed, quoted
 from bert.files import storage
-from bert.files.separated import QUOTED_CELL
-from bert.files.tables import Table, read_table
-from bert.tasks.classification import headers, processors
-from bert.tasks.classification.labels import read_fixed_labels
-from bert.tasks.classification.rows import Rows, to_number
+from bert.tables import names as headers
+from bert.tables.labels import read_fixed_labels
+from bert.tables.rows import Rows, to_number
+from bert.tables.separated import QUOTED_CELL
+from bert.tables.table import Table, read_table
+from bert.tasks.classification import processors
 
 logger = logging.getLogger(__name__)
 

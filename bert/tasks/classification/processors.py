@@ -10,8 +10,8 @@ from typing import Any
 
 from bert.errors import UserError
 from bert.files.lines import MAX_LINE_CHARACTERS, read_lines
-from bert.tasks.classification.labels import read_fixed_labels
-from bert.tasks.classification.rows import Rows
+from bert.tables.labels import read_fixed_labels
+from bert.tables.rows import Rows
 
 
 @dataclasses.dataclass

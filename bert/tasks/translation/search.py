@@ -9,15 +9,15 @@ import tensorflow as tf
 
 from bert.batch import FILLER, Batch, Labels
 from bert.checkpoints.head import Head
+from bert.checkpoints.start import Start
 from bert.corpus.sentences import split_sentences
 from bert.encoder_decoder import EncoderDecoder
 from bert.ragged import Ragged
-from bert.tasks.translation.task import source_examples
+from bert.runtime.forward import Forward
+from bert.runtime.task import Task
+from bert.tasks.translation.network import source_examples
 from bert.text.sequences import windows
 from bert.text.tokenizer import Tokenizer
-from bert.training.forward import Forward
-from bert.training.start import Start
-from bert.training.task import Task
 
 _MOST_GROWTH, _SPARE_TOKENS = 2.0, 10
 

@@ -1,0 +1,1 @@
+"""What only a command does: flags, signals, exit codes and process settings."""

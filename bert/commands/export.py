@@ -1,0 +1,174 @@
+"""`export_model`: writes to a scratch folder, loads that, compares, and only then publishes it."""
+
+import dataclasses
+import logging
+import posixpath
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import tensorflow as tf
+
+from bert.checkpoints import google, hugging_face
+from bert.checkpoints.declarations import read_declared
+from bert.checkpoints.layout import EXPORT_FILE, HUGGING_FACE_FILES, SAVED_MODEL_FILES
+from bert.checkpoints.start import find_start
+from bert.commands.choice import choose_predictor
+from bert.commands.options import ExportOptions
+from bert.errors import UserError, quoted
+from bert.files import storage, writing
+from bert.files.json_files import read_settings
+from bert.files.output_folder import OutputFolder
+from bert.inference import serving
+
+logger = logging.getLogger(__name__)
+
+TOLERANCE = 1e-4  # as a share of an output's largest value, or of 1
+GELU_TOLERANCE = 0.05
+_FILES = (  # of any format
+    *(EXPORT_FILE, *HUGGING_FACE_FILES, "1_Pooling/config.json", google.CONFIG),
+    *(*SAVED_MODEL_FILES, "variables/variables.*", "bert_model.ckpt.*"),
+)
+# Case, accents and other scripts show a tokenizer that has changed, and lengths show the padding.
+_SAMPLES = [
+    ("Does the Café in Zürich open at 9:30?", "It opens at ten, unhurriedly. 北京!"),
+    ("A good film.", ""),
+    ("", ""),
+    ("the meal was not very good , and the trip was awful", "who is Ann ?"),
+]
+
+
+def export_model(options: ExportOptions) -> None:
+    output = _output_folder(options)
+    start = find_start(options)
+    assert start.checkpoint
+    if storage.is_inside(start.checkpoint.folder, options.output_dir):
+        raise UserError("--output_dir holds the model that is exported. Choose another folder.")
+    chosen, settings = choose_predictor(start, options)
+    if chosen.kind not in serving.HEADS:
+        raise UserError(f"A {chosen.kind} model can't be exported. Use its model/ folder as it is.")
+    if options.format == "google" and start.config.model_type != "bert":
+        raise UserError(
+            f"Google's layout has no place for a {start.config.model_type} model. Choose "
+            "--format=hugging_face or --format=saved_model."
+        )
+    predictor: Any = chosen(start, settings)
+    loses_gelu = options.format == "google" and start.config.hidden_act == "gelu_erf"
+    expected = serving.serve(predictor, **_samples(predictor))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "export")
+        _write(predictor, options.format, folder)
+        difference = _difference(expected, _outputs(predictor, options, str(folder)))
+        if not difference <= (GELU_TOLERANCE if loses_gelu else TOLERANCE):
+            raise UserError(
+                f"The export's outputs differ from the model's by {difference:.1e}, so nothing was "
+                "written. Check the model for weights that are not finite, or try another --format."
+            )
+        paths = sorted(filter(Path.is_file, folder.rglob("*")), key=_is_entry)
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    output.replace(files)
+    if loses_gelu:
+        logger.warning("The model's exact GELU became the tanh form, the original's only one.")
+    if gaps := _gaps(predictor, options.format):
+        logger.warning(f"Wrote {options.output_dir}, which can answer differently: {gaps}")
+    else:
+        logger.info(
+            f"Wrote {options.output_dir}. On {len(_SAMPLES)} samples, its {', '.join(expected)} "
+            f"are within {difference:.1e} of the model's."
+        )
+
+
+def _gaps(predictor: Any, format: str) -> str:
+    """What the predictor does around the network, and other programs would not."""
+    settings, gaps = predictor.task.head.settings, []
+    if settings.get("long_text") == "windows":
+        gaps.append(
+            f"here a text of more than {predictor.max_length} tokens is read in windows, but other "
+            "programs cut it."
+        )
+    prompt = settings.get("prompt") or getattr(predictor, "prompt", "")
+    if prompt and format != "hugging_face":
+        gaps.append(f"here each text gets the prompt {quoted(prompt)}, which you must add.")
+    return " Also, ".join(gaps)
+
+
+def _output_folder(options: ExportOptions) -> OutputFolder:
+    """Only an earlier export is ever replaced."""
+    folder = options.output_dir
+    is_export = "format" in read_settings(posixpath.join(folder, EXPORT_FILE), optional=True)
+    output = OutputFolder(folder, "export", unrecorded=_FILES if is_export else ())
+    if output.written() and not options.overwrite_output_dir:
+        raise UserError(f"{folder} holds an export. Replace it with --overwrite_output_dir.")
+    if not output.written() and storage.exists(folder) and storage.list_dir(folder):
+        raise UserError(f"{folder} is not empty. Choose a new --output_dir.")
+    output.check_free(_FILES)
+    writing.check_output(folder.rstrip("/") + writing.PARTIAL)
+    return output
+
+
+def _write(predictor: Any, format: str, folder: Path) -> None:
+    task, checkpoint, files = (
+        predictor.task,
+        predictor.start.checkpoint,
+        predictor.tokenizer.files(),
+    )
+    head, config, length = None, task.model.config, {"max_seq_length": predictor.max_length}
+    if predictor.kind == "features":
+        weights = task.stored_weights()
+        for name in read_declared(checkpoint.folder).files:
+            files[name] = storage.read_bytes(posixpath.join(checkpoint.folder, name))
+    else:
+        weights, head = task.exported_weights(), checkpoint.head
+        head = dataclasses.replace(head, settings=head.settings | length)
+    trained = {name: weight for name, weight in weights.items() if name in checkpoint.shapes}
+    about = {"format": format, **length, "head": head}
+    files[EXPORT_FILE] = orjson.dumps(about, option=orjson.OPT_INDENT_2)
+    if format == "hugging_face":
+        hugging_face.write_model(str(folder), config, trained, head, files)
+    elif format == "google":
+        activation = config.hidden_act.removesuffix("_erf")
+        config = dataclasses.replace(config, hidden_act=activation)
+        files[google.CONFIG] = config.to_json_string().encode()
+        writing.write_folder(str(folder), files)
+        google.write_checkpoint(str(folder / "bert_model.ckpt"), config, trained, 0)
+    else:
+        writing.write_folder(str(folder), files)
+        serving.write_saved_model(predictor, str(folder))
+
+
+def _outputs(predictor: Any, options: ExportOptions, folder: str) -> serving.Outputs:
+    """Of the export, with its own config and tokenizer where it is loaded with them."""
+    if options.format == "saved_model":
+        loaded = tf.saved_model.load(folder)
+        return loaded.signatures["serving_default"](**_samples(predictor))
+    alone = {"vocab_file": None, "bert_config_file": None, "do_lower_case": None}
+    settings = dataclasses.replace(predictor.options, init_checkpoint=folder, **alone)
+    copy = type(predictor)(find_start(settings), settings)
+    return serving.serve(copy, **_samples(copy))
+
+
+def _samples(predictor: Any) -> dict[str, tf.Tensor]:
+    sequences = predictor.texts(_SAMPLES).cut(max(min(predictor.max_length, 64), 6))
+    lengths = sequences.ids.lengths
+    (ids, mask), (types, _) = (p.padded(lengths.max()) for p in (sequences.ids, sequences.segments))
+    if predictor.kind == "pretraining":
+        ids[lengths > 2, 1] = predictor.mask_id
+    arrays = (tf.constant(array.astype(np.int32)) for array in (ids, mask, types))
+    return dict(zip(serving.INPUTS, arrays, strict=True))
+
+
+def _difference(expected: serving.Outputs, actual: serving.Outputs) -> float:
+    """The largest. Ids are left out, since two words of nearly equal score may change places."""
+    differences = []
+    for name in (name for name, values in expected.items() if values.dtype.is_floating):
+        ours, theirs = expected[name].numpy(), actual[name].numpy()
+        scale = np.abs(ours[ours != serving.PADDING_LOGIT]).max(initial=1)
+        differences.append(np.abs(ours - theirs).max() / scale if ours.shape == theirs.shape else 1)
+    return float(np.max(differences))
+
+
+def _is_entry(path: Path) -> bool:
+    """Whether readers look for this file first, so that it should be written last."""
+    return path.name in ("saved_model.pb", hugging_face.CONFIG, google.CONFIG)

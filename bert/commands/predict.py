@@ -1,0 +1,88 @@
+"""`predict`: streams a file or a pipe through the predictor that the model calls for."""
+
+import logging
+import queue
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from bert.ahead import chunked
+from bert.checkpoints.layout import check_not_in_model
+from bert.checkpoints.start import find_start
+from bert.commands.choice import choose_predictor
+from bert.commands.options import PredictOptions
+from bert.commands.output import STANDARD_OUTPUT, Record, check_output, with_progress, writer
+from bert.errors import counted
+from bert.files import storage
+from bert.inference.predictor import CHUNK_INPUTS, size_of
+from bert.inference.reader import Reader, Row, input_path
+from bert.tasks.embedding.predictor import Embedder
+
+logger = logging.getLogger(__name__)
+
+
+def predict(options: PredictOptions) -> None:
+    source, output = input_path(options.input_file), options.output_file
+    check_output(output, [source, options.vocab_file, options.bert_config_file])
+    check_not_in_model(output)
+    if not storage.is_stream(source):
+        storage.open_binary(source).close()
+    start = find_start(options)
+    chosen, settings = choose_predictor(start, options)
+    model = chosen(start, settings)
+    logger.info(f"Predicting as a bert.{type(model).__name__}, on up to {model.max_length} tokens.")
+    rows = Reader(options, model)
+    total = None if rows.is_stream else sum(1 for _ in rows)  # a bad row shows before the work
+    chunks = (
+        chunk
+        for part in (_as_they_come(rows) if rows.is_stream else [rows])
+        for chunk in chunked(part, _size, model.chunk_characters, CHUNK_INPUTS)
+    )
+    count = 0
+    with writer(output, model.width if isinstance(model, Embedder) else None) as write:
+        for chunk in with_progress(chunks, total, output):
+            inputs = [row.input for row in chunk]
+            if not count:
+                model.warn_if_many_unknown(inputs, source)
+            write(map(_record, chunk, model.run(inputs)))
+            count += len(chunk)
+    model.cuts.report(source)
+    target = "standard output" if output in STANDARD_OUTPUT else output
+    logger.info(f"Wrote {counted(count, 'row')} to {target}.")
+
+
+def _size(row: Row) -> int:
+    return size_of(row.input)
+
+
+def _record(row: Row, result: Any) -> Record:
+    """A column that has the name of a result, as `label` often does, becomes `input_label`."""
+    results, record = vars(result), {}
+    for name, value in row.fields.items():
+        if name in results:
+            while name in results or name in row.fields:
+                name = f"input_{name}"
+        record[name] = value
+    return record | results
+
+
+def _as_they_come(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """The rows that have arrived: many from a quick writer, and one from a writer who waits."""
+    arrived: queue.Queue[Row | BaseException | None] = queue.Queue(CHUNK_INPUTS)
+
+    def read() -> None:
+        try:
+            for row in rows:
+                arrived.put(row)
+            arrived.put(None)
+        except BaseException as error:
+            arrived.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        items = [arrived.get(), *(arrived.get() for _ in range(arrived.qsize()))]
+        yield [item for item in items if isinstance(item, Row)]
+        if isinstance(items[-1], BaseException):
+            raise items[-1]
+        if items[-1] is None:
+            return

@@ -1,0 +1,1 @@
+"""Runs a task's network on the devices that there are."""

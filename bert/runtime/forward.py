@@ -1,0 +1,90 @@
+"""The one forward loop, for evaluation, prediction and features alike."""
+
+import itertools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from bert.ahead import map_ahead
+from bert.batch import LONG_ROW, Batch, Examples, make_batch
+from bert.nn.fusion import compiled
+from bert.ragged import Ragged
+from bert.runtime.engine import Engine
+from bert.runtime.forks import check_not_forked
+from bert.runtime.replicas import Replicas
+from bert.runtime.task import Task
+
+
+class Forward:
+    """Runs a task on examples, in batches of similar length. `batch_size` caps their examples.
+
+    Each example goes to one of the `replicas`, and every worker gets all the results.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        engine: Engine,
+        batch_size: int | None = None,
+        replicas: Replicas | None = None,
+    ) -> None:
+        def outputs(batch: Batch) -> dict[str, tf.Tensor]:
+            return task.outputs(task(batch, precision=engine.precision), batch)
+
+        self.engine, self.batch_size, self.replicas = engine, batch_size, replicas or Replicas()
+        compiles = engine.whole_step and self.replicas.count > 1
+        self._outputs = self.replicas.trace(engine, compiled(outputs) if compiles else outputs)
+
+    def __call__(self, examples: Examples, progress: str | None = None) -> dict[str, Ragged]:
+        """Each target's outputs, with a row for each example, in the examples' order."""
+        check_not_forked()
+        targets, examples = examples.targets, examples.divided(self.engine.batch_tokens)
+        results: dict[str, np.ndarray] = {}
+        hidden = None if progress else True  # None shows the bar on a terminal only
+        with tqdm(desc=progress, total=len(examples), disable=hidden, leave=False) as bar:
+            for part, outputs in itertools.chain.from_iterable(self._passes(examples)):
+                for name, tensor in outputs.items():
+                    values, positions = tensor.numpy(), examples.targets[name].positions
+                    if name not in results:
+                        shape = (len(positions.values), *values.shape[1:])
+                        results[name] = np.zeros(shape, values.dtype)
+                    places = positions.places(part)
+                    results[name][places] = values[: len(places)]
+                bar.update(len(part) * self.replicas.workers.count)
+        merge = self.replicas.workers.merge
+        return {name: targets[name].positions.with_values(merge(results[name])) for name in results}
+
+    def _passes(self, examples: Examples) -> Iterator[list[tuple[np.ndarray, Any]]]:
+        """For each pass, the examples and outputs of each of this worker's devices."""
+        replicas, count, groups = self.replicas, self.replicas.count, self._groups(examples)
+
+        def run(group: np.ndarray) -> list[tuple[np.ndarray, Any]]:
+            parts = replicas.own([group[first::count] for first in range(count)])
+            batches = [make_batch(examples.take(part), self.engine.shapes) for part in parts]
+            return list(zip(parts, self._outputs(batches), strict=True))
+
+        # A second pass fills the gaps that one leaves on the cores, where memory allows.
+        overlaps = count == 1 and len(groups) > 1 and examples.ids.lengths.max() <= LONG_ROW
+        passes = map_ahead(ThreadPoolExecutor(2), run, groups, 2) if overlaps else map(run, groups)
+        for done in passes:
+            replicas.workers.between_batches()
+            yield done
+
+    def _groups(self, examples: Examples) -> list[np.ndarray]:
+        """A batch for each replica. The longest go first, so too little memory shows at once."""
+        lengths, replicas = examples.ids.lengths, self.replicas.count
+        if examples.source is not None:
+            lengths = np.maximum(lengths, examples.source.ids.lengths)
+        order = np.argsort(-lengths, kind="stable")
+        ends = np.cumsum(lengths[order])
+        groups, start = [], 0
+        while start < len(order):
+            room = ends[start] - lengths[order[start]] + replicas * self.engine.batch_tokens
+            count = max(int(np.searchsorted(ends, room)) - start, replicas)
+            groups.append(order[start : start + min(count, replicas * (self.batch_size or count))])
+            start += len(groups[-1])
+        return groups

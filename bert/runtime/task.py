@@ -1,0 +1,99 @@
+"""What the trainer and the forward loop need from a task."""
+
+from typing import Any, TypeVar
+
+import keras
+import tensorflow as tf
+
+from bert.batch import Batch
+from bert.checkpoints.head import Head
+from bert.checkpoints.names import HEADS
+from bert.checkpoints.start import Start
+from bert.modeling import BertModel, Model, fill_weights
+from bert.nn.dropout import derive, dropout
+from bert.nn.grid import select
+from bert.nn.layers import Layer, Logits, Style, named_weights
+
+_OWN = "task/"  # the start of the names of weights that no other program has a name for
+
+
+class Task(Layer):
+    """A model with a head. A task has no loops and no flags.
+
+    A subclass adds its head's layers as attributes, whose names are their names in checkpoints.
+    All the dicts here have an entry for each of the batch's targets, with a row for each slot.
+    """
+
+    architecture: type[Model] = BertModel
+    compiles = True  # XLA can take it whole: no shape depends on values
+    uses_pooler = True
+    logits_per_token = 0.0  # where they are many enough to count in memory
+
+    def __init__(self, model: Any, head: Head) -> None:
+        super().__init__()
+        self.model, self.head = model, head
+
+    def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, Any]:
+        """The head, applied to the last layer's states."""
+        raise NotImplementedError
+
+    def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        """Float32, and not yet weighted."""
+        raise NotImplementedError
+
+    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        """What the forward loop brings back from the device."""
+        return logits
+
+    def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
+        slots = [target.slots for target in batch.targets.values()]
+        last = self.model.encode(batch.tokens, precision, batch.noise, tf.concat(slots, 0))[-1]
+        states = tf.split(last, [tf.size(part) for part in slots])
+        if self.head.kind == "classifier" and self.model.config.model_type.endswith("roberta"):
+            states = [self.dropped(states[0], batch, "label", purpose=-2)]  # before its pooler too
+        return self.logits(dict(zip(batch.targets, states, strict=True)), batch)
+
+    def units(self) -> dict[str, float]:
+        """Weights that the optimizer should see in other units than 1, by name."""
+        return {}
+
+    def output_layer(self, outputs: int) -> Logits:
+        return Logits(self.model.config.hidden_size, outputs, Style(tf.zeros))
+
+    def dropped(self, hidden: tf.Tensor, batch: Batch, target: str, purpose: int = -1) -> tf.Tensor:
+        """A head's dropout, for states with a row for each of the target's slots."""
+        noise = derive(select(batch.noise, batch.targets[target].slots), purpose)
+        return dropout(hidden, noise, self.model.config.head_dropout(self.head.kind))
+
+    def stored_weights(self) -> dict[str, keras.Variable]:
+        return {_stored_name(path): weight for path, weight in named_weights(self)}
+
+    def trained_weights(self) -> dict[str, keras.Variable]:
+        idle = () if self.uses_pooler else ("pooler/", "next_sentence/")
+        return {name: w for name, w in self.stored_weights().items() if not name.startswith(idle)}
+
+    def exported_weights(self) -> dict[str, keras.Variable]:
+        """Those of `model/`."""
+        return self.trained_weights()
+
+
+SomeTask = TypeVar("SomeTask", bound=Task)
+
+
+def build_task(
+    task_class: type[SomeTask], head: Head, start: Start, seed: int = 0, new_head: bool = False
+) -> SomeTask:
+    """The task, with the checkpoint's weights where it has them."""
+    task = task_class(task_class.architecture(start.config, blank=True), head)
+    weights, deviation = task.stored_weights(), start.config.initializer_range
+    if start.checkpoint:  # a pooler that the task never reads is not worth reporting as new
+        known = task.exported_weights().keys() | start.checkpoint.shapes.keys()
+        idle = {name: weights.pop(name) for name in list(weights) if name not in known}
+        fill_weights(idle, None, deviation, seed)
+    fresh = [f"{head.kind}/", _OWN] if new_head else []
+    fill_weights(weights, start.checkpoint, deviation, seed, fresh)
+    return task
+
+
+def _stored_name(path: str) -> str:
+    return path.removeprefix("model/") if path.startswith(("model/", *HEADS)) else _OWN + path

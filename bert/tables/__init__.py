@@ -1,0 +1,1 @@
+"""Users' tables: their rows, columns and labels."""

@@ -1,0 +1,157 @@
+"""Which columns of a user's table hold the text and the label: by name, then by content."""
+
+import re
+from collections.abc import Sequence
+
+from bert.errors import UserError, listed, quoted
+from bert.tables.rows import to_number
+from bert.tables.table import Cell, Table
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+SURE_TEXTS = _names("text sentence")
+TEXTS = SURE_TEXTS | _names(
+    "review comment content body message tweet phrase utterance document description question"
+    " query headline abstract"
+)
+PAIRS = (
+    *((f"{stem}1", f"{stem}2") for stem in ("sentence", "text", "question")),
+    *((f"{stem}a", f"{stem}b") for stem in ("sentence", "text")),
+    ("1string", "2string"),
+    ("premise", "hypothesis"),
+    ("text", "textpair"),
+    ("question", "sentence"),
+    *((one, two) for one in ("question", "query") for two in ("passage", "text", "document")),
+    ("query", "sentence"),
+)
+SURE_LABELS = _names("label labels goldlabel")
+SCORES = _names("score similarity relatedness rating")
+LABELS = SURE_LABELS | SCORES
+LABELS |= _names(
+    "target class classindex category categories intent sentiment polarity emotion topic tag tags"
+    " isduplicate quality stars"
+)
+# The names that a header is found by, as they are typed.
+KNOWN = TEXTS | LABELS | {name for pair in PAIRS for name in pair}
+KNOWN |= _names("id idx index guid gold_label text_a text_b text_pair is_duplicate")
+_ID = re.compile(r"([pq]?id|idx|index|[gu]?uid|key|no|nr|row|unnamed)\d*")
+
+
+def wanted(*flags: str | None) -> set[str]:
+    """The known names, and those that flags or a trained model ask for."""
+    return {*KNOWN, *(name for flag in flags if flag for name in (flag, *flag.split(",")))}
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def _key(name: str) -> str:
+    return "".join(_words(name))
+
+
+def is_named(name: str, known: frozenset[str]) -> bool:
+    """Whether a name is a known one, or ends in one, as `airline_sentiment` does."""
+    return not known.isdisjoint([_key(name), *_words(name)[-1:]])
+
+
+def is_text_name(name: str) -> bool:
+    is_pair = any(_key(name) in pair for pair in PAIRS)
+    return is_pair or (" " not in name and is_named(name, TEXTS))
+
+
+def _is_id(name: str) -> bool:
+    words = [word for word in _words(name) if not word.isdigit()]
+    return not is_named(name, LABELS) and (not words or bool(_ID.fullmatch(words[-1])))
+
+
+def looks_like_a_name(cell: str) -> bool:
+    return to_number(cell) is None and bool(re.fullmatch(r"([#\w-]{1,30}( [#\w-]{1,30})?)?", cell))
+
+
+def find(table: Table, name: str) -> int:
+    """The position of a column, in whichever case its name is written."""
+    found = [index for index, column in enumerate(table.columns) if column == name] or [
+        index for index, column in enumerate(table.columns) if column.casefold() == name.casefold()
+    ]
+    if not found:
+        raise column_error(table, f"no column is named {quoted(name)}.")
+    if len(found) > 1:
+        raise UserError(f"{table.path}: {len(found)} columns are named {quoted(name)}. Rename one.")
+    return found[0]
+
+
+def named(table: Table, flag: str | None) -> list[str]:
+    """The columns that a flag names: one, or several with commas between them."""
+    names = [] if not flag else [flag] if flag in table.columns else flag.split(",")
+    return [table.columns[find(table, name.strip())] for name in names]
+
+
+def column_error(table: Table, problem: str) -> UserError:
+    if table.is_plain_text:
+        return UserError(
+            f"{table.path}: {problem} A .txt file is read as one text a line. Use .csv, .tsv or"
+            " .jsonl for a table."
+        )
+    found = f"The columns are: {listed(table.columns)}."
+    if table.header_line is None:
+        return UserError(f"{table.path}: {problem} {found}")
+    return UserError(
+        f"{table.path}, line {table.header_line}: {problem} {found} If that line is data, add a"
+        " header row above it. If it is a title, remove it."
+    )
+
+
+def guess_texts(table: Table, free: dict[str, Sequence[Cell]]) -> tuple[str, str | None]:
+    """The text column, and the second of a pair, among the columns that no flag has taken."""
+    names = [name for name in free if not _is_id(name)]
+    by_key = {_key(name): name for name in names}
+    for first, second in PAIRS:
+        if first in by_key and second in by_key:
+            return by_key[first], by_key[second]
+    sure = [name for name in names if _key(name) in SURE_TEXTS]
+    names = [name for name in names if not is_named(name, LABELS)]
+    likely = [name for name in names if is_named(name, TEXTS) or _is_prose(free[name])]
+    varied = [name for name in names if _is_varied_text(free[name])]
+    return _only(table, sure or likely or varied, "text"), None
+
+
+def guess_label(table: Table, free: dict[str, Sequence[Cell]]) -> str:
+    names = [name for name in free if not _is_id(name)]
+    sure = [name for name in names if _key(name) in SURE_LABELS]
+    likely = [name for name in names if is_named(name, LABELS)]
+    others = [name for name in names if _could_be_labels(free[name])]
+    return _only(table, sure or likely or others, "label")
+
+
+def _only(table: Table, candidates: list[str], role: str) -> str:
+    if len(candidates) == 1:
+        return candidates[0]
+    doubt = f"may be any of {listed(candidates)}" if candidates else "was not found"
+    raise column_error(table, f"the {role} column {doubt}. Name it with --{role}_column.")
+
+
+def _sample(cells: Sequence[Cell]) -> list[str]:
+    return [str(cell) for cell in cells[:: len(cells) // 1000 + 1] if cell]
+
+
+def _is_varied_text(cells: Sequence[Cell]) -> bool:
+    texts = _sample(cells)
+    return 2 * len({text for text in texts if any(map(str.isalpha, text))}) > len(texts)
+
+
+def _is_prose(cells: Sequence[Cell]) -> bool:
+    """Whether cells differ, and tend to have three words or a script without spaces."""
+    texts = _sample(cells)
+    wordy = sum(text.count(" ") >= 2 or len(text.encode()) > 2 * len(text) for text in texts)
+    return 2 * wordy > len(texts) and _is_varied_text(cells)
+
+
+def _could_be_labels(cells: Sequence[Cell]) -> bool:
+    """Whether values repeat or are fractions. Ids, under whatever name, do neither."""
+    values = set(cells)
+    has_fractions = any((to_number(value) or 0) % 1 for value in values)
+    return has_fractions or (1 < len(values) < len(cells) and not _is_prose(cells))

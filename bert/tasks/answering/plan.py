@@ -1,0 +1,156 @@
+"""`run_squad`: reads and checks both files first, then trains, answers and scores."""
+
+import json
+import logging
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from bert.checkpoints.head import Head
+from bert.commands.options import SquadOptions
+from bert.errors import UserError
+from bert.files import writing
+from bert.files.squad import Squad, read_squad
+from bert.report.inputs import Facts, describe
+from bert.tasks.answering import metrics as span_metrics
+from bert.tasks.answering.decoding import Prediction, Rules
+from bert.tasks.answering.labels import check_answers, label_windows
+from bert.tasks.answering.network import SpanFinder, answer
+from bert.tasks.answering.windows import DEFAULT_SETTINGS, Windows, make_windows
+from bert.tasks.job import Job
+from bert.tasks.stages import run_stages
+from bert.tasks.tagging.report import answer_findings
+from bert.text.sequences import special_count
+from bert.training.recipe import Recipe, original_recipe
+from bert.training.trainer import Evaluation, Scores
+
+logger = logging.getLogger(__name__)
+
+PREDICTIONS, N_BEST, NULL_ODDS = "predictions.json", "nbest_predictions.json", "null_odds.json"
+
+
+def run_squad(options: SquadOptions) -> None:
+    job = Job(options, "span", [options.train_file, options.predict_file])
+    files = _read_files(options)
+    for name in (PREDICTIONS, N_BEST, NULL_ODDS) if options.do_predict else ():
+        writing.check_output(job.run.path(name))
+    settings = _settings(job, options, files.get("train"))
+    windows = {name: _windows(job, squad, settings) for name, squad in files.items()}
+    inputs = [facts for n in files for facts in _describe(n, files[n], windows[n], settings)]
+    if train := files.get("train"):
+        abstains, verbose = settings["abstains"], options.verbose_logging
+        windows["train"] = label_windows(windows["train"], train, abstains, verbose)
+    test = files.get("predict")
+    rules = _rules(options, settings, test) if test else Rules()
+    task = job.build(SpanFinder, Head("span", settings=settings))
+    forward = job.forward(task, options.predict_batch_size or options.eval_batch_size)
+    latest: list[Prediction] = []  # the last scoring is of the final model, so its answers serve
+
+    def answer_all() -> list[Prediction]:
+        answers, total = answer(forward, windows["predict"], rules), len(files["predict"].questions)
+        latest[:] = tqdm(answers, "Answering", total, leave=False, unit="question", disable=None)
+        return latest
+
+    def training() -> tuple[Windows, Recipe]:
+        return windows["train"], original_recipe(options, len(windows["train"]))
+
+    def predict() -> None:
+        is_scored = latest and options.do_eval is not False
+        _write_predictions(job, files["predict"], latest if is_scored else answer_all(), rules)
+
+    evaluation = None
+    if test and test.is_labelled:
+        fingerprint = windows["predict"].fingerprint
+        evaluation = Evaluation(lambda: _scores(test, answer_all(), rules), "f1", fingerprint)
+    title = "Question answering"
+    run_stages(job, task, title, inputs, training=training, evaluation=evaluation, predict=predict)
+
+
+def _read_files(options: SquadOptions) -> dict[str, Squad]:
+    answers = options.do_predict or options.scoring_flags
+    paths = {
+        "train": options.do_train and options.train_file,
+        "predict": answers and options.predict_file,
+    }
+    files = {name: read_squad(str(path), options.encoding) for name, path in paths.items() if path}
+    needs = {"do_train": "train", **dict.fromkeys(options.scoring_flags, "predict")}
+    for flag, name in needs.items():
+        if name in files and not files[name].is_labelled:
+            raise UserError(f'--{flag} needs "answers", and {files[name].path} has none.')
+    for name, squad in files.items():
+        if name == "train" or options.scoring_flags or options.do_eval is not False:
+            check_answers(squad)
+    test = files.get("predict")
+    if test and test.is_labelled and (count := sum(q.answers is None for q in test.questions)):
+        logger.warning(f"{test.path}: {count:,} questions have no answer given, so are not scored.")
+    return files
+
+
+def _settings(job: Job, options: SquadOptions, train: Squad | None) -> dict[str, Any]:
+    """Each comes from its flag, else from the trained model, else from the data or the default."""
+    stored = job.trained_head.settings if job.trained_head else {}
+    settings = {
+        name: getattr(options, name) or stored.get(name, default)
+        for name, default in DEFAULT_SETTINGS.items()
+    }
+    settings["max_seq_length"] = job.max_length(DEFAULT_SETTINGS["max_seq_length"])
+    abstains = train.is_version_2 if train else stored.get("abstains", False)
+    return settings | {"abstains": options.abstains(abstains)}
+
+
+def _rules(options: SquadOptions, settings: dict[str, Any], test: Squad) -> Rules:
+    threshold = options.null_threshold(settings["abstains"] or test.is_version_2)
+    if threshold is not None:
+        logger.info("A question may get no answer, as in SQuAD 2.0 (--version_2_with_negative).")
+    return Rules(options.n_best_size, options.max_answer_length, threshold)
+
+
+def _windows(job: Job, squad: Squad, settings: dict[str, Any]) -> Windows:
+    _, questions, contexts, _ = zip(*squad.questions, strict=True)
+    windows = make_windows(job.start.tokenizer, questions, contexts, settings)
+    logger.info(f"{squad.path}: {len(questions):,} questions in {len(windows):,} windows.")
+    if cut := np.count_nonzero(windows.question_ids.lengths > windows.question_lengths):
+        logger.warning(
+            f"{squad.path}: {cut:,} questions are cut to "
+            f"--max_query_length={settings['max_query_length']} tokens."
+        )
+    return windows
+
+
+def _describe(name: str, squad: Squad, windows: Windows, settings: dict[str, Any]) -> list[Facts]:
+    """A context's length counts its longest question, with which it shares each window."""
+    tokenizer, questions = windows.tokenizer, windows.question_ids
+    contexts, limit = windows.context_ids, settings["max_seq_length"]
+    asked = np.zeros(len(contexts), int)
+    np.maximum.at(asked, windows.context_of, windows.question_lengths)
+    lengths = contexts.lengths + asked + special_count(tokenizer, pair=True)
+    own = questions.lengths, settings["max_query_length"]
+    return [
+        describe(f"{name} questions", squad.path, tokenizer, [questions], *own),
+        describe(f"{name} contexts", squad.path, tokenizer, [contexts], lengths, limit, True),
+    ]
+
+
+def _scores(test: Squad, predictions: list[Prediction], rules: Rules) -> Scores:
+    pairs = zip(test.questions, predictions, strict=True)
+    questions, scored = zip(*((q, p) for q, p in pairs if q.answers is not None), strict=True)
+    metrics = span_metrics.measure(questions, [each.answer.text for each in scored])
+    if rules.null_threshold is not None:
+        spans, odds = [each.best_span for each in scored], [each.null_odds for each in scored]
+        metrics |= span_metrics.best_thresholds(questions, spans, odds)
+    return Scores(metrics, lambda: answer_findings(test, predictions))
+
+
+def _write_predictions(job: Job, test: Squad, predictions: list[Prediction], rules: Rules) -> None:
+    def write(name: str, values: list[Any]) -> None:
+        by_id = {question.id: value for question, value in zip(test.questions, values, strict=True)}
+        job.run.write_text(name, json.dumps(by_id, indent=4) + "\n")  # ASCII, as the original's
+
+    write(PREDICTIONS, [each.answer.text for each in predictions])
+    write(N_BEST, [[candidate._asdict() for candidate in each.candidates] for each in predictions])
+    if rules.null_threshold is None:
+        writing.remove(job.run.path(NULL_ODDS))  # an earlier run's would not match
+    else:
+        write(NULL_ODDS, [each.null_odds for each in predictions])
+    logger.info(f"Wrote {len(predictions):,} answers to {job.run.path(PREDICTIONS)}.")

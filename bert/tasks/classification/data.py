@@ -1,0 +1,146 @@
+"""The rows and labels that `run_classifier` works on, from a named task or from users' tables."""
+
+import dataclasses
+import logging
+from collections import Counter
+from collections.abc import Mapping
+
+from bert.checkpoints.head import Head
+from bert.checkpoints.start import SCORE
+from bert.commands.options import ClassifierOptions
+from bert.errors import UserError, listed, quoted
+from bert.tables.columns import Columns, choose_columns, read_rows
+from bert.tables.rows import Rows, to_number
+from bert.tasks.classification.glue import load_task
+from bert.tasks.classification.metrics import DEFAULT_METRICS
+from bert.tasks.job import Job
+from bert.tasks.own_data import read_own_data
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Splits:
+    """A split that the run doesn't need is absent. The first of `dev` or `test` is the main one."""
+
+    head: Head
+    metrics: tuple[str, ...]
+    train: Rows | None
+    dev: Mapping[str, Rows]
+    test: Mapping[str, Rows]
+    column_labels: tuple[str, ...]  # the order of test_results.tsv
+    submission_files: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
+def read_splits(job: Job, options: ClassifierOptions) -> Splits:
+    return _named_task(options, job.trained_head) if options.task_name else _tables(job, options)
+
+
+def _named_task(options: ClassifierOptions, trained: Head | None) -> Splits:
+    name, folder = str(options.task_name), str(options.data_dir)
+    task = load_task(name, folder, options.language, options.encoding)
+    labels = task.labels or SCORE
+    head = Head("classifier", labels, "single_label" if task.labels else "regression")
+    if trained:
+        head = dataclasses.replace(trained, labels=_in_model_order(trained, head, task.name))
+    evaluates = options.do_eval or options.evaluates_in_training
+    train = task.train() if options.do_train else None
+    if train:
+        train.log_labels()
+    return Splits(
+        head,
+        tuple(dict.fromkeys([*task.metrics, *(["accuracy"] if task.labels else [])])),
+        train,
+        {name: read() for name, read in task.dev.items() if evaluates},
+        {name: read() for name, read in task.test.items() if options.do_predict},
+        labels,
+        task.submission_files,
+    )
+
+
+def _in_model_order(trained: Head, wanted: Head, task: str) -> tuple[str, ...]:
+    """The task's labels, by name where the model has the same names, or else by number."""
+    by_name = {label.casefold(): label for label in wanted.labels}
+    if sorted(by_name) == sorted(label.casefold() for label in trained.labels):
+        return tuple(by_name[label.casefold()] for label in trained.labels)
+    numbers = tuple(map(str, range(len(wanted.labels))))
+    is_alike = (trained.problem_type, len(trained.labels)) == (wanted.problem_type, len(numbers))
+    if is_alike and (numbers in (trained.labels, wanted.labels) or wanted.labels == SCORE):
+        logger.info(f"Taking the model's {listed(trained.labels)} as {listed(wanted.labels)}.")
+        return wanted.labels
+    raise UserError(
+        f"The model was trained for the labels {listed(trained.labels)}, but {task} has "
+        f"{listed(wanted.labels)}. Add --do_train, or use a model for this task."
+    )
+
+
+def _tables(job: Job, options: ClassifierOptions) -> Splits:
+    columns = _columns(options, job.trained_head)
+    known = job.trained_head.labels if job.trained_head else None
+
+    def read(path: str, name: str) -> Rows:
+        nonlocal known
+        rows = read_rows(path, columns, options.encoding, labelled=name != "test", known=known)
+        rows.log_labels()
+        known = known or tuple(rows.label_names())  # the training file is read first
+        if name == "train" and len(set(rows.labels or ())) < 2:
+            raise UserError(f"{path}: every row has the same label, so there is nothing to learn.")
+        return rows
+
+    rows, settings = read_own_data(job, options, read)
+    if not (head := job.trained_head):
+        is_score = columns.problem_type == "regression"
+        labels = SCORE if is_score else tuple(rows["train"].label_names())
+        settings = {"columns": columns.stored(), **settings}
+        head = Head("classifier", labels, columns.problem_type, settings)
+    if "dev" in rows:
+        rows["dev"].check_labels(head.labels)
+    dev, test = ({n: own for n, own in rows.items() if n == name} for name in ("dev", "test"))
+    metrics = DEFAULT_METRICS[columns.problem_type]
+    return Splits(head, metrics, rows.get("train"), dev, test, head.labels)
+
+
+def _columns(options: ClassifierOptions, trained: Head | None) -> Columns:
+    """Those that the model was trained with, unless flags name others."""
+    if not trained:
+        return choose_columns(str(options.train_file), options)
+    if stored := trained.settings.get("columns"):
+        named = {
+            role: [name.strip() for name in flag.split(",")]
+            for role in ("text", "text_pair", "label")
+            if (flag := getattr(options, f"{role}_column")) and flag != ",".join(stored[role])
+        }
+        separator = options.label_separator or stored["label_separator"]
+        text, pair, label = (named.get(n, stored[n]) for n in ("text", "text_pair", "label"))
+        flags = stored.get("flags", 0)
+        return Columns(text, pair, label, str(trained.problem_type), separator, flags)
+    path = (options.eval_file or options.train_file) if options.do_eval else options.predict_file
+    options = dataclasses.replace(options, problem_type=trained.problem_type)
+    columns = choose_columns(str(path), options, labelled=bool(options.do_eval))
+    return dataclasses.replace(columns, problem_type=str(trained.problem_type))
+
+
+def class_weights(flag: str, head: Head, train: Rows) -> list[float]:
+    """For multi-label rows, a weight applies to the rows that have the label."""
+    if head.problem_type == "regression":
+        raise UserError("--class_weights needs classes, but the labels here are scores.")
+    if flag == "balanced":
+        is_single = head.problem_type == "single_label"
+        counts = Counter(
+            n for label in train.labels or () for n in ([label] if is_single else label)
+        )
+        sizes = [max(counts[label], 1) for label in head.labels]
+        if is_single:
+            return [len(train) / len(sizes) / size for size in sizes]
+        return [max(len(train) - size, 1) / size for size in sizes]
+    weights = dict.fromkeys(head.labels, 1.0)
+    for entry in flag.split(","):
+        label, _, number = (part.strip() for part in entry.rpartition("="))
+        weight = to_number(number)
+        if label not in weights or weight is None or weight <= 0:
+            raise UserError(
+                f"--class_weights: {quoted(entry)} should be label=weight, with a weight above 0 "
+                f"and one of the labels {listed(head.labels)}."
+            )
+        weights[label] = weight
+    return list(weights.values())

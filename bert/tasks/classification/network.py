@@ -1,0 +1,109 @@
+"""A label, several labels or a score for each text or pair of texts."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert.batch import Batch, Examples
+from bert.checkpoints.head import Head
+from bert.errors import UserError
+from bert.modeling import BertModel
+from bert.nn.layers import Affine
+from bert.nn.losses import cross_entropy
+from bert.ragged import Ragged
+from bert.runtime.task import Task
+from bert.tasks.classification.metrics import label_array
+from bert.tasks.groups import across, first_tokens, grouped, once_each
+from bert.text.fitting import Texts
+
+MOST_WINDOWED_TOKENS = 65_536  # the logits of all a row's windows are held at once
+CUT_REMEDY = "--long_text=windows reads it all."
+
+
+def check_windowed(length: int, subject: str) -> None:
+    if length > MOST_WINDOWED_TOKENS:
+        raise UserError(
+            f"{subject} has {length:,} tokens, but --long_text=windows reads at most "
+            f"{MOST_WINDOWED_TOKENS:,} in a row. Shorten it, or divide it."
+        )
+
+
+class Classifier(Task):
+    """A text that is read in windows gets each label's highest logit, or the mean of its scores."""
+
+    def __init__(self, model: BertModel, head: Head) -> None:
+        super().__init__(model, head)
+        self.classifier = self.output_layer(len(head.labels))
+        weights = head.settings.get("class_weights") or [1] * len(head.labels)
+        self.class_weights = np.array(weights, np.float32)
+        self.unit = head.settings.get("score_unit", 1.0)
+
+    def units(self) -> dict[str, float]:
+        """Prices or probabilities train as if standardised, and the stored head is a plain one."""
+        return dict.fromkeys(("classifier/kernel", "classifier/bias"), self.unit)
+
+    def fit_scale(self, mean: float, old_unit: float) -> None:
+        """Starts a regression near its scores, which small steps alone would never reach."""
+        self.classifier.kernel.assign(self.classifier.kernel * (self.unit / old_unit))
+        self.classifier.bias.assign([mean])  # type: ignore[union-attr]
+
+    def encode(self, texts: Texts, labels: list[Any] | None = None, length: int = 0) -> Examples:
+        length, counts = (
+            length or self.head.settings["max_seq_length"],
+            np.ones(len(texts.first), int),
+        )
+        if self.head.settings.get("long_text") == "windows":
+            sequences, counts = texts.in_windows(length)
+        else:
+            sequences = texts.cut(length)
+        by_window = labels and [labels[row] for row in np.repeat(np.arange(len(counts)), counts)]
+        values = label_array(self.head, by_window, len(sequences.ids))
+        weights = once_each(counts)
+        if self.head.problem_type == "single_label":
+            weights *= self.class_weights[values]
+        examples = grouped(sequences, counts, "label", first_tokens(values, weights))
+        return dataclasses.replace(examples, divisible=True)
+
+    def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
+        if self.model.config.classifier_pooling == "cls":
+            return super().call(batch, precision=precision)
+        last = tf.cast(self.model.encode(batch.tokens, precision, batch.noise)[-1], tf.float32)
+        sequences = tf.size(batch.targets["label"].slots)  # it has an entry for each, in order
+        means = tf.math.unsorted_segment_mean(last, batch.tokens.sequence, sequences)
+        return self.logits({"label": means}, batch)
+
+    def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
+        pooled = self.model.pooler(tf.cast(states["label"], tf.float32))
+        logits = self.classifier(self.dropped(pooled, batch, "label")).sum()
+        is_score = self.head.problem_type == "regression"
+        combine = tf.math.unsorted_segment_mean if is_score else tf.math.unsorted_segment_max
+        return {"label": across(combine, logits, batch.targets["label"])}
+
+    def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        return {"label": self.row_losses(logits["label"], batch.targets["label"].labels)}
+
+    def row_losses(self, logits: tf.Tensor, labels: Any) -> tf.Tensor:
+        if self.head.problem_type == "single_label":
+            return cross_entropy(Affine(logits, None), labels)
+        if self.head.problem_type == "regression":
+            return tf.square((logits[:, 0] - labels) / self.unit)
+        each = tf.nn.weighted_cross_entropy_with_logits(labels, logits, self.class_weights)
+        return tf.reduce_mean(each, axis=1)
+
+    def scores(self, logits: tf.Tensor) -> tf.Tensor:
+        if self.head.settings.get("activation") == "sigmoid":  # as a cross-encoder declares
+            return tf.sigmoid(logits)
+        to_scores = {"single_label": tf.nn.softmax, "multi_label": tf.sigmoid}
+        return to_scores.get(str(self.head.problem_type), tf.identity)(logits)
+
+    def decode(self, outputs: dict[str, Ragged]) -> tuple[np.ndarray, tf.Tensor]:
+        """Each row's probabilities or its one score, and its logits."""
+        windows = outputs["label"]
+        rows = windows.values[windows.bounds[:-1]]
+        for row in np.flatnonzero(windows.lengths > 1).tolist():  # perhaps from several batches
+            is_score = self.head.problem_type == "regression"
+            rows[row] = windows[row].mean(0, float) if is_score else windows[row].max(0)
+        logits = tf.constant(rows)
+        return self.scores(logits).numpy(), logits

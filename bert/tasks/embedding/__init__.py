@@ -1,0 +1,1 @@
+"""A vector for each text, word or token."""
