@@ -16,7 +16,7 @@ from bert.report.charts import curves, read_series, scatter
 from bert.report.page import render
 from bert.tables.conll import Sentence
 from bert.tables.rows import Rows
-from bert.tasks.answering.decoding import Answer, Prediction
+from bert.tasks.answering.decoding import Prediction, ScoredSpan
 from bert.tasks.classification.report import MISTAKES, classifier_findings
 from bert.tasks.tagging.entities import entity_scores
 from bert.tasks.tagging.network import Tagged
@@ -165,7 +165,7 @@ def test_wrong_answers_are_sorted_and_marked_in_their_contexts():
     for number, (golds, text, probability) in enumerate(cases):
         questions.append(Question(str(number), "Where?", context, golds))
         start = context.index(text)
-        answer = Answer(text, probability, 0, 0, start, start + len(text))
+        answer = ScoredSpan(text, probability, 0, 0, start, start + len(text))
         predictions.append(Prediction(answer, [answer], 0))
     outcomes, cards = answer_findings(Squad("f", questions, True, True), predictions)
     assert [row["Questions"] for row in outcomes.rows] == [1] * 6

@@ -20,7 +20,7 @@ from bert.text.tokenizer import without_surrogates
 NO_SPAN_ODDS = 1e6  # finite, so that it is valid JSON
 
 
-class Answer(NamedTuple):
+class ScoredSpan(NamedTuple):
     text: str  # context[start:end]; empty for no answer
     probability: float  # among its question's candidates
     start_logit: float
@@ -30,8 +30,8 @@ class Answer(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    answer: Answer
-    candidates: list[Answer]  # best first
+    answer: ScoredSpan
+    candidates: list[ScoredSpan]  # best first
     null_odds: float  # the score of no answer, less that of the best span
 
     @property
@@ -116,7 +116,7 @@ def _prediction(context: str, spans: np.ndarray, null: list[float], rules: Rules
     highest = max(scores.values())
     total = sum(math.exp(score - highest) for score in scores.values())
     answers = {
-        text: Answer(text, math.exp(scores[text] - highest) / total, *by_text[text])
+        text: ScoredSpan(text, math.exp(scores[text] - highest) / total, *by_text[text])
         for text in sorted(scores, key=scores.__getitem__, reverse=True)
     }
     abstains = rules.null_threshold is not None and odds > rules.null_threshold

@@ -50,7 +50,7 @@ class QuestionAnswerer(Predictor[Answer]):
         return list(map(self._answer, span.answer(self.forward, windows, self.rules)))
 
     def _answer(self, prediction: Prediction) -> Answer:
-        def fields(each: span_decoding.Answer) -> tuple[str, float, int, int]:
+        def fields(each: span_decoding.ScoredSpan) -> tuple[str, float, int, int]:
             return each.text, each.probability, each.start, each.end
 
         candidates = [Candidate(*fields(each)) for each in prediction.candidates[: self.top_k]]

@@ -10,7 +10,7 @@ import numpy as np
 from bert.files.squad import Question, Squad
 from bert.report.blocks import Block, Cards, Cell, Share, Table, excerpt
 from bert.tables.conll import Sentence
-from bert.tasks.answering.decoding import Answer, Prediction
+from bert.tasks.answering.decoding import Prediction, ScoredSpan
 from bert.tasks.answering.metrics import question_scores
 from bert.tasks.classification.report import MISTAKES, confusion, score_table
 from bert.tasks.tagging.entities import Entity, find_entities
@@ -109,7 +109,7 @@ def answer_findings(squad: Squad, predictions: Sequence[Prediction]) -> list[Blo
     return [Table("Outcomes", rows), Cards(MISTAKES, mistakes(), note)]
 
 
-def _answer_card(question: Question, answer: Answer) -> dict[str, Cell]:
+def _answer_card(question: Question, answer: ScoredSpan) -> dict[str, Cell]:
     context, golds = question.context, question.answers or ()
     marks = [(answer.start, answer.end, False, "predicted")] if answer.text else []
     for text, start in golds[:1]:  # a file's offsets may be wrong
