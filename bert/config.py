@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from bert.errors import UserError
+from bert.families import FAMILIES, Family
 from bert.files.json_files import read_settings
 
 _PACKAGE = Path(__file__).parent
@@ -27,7 +28,7 @@ MAX_WHOLE_NUMBER = 2**31 - 1  # sizes and positions are int32
 
 _CHOICES = {
     "hidden_act": ("gelu", "gelu_erf", "relu", "tanh", "linear"),
-    "model_type": ("bert", "roberta", "xlm-roberta", "distilbert", "modernbert", "transformer"),
+    "model_type": tuple(FAMILIES),
     "classifier_pooling": ("cls", "mean"),
 }
 HEAD_DROPOUTS = ("classifier_dropout", "qa_dropout")
@@ -52,7 +53,7 @@ class BertConfig:
     initializer_range: float = 0.02
 
     _: dataclasses.KW_ONLY
-    model_type: str = "bert"  # "modernbert": rotary positions, pre-norm, GeGLU, no biases
+    model_type: str = "bert"  # one of `bert.families`
     layer_norm_eps: float = 1e-12
     position_offset: int = 0  # position p reads row p + offset
     classifier_dropout: float | None = None  # None: as hidden_dropout_prob
@@ -87,8 +88,12 @@ class BertConfig:
         return cls(vocab_size, **{**settings, "model_type": "transformer", **changes})
 
     @property
+    def family(self) -> Family:
+        return FAMILIES[self.model_type]
+
+    @property
     def is_encoder_decoder(self) -> bool:
-        return self.model_type == "transformer"
+        return self.family.has_decoder
 
     @property
     def layer_count(self) -> int:
@@ -101,11 +106,8 @@ class BertConfig:
 
     def head_dropout(self, kind: str) -> float:
         """The rate before a head's output layer, as in transformers' class for that head."""
-        rate = self.classifier_dropout
-        if self.model_type == "distilbert":
-            rate = {"span": self.qa_dropout, "tagger": None}.get(kind, rate)
-        elif kind == "span" and self.model_type != "modernbert":
-            rate = 0.0
+        field = self.family.head_dropouts.get(kind, "classifier_dropout")
+        rate = getattr(self, field) if field else 0.0
         return self.hidden_dropout_prob if rate is None else rate
 
     def check(self) -> None:
@@ -119,7 +121,7 @@ class BertConfig:
             raise UserError(
                 f"hidden_size ({width}) must be a multiple of num_attention_heads ({heads})."
             )
-        if self.model_type == "modernbert" and width // heads % 2:
+        if self.family.positions == "rotary" and width // heads % 2:
             raise UserError(f"Rotary positions need an even head size, not {width // heads}.")
         if self.is_encoder_decoder != bool(self.num_decoder_layers):
             raise UserError(
@@ -149,7 +151,7 @@ class BertConfig:
         names = [field.name for field in fields]
         absent = [f.name for f in fields if not f.kw_only and f.name not in json_object]
         extra = {key: value for key, value in json_object.items() if key not in names}
-        for key in extra:  # a looser likeness is enough when the real key is not there
+        for key in extra:  # is it a misspelling? Match loosely against the absent fields
             if callable(getattr(cls, key, None)):
                 raise UserError(f'"{key}" is not a setting, and would hide a method. Remove it.')
             meant = difflib.get_close_matches(key.lower(), absent, 1, 0.7)

@@ -67,7 +67,7 @@ class Model(keras.Model):
             random = keras.initializers.TruncatedNormal(stddev=config.initializer_range)
             return tf.zeros(shape) if blank else random(shape)
 
-        self.style = Style(initializer, config.model_type != "modernbert", config.layer_norm_eps)
+        self.style = Style(initializer, config.family.use_bias, config.layer_norm_eps)
         self.embeddings = Embeddings(config, self.style)
         self.add_layers(config, self.style)
         self._allow_non_tensor_positional_args = True  # Python lists of ids
@@ -139,28 +139,29 @@ class Model(keras.Model):
 @keras.saving.register_keras_serializable("bert")
 class BertModel(Model):
     def add_layers(self, config: BertConfig, style: Style) -> None:
-        self.is_modern = modern = config.model_type == "modernbert"
+        family, width = config.family, config.hidden_size
+        self.is_modern = family.heads_share_pooler
         self.blocks = [self._block(index) for index in range(config.num_hidden_layers)]
-        self.final_norm = Norm(config.hidden_size, style) if modern else None
-        activations = {"modernbert": config.hidden_act, "distilbert": "relu"}
-        activation = activations.get(config.model_type, "tanh")
-        self.pooler = Transform(config.hidden_size, activation, modern, style)
+        self.final_norm = Norm(width, style) if family.pre_norm else None
+        activation = family.pooler_activation or config.hidden_act
+        self.pooler = Transform(width, activation, family.heads_share_pooler, style)
 
     def _block(self, index: int) -> Block:
-        config, style, modern = self.config, self.style, self.is_modern
+        config, family, style = self.config, self.config.family, self.style
         width, window, base = config.hidden_size, None, 0.0
-        if modern and index % config.global_attn_every_n_layers:
-            window, base = config.local_attention // 2, config.local_rope_theta
-        elif modern:
-            base = config.global_rope_theta
+        if family.local_layers and index % config.global_attn_every_n_layers:
+            window = config.local_attention // 2
+        if family.positions == "rotary":
+            base = config.global_rope_theta if window is None else config.local_rope_theta
         heads, rate = config.num_attention_heads, config.attention_probs_dropout_prob
+        is_normed = family.pre_norm and index == 0  # the embeddings end in a norm
         return Block(
             MultiHeadAttention(width, heads, rate, window=window, rotary_base=base, style=style),
-            None if modern and index == 0 else Norm(width, style),  # the embeddings end in a norm
-            FeedForward(width, config.intermediate_size, config.hidden_act, modern, style),
+            None if is_normed else Norm(width, style),
+            FeedForward(width, config.intermediate_size, config.hidden_act, family.gated, style),
             Norm(width, style),
             config.hidden_dropout_prob,
-            pre_norm=modern,
+            family.pre_norm,
         )
 
     def encode(

@@ -10,9 +10,10 @@ from typing import Any
 
 from bert.checkpoints.declarations import activation_config
 from bert.checkpoints.head import Head
-from bert.checkpoints.names import FAMILIES
 from bert.config import HEAD_DROPOUTS, BertConfig
 from bert.errors import UserError
+from bert.families import FAMILIES
+from bert.families.family import ACTIVATION_NAMES, TOKEN_IDS, require
 from bert.files.json_files import expecting, read_settings
 
 logger = logging.getLogger(__name__)
@@ -21,72 +22,6 @@ FORMAT_VERSION = 1
 _OURS = "bert_toolkit"  # the key that holds what transformers has no key for
 _OWN_TYPE = "bert_toolkit_"  # before a model_type, so that transformers refuses the model
 
-# Our field -> their key and its default.
-_COMMON = {"initializer_range": ("initializer_range", 0.02)}
-_BERT = _COMMON | {
-    "vocab_size": ("vocab_size", 30522),
-    "hidden_size": ("hidden_size", 768),
-    "num_hidden_layers": ("num_hidden_layers", 12),
-    "num_attention_heads": ("num_attention_heads", 12),
-    "intermediate_size": ("intermediate_size", 3072),
-    "hidden_act": ("hidden_act", "gelu"),
-    "hidden_dropout_prob": ("hidden_dropout_prob", 0.1),
-    "attention_probs_dropout_prob": ("attention_probs_dropout_prob", 0.1),
-    "max_position_embeddings": ("max_position_embeddings", 512),
-    "type_vocab_size": ("type_vocab_size", 2),
-    "layer_norm_eps": ("layer_norm_eps", 1e-12),
-    "classifier_dropout": ("classifier_dropout", None),
-}
-_KEYS: dict[str, dict[str, tuple[str, Any]]] = {
-    "bert": _BERT,
-    "roberta": _BERT | {"vocab_size": ("vocab_size", 50265)},
-    "xlm-roberta": _BERT,
-    "transformer": _BERT
-    | {
-        "num_decoder_layers": ("num_decoder_layers", 6),
-        "norm_first": ("norm_first", False),
-        "tie_embeddings": ("tie_word_embeddings", True),
-    },
-    "distilbert": _COMMON
-    | {
-        "vocab_size": ("vocab_size", 30522),
-        "hidden_size": ("dim", 768),
-        "num_hidden_layers": ("n_layers", 6),
-        "num_attention_heads": ("n_heads", 12),
-        "intermediate_size": ("hidden_dim", 3072),
-        "hidden_act": ("activation", "gelu"),
-        "hidden_dropout_prob": ("dropout", 0.1),
-        "attention_probs_dropout_prob": ("attention_dropout", 0.1),
-        "max_position_embeddings": ("max_position_embeddings", 512),
-        "classifier_dropout": ("seq_classif_dropout", 0.2),
-        "qa_dropout": ("qa_dropout", 0.1),
-    },
-    "modernbert": _COMMON
-    | {
-        "vocab_size": ("vocab_size", 50368),
-        "hidden_size": ("hidden_size", 768),
-        "num_hidden_layers": ("num_hidden_layers", 22),
-        "num_attention_heads": ("num_attention_heads", 12),
-        "intermediate_size": ("intermediate_size", 1152),
-        "hidden_act": ("hidden_activation", "gelu"),
-        "hidden_dropout_prob": ("mlp_dropout", 0.0),
-        "attention_probs_dropout_prob": ("attention_dropout", 0.0),
-        "max_position_embeddings": ("max_position_embeddings", 8192),
-        "layer_norm_eps": ("norm_eps", 1e-5),
-        "global_attn_every_n_layers": ("global_attn_every_n_layers", 3),
-        "local_attention": ("local_attention", 128),
-        "global_rope_theta": ("global_rope_theta", 160000.0),
-        "local_rope_theta": ("local_rope_theta", 10000.0),
-        "classifier_pooling": ("classifier_pooling", "cls"),
-        "classifier_dropout": ("classifier_dropout", 0.0),
-    },
-}
-# Theirs -> ours. The first of their names for a function is the one that we write.
-_ACTIVATIONS = {
-    **dict.fromkeys(["gelu", "gelu_python"], "gelu_erf"),
-    **dict.fromkeys(["gelu_pytorch_tanh", "gelu_new", "gelu_fast", "gelu_accurate"], "gelu"),
-    **{name: name for name in ["relu", "tanh", "linear"]},
-}
 _MUST_BE_OFF = (
     *("is_decoder", "add_cross_attention", "pruned_heads", "quantization_config", "auto_map"),
     *("attention_bias", "mlp_bias", "norm_bias", "rope_scaling"),
@@ -103,7 +38,6 @@ _PROBLEM_TYPES = {
     "multi_label": "multi_label_classification",
     "regression": "regression",
 }
-_TOKEN_IDS = [f"{token}_token_id" for token in ("pad", "bos", "eos", "cls", "sep")]
 
 
 def read_config(path: str) -> tuple[BertConfig, Head | None]:
@@ -137,9 +71,9 @@ def config_json(config: BertConfig, head: Head | None, outputs: int, next_senten
         values["model_type"] = _OWN_TYPE + config.model_type
         logger.warning(f"transformers won't open this model, as it has no setting for {needed}.")
     suffix = _CLASSES.get(head.kind if head else "", "Model")
-    if next_sentence and suffix == "ForMaskedLM" and config.model_type == "bert":
+    if next_sentence and suffix == "ForMaskedLM" and config.family.has_next_sentence:
         suffix = "ForPreTraining"
-    values["architectures"] = [FAMILIES[config.model_type].class_name + suffix]
+    values["architectures"] = [config.family.class_name + suffix]
     settings = head.settings if head else {}
     values[_OURS] = {"format_version": FORMAT_VERSION, "config": lost, "settings": settings}
     if head and head.kind not in _CLASSES:  # a task that transformers has no class for
@@ -157,75 +91,36 @@ def config_json(config: BertConfig, head: Head | None, outputs: int, next_senten
 
 def _config(values: dict[str, Any], overrides: dict[str, Any]) -> BertConfig:
     model_type = values.get("model_type", "bert").removeprefix(_OWN_TYPE)
-    if model_type not in _KEYS:
+    if not (family := FAMILIES.get(model_type)):
         raise UserError(
             f'model_type "{model_type}" is not supported. Choose a model of one of these types: '
-            f"{', '.join(_KEYS)}."
+            f"{', '.join(FAMILIES)}."
         )
-    fields = {ours: values.get(key, default) for ours, (key, default) in _KEYS[model_type].items()}
+    fields = {name: values.get(family.key(name), usual) for name, usual in family.defaults.items()}
     for key in _MUST_BE_OFF:
-        _require(not values.get(key), values, key)
-    _require(fields["hidden_act"] in _ACTIVATIONS, values, _KEYS[model_type]["hidden_act"][0])
-    fields["hidden_act"] = _ACTIVATIONS[fields["hidden_act"]]
+        require(not values.get(key), values, key)
+    require(fields["hidden_act"] in ACTIVATION_NAMES, values, family.key("hidden_act"))
+    fields["hidden_act"] = ACTIVATION_NAMES[fields["hidden_act"]]
     for name in HEAD_DROPOUTS:
         if fields.get(name) == fields["hidden_dropout_prob"]:
             fields[name] = None
-    if model_type == "modernbert":
-        fields |= _modernbert_fields(values, fields)
-    else:
-        positions = values.get("position_embedding_type", "absolute")
-        _require(positions == "absolute", values, "position_embedding_type")
-    if model_type.endswith("roberta"):
-        fields["position_offset"] = values.get("pad_token_id", 1) + 1
+    is_absolute = values.get("position_embedding_type", "absolute") == "absolute"
+    require(is_absolute or family.positions == "rotary", values, "position_embedding_type")
+    fields |= family.read_extra(values, fields)
     config = BertConfig(**({"type_vocab_size": 0, "model_type": model_type} | fields | overrides))
-    vars(config).update({key: values[key] for key in _TOKEN_IDS if values.get(key) is not None})
+    vars(config).update({key: values[key] for key in TOKEN_IDS if values.get(key) is not None})
     return config
 
 
-def _modernbert_fields(values: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-    """What transformers 5 spells differently from the published configs."""
-    if values.get("architectures") != ["ModernBertModel"]:  # which has no head for them to affect
-        activation = _ACTIVATIONS.get(values.get("classifier_activation", "gelu"))
-        _require(activation == fields["hidden_act"], values, "classifier_activation")
-        _require(not values.get("classifier_bias"), values, "classifier_bias")
-    changes = {}
-    for kind, field in ("full", "global_rope_theta"), ("sliding", "local_rope_theta"):
-        rope = (values.get("rope_parameters") or {}).get(f"{kind}_attention") or {}
-        _require(rope.get("rope_type", "default") == "default", values, "rope_parameters")
-        changes[field] = rope.get("rope_theta", fields[field])
-    if layer_types := values.get("layer_types"):
-        is_global = [kind == "full_attention" for kind in layer_types]
-        periods = [fields["global_attn_every_n_layers"], [*is_global, True].index(True, 1)]
-        fits = [
-            p for p in periods if p and is_global == [n % p == 0 for n in range(len(is_global))]
-        ]
-        _require(bool(fits), values, "layer_types")
-        changes["global_attn_every_n_layers"] = fits[0]
-    return changes
-
-
-def _require(condition: bool, values: dict[str, Any], key: str) -> None:
-    if not condition:
-        setting = f'"{key}": {json.dumps(values.get(key))[:200]}'
-        raise UserError(f"{setting} is not supported. Choose a model without this setting.")
-
-
 def _hugging_face_values(config: BertConfig) -> dict[str, Any]:
-    keys = _KEYS[config.model_type]
-    values = {key: getattr(config, ours) for ours, (key, _) in keys.items()}
-    for name in keys.keys() & HEAD_DROPOUTS:
-        if getattr(config, name) is None and keys[name][1] is not None:  # their class takes no null
-            values[keys[name][0]] = config.hidden_dropout_prob
-    activation = next(theirs for theirs, ours in _ACTIVATIONS.items() if ours == config.hidden_act)
-    values |= {"model_type": config.model_type, keys["hidden_act"][0]: activation}
-    if config.model_type == "modernbert":
-        values |= dict.fromkeys(_TOKEN_IDS)  # the default ids may lie outside our vocabulary
-        values["classifier_activation"] = activation
-        values["embedding_dropout"] = config.hidden_dropout_prob
-    values |= {key: getattr(config, key) for key in _TOKEN_IDS if hasattr(config, key)}
-    if config.model_type.endswith("roberta"):
-        values["pad_token_id"] = config.position_offset - 1
-    return values
+    family, fields = config.family, dict(vars(config))
+    fields["hidden_act"] = next(k for k, v in ACTIVATION_NAMES.items() if v == config.hidden_act)
+    for name in HEAD_DROPOUTS:
+        if fields[name] is None and family.defaults.get(name) is not None:
+            fields[name] = config.hidden_dropout_prob  # their class takes no null
+    written = fields.keys() & {"model_type", *family.defaults, *TOKEN_IDS}
+    values = {family.key(name): fields[name] for name in written}
+    return values | family.write_extra(values, fields)
 
 
 def _head(values: dict[str, Any], ours: dict[str, Any]) -> Head | None:

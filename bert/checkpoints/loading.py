@@ -40,7 +40,7 @@ class Checkpoint:
     step: int
     shapes: dict[str, Shape] = dataclasses.field(repr=False)  # by our names, Adam's slots included
     unused: tuple[str, ...]  # their names that we have no name for
-    table: names.Table = dataclasses.field(repr=False)  # our names -> theirs
+    table: names.NameMap = dataclasses.field(repr=False)  # our names -> theirs
     _stored: Stored = dataclasses.field(repr=False)
     unfetched: tuple[str, ...] = ()  # files of sentence-transformers that the hub may have for it
 
@@ -122,18 +122,18 @@ def _open_hugging_face(source: str, folder: str, given: BertConfig | None) -> Ch
 
 def _read_hugging_face(source: str, folder: str, given: BertConfig | None) -> Checkpoint:
     own, head = read_config(posixpath.join(folder, hugging_face.CONFIG))
-    config, base = agreed_config(source, own, given), names.FAMILIES[own.model_type].base
+    config = agreed_config(source, own, given)
 
     def standard(name: str) -> str:
         if re.match(r"(embeddings|encoder|transformer|layers|final_norm|pooler)\.", name):
-            name = f"{base}.{name}"
+            name = f"{config.family.base}.{name}"
         name = re.sub(r"(predictions|lm_head)\.decoder\.bias$", r"\1.bias", name)
         return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
     stored = hugging_face.open_weights(folder)
     rows = names.hugging_face_table(config, head.kind if head else None)
     table = tensors.find(rows, stored, standard)
-    if config.model_type == "modernbert":  # its task heads start from the masked-LM transform
+    if config.family.heads_share_pooler:  # a pretrained model holds it in its masked-LM head
         for layer in "dense/kernel", "norm/gamma":
             if f"masked_lm/{layer}" in table:
                 table.setdefault(f"pooler/{layer}", table[f"masked_lm/{layer}"])
@@ -148,7 +148,7 @@ def _checkpoint(
     folder: str,
     config: BertConfig,
     declared: Head | None,
-    table: names.Table,
+    table: names.NameMap,
     stored: Stored,
 ) -> Checkpoint:
     shapes = {ours: tensors.our_shape(ours, theirs, stored) for ours, theirs in table.items()}

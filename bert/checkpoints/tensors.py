@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from bert.checkpoints.names import BODY, HEADS, Table
+from bert.checkpoints.names import BODY, HEADS, NameMap
 from bert.errors import UserError
 
 Shape = tuple[int, ...]
@@ -23,10 +23,10 @@ class Stored:
     read: Callable[[str], np.ndarray]
 
 
-def find(table: Table, stored: Stored, standard: Callable[[str], str]) -> Table:
+def find(table: NameMap, stored: Stored, standard: Callable[[str], str]) -> NameMap:
     """The rows that the files hold. `standard` turns a name's variants into the table's form."""
     actual = {standard(name): name for name in stored.shapes}
-    found: Table = {name: (name,) for name in stored.shapes if name.startswith(BODY + HEADS)}
+    found: NameMap = {name: (name,) for name in stored.shapes if name.startswith(BODY + HEADS)}
     for ours, theirs in table.items():
         if all(name in actual for name in theirs):
             parts = tuple(actual[name] for name in theirs)
@@ -46,7 +46,9 @@ def read_ours(ours: str, theirs: tuple[str, ...], stored: Stored) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
 
-def as_theirs(table: Table, tensors: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+def as_theirs(
+    table: NameMap, tensors: Mapping[str, np.ndarray]
+) -> Iterator[tuple[str, np.ndarray]]:
     for ours in sorted(tensors):
         if not ours.startswith(BODY + HEADS):
             raise ValueError(f"{ours} is not the name of a weight, so it would not load again.")

@@ -9,7 +9,7 @@ from bert.batch import Tokens
 from bert.errors import UserError
 from bert.nn.dropout import derive, fresh_noise
 from bert.nn.grid import from_heads, from_vectors, select, to_heads, to_padded, to_rows
-from bert.nn.heads import Pattern, Rows, attend, attention_map, mix
+from bert.nn.heads import Cells, Pattern, attend, attention_map, mix
 from bert.nn.layers import Dense, Layer, Style
 
 
@@ -138,7 +138,7 @@ class MultiHeadAttention(Layer):
                 tf.concat([seen.value, value], axis=2),
                 tf.concat([seen.sequence, queries.sequence], axis=1),
             )
-        keys = Rows(seen.sequence, tf.zeros_like(seen.sequence), None)  # none of them is later
+        keys = Cells(seen.sequence, tf.zeros_like(seen.sequence), None)  # none of them is later
         context = mix(query, seen.key, seen.value, queries, keys, pattern=self.pattern)
         return from_heads(context, tokens)
 
@@ -146,5 +146,5 @@ class MultiHeadAttention(Layer):
         return to_heads(dense(hidden), tokens, self.pattern.heads, self.depth)
 
 
-def _rows(tokens: Tokens, noise: tf.Tensor | None) -> Rows:
-    return Rows(*(to_rows(each, tokens) for each in (tokens.sequence, tokens.positions, noise)))
+def _rows(tokens: Tokens, noise: tf.Tensor | None) -> Cells:
+    return Cells(*(to_rows(each, tokens) for each in (tokens.sequence, tokens.positions, noise)))

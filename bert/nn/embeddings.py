@@ -31,11 +31,11 @@ class Embeddings(Layer):
             return self.matrix(name, (rows, width), style) if rows else None
 
         self.words = table("words", config.vocab_size)
-        if config.is_encoder_decoder:
+        if config.family.positions == "sinusoidal":
             with tf.init_scope():
                 self.positions = positional_encoding(length, width)
         else:
-            self.positions = table("positions", length * (config.model_type != "modernbert"))
+            self.positions = table("positions", length * (config.family.positions == "learned"))
         self.segments = table("segments", config.type_vocab_size)
         self.norm = None if config.is_encoder_decoder else Norm(width, style)
         self.position_offset, self.rate = config.position_offset, config.hidden_dropout_prob

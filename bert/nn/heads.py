@@ -31,18 +31,18 @@ class Pattern:
         return 1 / (self.rotary_base ** (np.arange(0, depth, 2) / depth)).astype(np.float32)
 
 
-class Rows(NamedTuple):
+class Cells(NamedTuple):
     """What attention knows of the token in each cell. Every field is [R, L]."""
 
     sequence: tf.Tensor
     positions: tf.Tensor
     noise: tf.Tensor | None
 
-    def part(self, cells: slice) -> "Rows":
-        return Rows(*(None if field is None else field[:, cells] for field in self))
+    def part(self, cells: slice) -> "Cells":
+        return Cells(*(None if field is None else field[:, cells] for field in self))
 
 
-def attend(qkv: list[tf.Tensor], queries: Rows, keys: Rows, pattern: Pattern) -> tf.Tensor:
+def attend(qkv: list[tf.Tensor], queries: Cells, keys: Cells, pattern: Pattern) -> tf.Tensor:
     """[R, N, Q, D], [R, N, K, D] and [R, N, K, D] -> [R, N, Q, D]
 
     Long rows go a part of the queries at a time, and the backward pass computes each part again.
@@ -60,7 +60,7 @@ def attend(qkv: list[tf.Tensor], queries: Rows, keys: Rows, pattern: Pattern) ->
     return tf.concat(parts, axis=2)
 
 
-def attention_map(qkv: list[tf.Tensor], queries: Rows, keys: Rows, pattern: Pattern) -> tf.Tensor:
+def attention_map(qkv: list[tf.Tensor], queries: Cells, keys: Cells, pattern: Pattern) -> tf.Tensor:
     """The weights [R, N, Q, K] that `attend` uses. Filler has zeros."""
     query, key, _ = _turned(qkv, queries.positions, pattern)
     is_real = queries.sequence[:, None, :, None] != FILLER
@@ -72,8 +72,8 @@ def mix(
     query: tf.Tensor,  # [R, N, Q, D]
     key: tf.Tensor,  # [R, N, K, D]
     value: tf.Tensor,  # [R, N, K, D]
-    queries: Rows,
-    keys: Rows,
+    queries: Cells,
+    keys: Cells,
     *,
     pattern: Pattern,
 ) -> tf.Tensor:  # [R, N, Q, D]
@@ -84,7 +84,7 @@ _recomputed_mix = fused(mix, also_in_xla=True)
 
 
 def _weights(
-    query: tf.Tensor, key: tf.Tensor, queries: Rows, keys: Rows, pattern: Pattern
+    query: tf.Tensor, key: tf.Tensor, queries: Cells, keys: Cells, pattern: Pattern
 ) -> tf.Tensor:  # [R, N, Q, K]
     scale = key.shape[-1] ** -0.5
     if query.dtype == tf.float16:  # scaling is free in the softmax, but too late for this range
@@ -95,7 +95,7 @@ def _weights(
 
 @fused
 def _softmax(
-    scores: tf.Tensor, queries: Rows, keys: Rows, *, scale: float, pattern: Pattern
+    scores: tf.Tensor, queries: Cells, keys: Cells, *, scale: float, pattern: Pattern
 ) -> tf.Tensor:
     visible = queries.sequence[:, :, None] == keys.sequence[:, None, :]
     if pattern.window:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from bert.nn.frozen import frozen, is_frozen
 from bert.nn.fusion import cast, fused, fusing
-from bert.nn.heads import Pattern, Rows, mix
+from bert.nn.heads import Cells, Pattern, mix
 from bert.nn.layers import ACTIVATIONS, Dense, Norm, Style
 from bert.runtime.engine import mixed_precision
 
@@ -50,5 +50,5 @@ def test_frozen_layers_match_plain_ones_at_every_size(precision, use_bias):
 def test_float16_attention_takes_scores_that_only_fit_once_scaled():
     large = tf.fill([1, 1, 2, 64], tf.constant(33, tf.float16))  # 64 * 33 * 33 > 65504
     value = tf.constant([[[[1.0], [3.0]]]], tf.float16)
-    rows = Rows(tf.zeros([1, 2], tf.int32), tf.constant([[0, 1]]), None)
+    rows = Cells(tf.zeros([1, 2], tf.int32), tf.constant([[0, 1]]), None)
     assert (mix(large, large, value, rows, rows, pattern=Pattern(1, 0.0)).numpy() == 2).all()
