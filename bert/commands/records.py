@@ -22,7 +22,7 @@ from bert.corpus.documents import Corpus, CorpusOptions
 from bert.corpus.masking import mask_tokens
 from bert.corpus.pairs import PAIR, choose_pairs
 from bert.corpus.permutation import permute
-from bert.corpus.records import Features, encode_records
+from bert.corpus.records import RecordArrays, encode_records
 from bert.errors import UserError
 from bert.files import storage, writing
 from bert.options import option
@@ -205,7 +205,7 @@ def _encode(
     )
     input_ids, is_real = ids.padded(options.max_seq_length)
     masked_ids, is_masked = labels.padded(options.predictions)
-    features = Features(
+    features = RecordArrays(
         input_ids=input_ids,
         input_mask=is_real.astype(np.int32),
         segment_ids=sequences.segments.padded(options.max_seq_length)[0].astype(np.int32),

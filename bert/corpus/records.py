@@ -24,7 +24,7 @@ _STRIDE = 8
 _MAX_RECORD_BYTES = 1 << 24
 
 
-class Features(NamedTuple):
+class RecordArrays(NamedTuple):
     """N records, padded with zeros to S tokens and P predictions. All but the weights are int32."""
 
     input_ids: np.ndarray  # [N, S]
@@ -36,7 +36,7 @@ class Features(NamedTuple):
     next_sentence_labels: np.ndarray  # [N, 1]; 1 means random
 
 
-def encode_records(features: Features) -> list[bytes]:
+def encode_records(features: RecordArrays) -> list[bytes]:
     """Each row's record. A file is any number of them, end to end."""
     examples = serialize_examples(features._asdict())
     data, bounds = examples.values.tobytes(), examples.bounds.tolist()
@@ -75,11 +75,11 @@ class Records:
     def __len__(self) -> int:
         return int(self._bounds[-1])
 
-    def take(self, indices: np.ndarray) -> Features:
+    def take(self, indices: np.ndarray) -> RecordArrays:
         widths = [self.max_seq_length] * 3 + [self.max_predictions_per_seq] * 3 + [1]
         columns = {
             name: np.empty((len(indices), width))
-            for name, width in zip(Features._fields, widths, strict=True)
+            for name, width in zip(RecordArrays._fields, widths, strict=True)
         }
         order = np.argsort(indices)
         examples = self._examples(np.asarray(indices)[order])
@@ -97,7 +97,7 @@ class Records:
                 place, _ = next(self._examples(np.asarray(indices)[[row]]))
                 raise UserError(f"{place}: {name} holds {column[row, at]:g}. Make the file again.")
             columns[name] = column.astype(np.float32 if "weights" in name else np.int32)
-        return Features(**columns)
+        return RecordArrays(**columns)
 
     def _examples(self, ascending: np.ndarray) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each record's place, for messages, and its features."""
@@ -119,7 +119,7 @@ def _read_example(stream: BinaryIO, place: str) -> dict[str, Any]:
     if stream.read(_FOOTER) != _checksum(message):
         raise UserError(f"{place} is corrupt: its checksum is wrong. Copy or make the file again.")
     example = parse_example(message)
-    if missing := [name for name in Features._fields if not example.get(name)]:
+    if missing := [name for name in RecordArrays._fields if not example.get(name)]:
         raise UserError(
             f"{place} is not a pretraining record: it lacks {', '.join(missing)}. "
             "Make records with `bert create_pretraining_data`."

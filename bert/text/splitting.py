@@ -1,6 +1,6 @@
 """What the kinds of tokenizer share in turning a chunk of texts into ids and offsets."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import chain
 
 import numpy as np
@@ -9,14 +9,11 @@ import tokenizers
 from bert.errors import UserError
 from bert.ragged import Ragged
 
-# (texts, whether offsets are wanted) -> ids, and [tokens, 2] character offsets if so
-Split = Callable[[list[str], bool], tuple[Ragged, np.ndarray | None]]
-
 
 def split_with(
     backend: tokenizers.Tokenizer, texts: list[str], with_offsets: bool
 ) -> tuple[Ragged, np.ndarray | None]:
-    """A `Split`, once `backend` is bound."""
+    """`Tokenizer.split` for a tokenizer of the tokenizers library."""
     backend.encode_special_tokens = True  # set here because pickling forgets it
     encode = backend.encode_batch if with_offsets else backend.encode_batch_fast
     try:

@@ -18,7 +18,7 @@ from bert.ahead import chunked
 from bert.errors import UserError
 from bert.ragged import Ragged
 from bert.text.long_texts import part_starts
-from bert.text.splitting import Split, lay_end_to_end
+from bert.text.splitting import lay_end_to_end
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,8 @@ class Tokenizer:
     roles: Mapping[str, int]  # the ids of "cls", "sep" and, where present, "pad", "unk" and "mask"
     continues_word: np.ndarray = field(repr=False)  # [size]
     lower_case: bool
-    split: Split = field(repr=False)
+    # (texts, whether offsets are wanted) -> ids, and [tokens, 2] character offsets if wanted
+    split: Callable[[list[str], bool], tuple[Ragged, np.ndarray | None]] = field(repr=False)
     vocabulary_files: Callable[[], dict[str, bytes]] = field(repr=False)
     config: Mapping[str, Any] = field(repr=False)  # in transformers' terms
     join_pieces: Callable[[list[str]], str] = field(repr=False, default=" ".join)

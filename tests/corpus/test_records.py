@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from bert.corpus.records import Features, Records, encode_records
+from bert.corpus.records import RecordArrays, Records, encode_records
 from bert.errors import UserError
 
 
@@ -13,7 +13,7 @@ def random_features(rows, length=16, predictions=4, seed=0):
         return generator.integers(2 ** generator.integers(32, size=(rows, width))).astype(np.int32)
 
     weights = generator.random((rows, predictions), np.float32)
-    return Features(*map(numbers, [length] * 3 + [predictions] * 2), weights, numbers(1))
+    return RecordArrays(*map(numbers, [length] * 3 + [predictions] * 2), weights, numbers(1))
 
 
 def write(path, features):

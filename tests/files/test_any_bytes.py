@@ -13,7 +13,7 @@ import pytest
 from bert.checkpoints.configs import load_config
 from bert.commands import cli
 from bert.corpus.documents import Corpus
-from bert.corpus.records import Features, Records, encode_records, frame
+from bert.corpus.records import RecordArrays, Records, encode_records, frame
 from bert.errors import UserError
 from bert.files.squad import read_squad
 from bert.tables import names as headers
@@ -29,7 +29,9 @@ TSV = b'sentence\tlabel\n"a\t1\nb\t0\n'
 JSON_LINES = b'{"text": "a", "label": [1], "tokens": ["a"], "tags": ["O"]}\n'
 QUESTION = {"id": "q", "question": "Who?", "answers": [{"text": "Ann", "answer_start": 0}]}
 SQUAD = json.dumps({"data": [{"paragraphs": [{"context": "Ann", "qas": [QUESTION]}]}]}).encode()
-EXAMPLE = encode_records(Features(*np.ones((5, 1, 2), int), np.ones((1, 2)), np.ones((1, 1), int)))
+EXAMPLE = encode_records(
+    RecordArrays(*np.ones((5, 1, 2), int), np.ones((1, 2)), np.ones((1, 1), int))
+)
 PIECES = [*(bytes([byte]) for byte in b'\n\n\r\t,;"\0\xff 1.#[]{}=-'), b"text", b"label", b"null"]
 VALUES = [None, True, -1, 0, 99, 2**40, 0.5, "", "a", "\0", [], {}, [[]], {"a": 1}]
 

@@ -7,7 +7,7 @@ import pytest
 import reference
 from conftest import CONFIG, VOCABULARY, read_json_lines, read_results, run_bert
 
-from bert.corpus.records import Features, encode_records
+from bert.corpus.records import RecordArrays, encode_records
 
 PLAIN = CONFIG | {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 STEPS, RATE = 10, 2e-3
@@ -113,7 +113,7 @@ def test_records_for_another_model_are_refused(small_model, tmp_path, records, m
 @pytest.mark.parametrize(("position", "label"), [(3, 0), (1, 2)])
 def test_a_record_that_points_outside_itself_is_refused(small_model, tmp_path, position, label):
     rows = [2, 9, 3, 0], [1, 1, 1, 0], [0] * 4, [position], [9], [1], [label]
-    features = Features(*(np.array([row], np.int32) for row in rows))
+    features = RecordArrays(*(np.array([row], np.int32) for row in rows))
     features = features._replace(masked_lm_weights=np.ones((1, 1), np.float32))
     (tmp_path / "records").write_bytes(b"".join(encode_records(features)))
     flags = {"input_file": tmp_path / "records", "init_checkpoint": small_model}
