@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -39,7 +39,7 @@ class Ragged:
     @classmethod
     def from_rows(cls, rows: Sequence[Any], dtype: DTypeLike = np.int32) -> Self:
         values = np.fromiter(itertools.chain.from_iterable(rows), dtype)
-        return cls.from_lengths(values, _lengths(rows))
+        return cls.from_lengths(values, np.fromiter(map(len, rows), np.int64, len(rows)))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Ragged"]) -> Self:
@@ -103,7 +103,3 @@ class Flags:
         ones, table = self.columns.take(rows), np.zeros((len(rows), self.width), np.float32)
         table[ones.row_of_value, ones.values] = 1
         return table
-
-
-def _lengths(rows: Sequence[Sized]) -> np.ndarray:
-    return np.fromiter(map(len, rows), np.int64, len(rows))

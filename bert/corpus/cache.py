@@ -45,8 +45,6 @@ class TokenCache:
 
     def __init__(self, folder: str) -> None:
         summary = read_json(posixpath.join(folder, _SUMMARY))
-        if summary["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{folder} was written by a newer bert-toolkit. Upgrade, or remove it.")
         self.fingerprint: str = summary["fingerprint"]
         self.token_counts = np.array(summary["token_counts"])  # by id
         self.ids, self.sentence_bounds, self.document_bounds, self.document_sentences = (
@@ -65,10 +63,12 @@ def open_cache(
     corpus: Corpus, tokenizer: Tokenizer, cache_dir: str, workers: int | None = None
 ) -> TokenCache:
     """The cache of this text and tokenizer under `cache_dir`, which is made if it isn't there."""
-    fingerprint = _fingerprint(corpus, tokenizer)
-    folder = posixpath.join(cache_dir, fingerprint)
+    digest = hashlib.sha256(f"{FORMAT_VERSION} {corpus.fingerprint}".encode())
+    for _, data in sorted(tokenizer.files().items()):
+        digest.update(data)
+    folder = posixpath.join(cache_dir, digest.hexdigest()[:16])
     if not storage.exists(posixpath.join(folder, _SUMMARY)):
-        return write_cache(corpus, tokenizer, folder, workers, fingerprint=fingerprint)
+        return write_cache(corpus, tokenizer, folder, workers)
     logger.info(f"Reusing the tokens in {folder}.")
     return TokenCache(folder)
 
@@ -77,9 +77,7 @@ def write_cache(
     corpus: Corpus,
     tokenizer: Tokenizer,
     folder: str,
-    workers: int | None = None,
-    *,
-    fingerprint: str = "",
+    workers: int | None,
     longest_sentence: int | None = None,
 ) -> TokenCache:
     """A sentence of more than `longest_sentence` tokens is stored as several of half that."""
@@ -109,7 +107,7 @@ def write_cache(
     sizes = (tokens, sentences + 1, documents + 1, documents + 1)
     summary = {
         "format_version": FORMAT_VERSION,
-        "fingerprint": fingerprint,
+        "fingerprint": posixpath.basename(folder),
         "arrays": {
             name: (values.dtype.str, size)
             for name, values, size in zip(_Arrays._fields, batch, sizes, strict=True)
@@ -141,13 +139,6 @@ def _tokenize(tokenizer: Tokenizer, longest_sentence: int | None, documents: lis
         document_bounds[1:],
         np.searchsorted(sentence_bounds, document_bounds[1:]),
     )
-
-
-def _fingerprint(corpus: Corpus, tokenizer: Tokenizer) -> str:
-    digest = hashlib.sha256(f"{FORMAT_VERSION} {corpus.fingerprint}".encode())
-    for _, data in sorted(tokenizer.files().items()):
-        digest.update(data)
-    return digest.hexdigest()[:16]
 
 
 def _open_array(folder: str, name: str, dtype: str, length: int) -> DiskArray:

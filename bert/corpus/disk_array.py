@@ -26,8 +26,6 @@ class DiskArray:
 
     def read(self, starts: np.ndarray, lengths: np.ndarray) -> Ragged:
         """Row i is `self[starts[i] : starts[i] + lengths[i]]`."""
-        if np.any((starts < 0) | (lengths < 0) | (starts + lengths > self.length)):
-            raise IndexError(f"{self.path} has {self.length} items.")
         size, data = self.dtype.itemsize, bytearray()
         with storage.explained("read", self.path), storage.open_binary(self.path) as file:
             for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):

@@ -10,13 +10,12 @@ from bert.files import storage
 MAX_LINE_CHARACTERS = 100_000_000
 
 
-def read_lines(
-    path: str, encoding: str | None = None, *, limit: int = MAX_LINE_CHARACTERS
-) -> Iterator[str]:
+def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
     """Streams a file, or a .gz file, without its BOM and line ends.
 
     Lines end at LF or CRLF, as `wc -l` counts them. CR ends lines only in a file without any LF.
     """
+    limit = MAX_LINE_CHARACTERS
     for number, line in enumerate(read_pieces(path, encoding, limit + 2), 1):
         if len(line) > limit:
             raise UserError(f"{path}, line {number}: it is over the limit of {limit:,} characters.")

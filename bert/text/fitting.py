@@ -35,10 +35,8 @@ class Texts:
     @property
     def lengths(self) -> np.ndarray:
         """With the special tokens."""
-        specials = special_count(self.tokenizer) + self.tokenizer.separators * (
-            self.second.lengths > 0
-        )
-        return self.first.lengths + self.second.lengths + specials
+        separators = np.where(self.second.lengths > 0, self.tokenizer.separators, 0)
+        return self.first.lengths + self.second.lengths + special_count(self.tokenizer) + separators
 
     def cut(self, max_length: int) -> Sequences:
         return join(self.tokenizer, *truncate(self.tokenizer, self.first, self.second, max_length))
@@ -50,7 +48,7 @@ class Texts:
         """
         texts = self.first, self.second
         kept = truncate(self.tokenizer, *texts, max_length)
-        sizes = [np.maximum(part.lengths, 1) for part in kept if part is not None]
+        sizes = [np.maximum(part.lengths, 1) for part in kept]
         spans = [
             windows(t.lengths, size, size - size // 4) for t, size in zip(texts, sizes, strict=True)
         ]

@@ -1,7 +1,6 @@
 """A SentencePiece model, run by its own library. transformers gets a tokenizer.json of it."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -24,15 +23,9 @@ _Piece = _proto.ModelProto.SentencePiece
 
 
 def parse_model(data: bytes, source: str) -> Any:
-    with _blaming(source):
+    try:
         sentencepiece.SentencePieceProcessor.from_proto(data).encode("a")
         return _proto.ModelProto.FromString(data)
-
-
-@contextlib.contextmanager
-def _blaming(source: str) -> Iterator[None]:
-    try:
-        yield
     except (DecodeError, RuntimeError, ValueError) as error:
         raise UserError(f"{source} is not a SentencePiece model, or is cut short.") from error
 
@@ -48,8 +41,7 @@ def sentencepiece_tokenizer(
         if model.pieces[index].type != _Piece.UNKNOWN:
             model.pieces[index].type = _Piece.CONTROL  # a user-defined one would match in texts
     data = model.SerializeToString()
-    with _blaming(source):
-        processor = sentencepiece.SentencePieceProcessor.from_proto(data)
+    processor = sentencepiece.SentencePieceProcessor.from_proto(data)
     roles["unk"] = processor.unk_id()
     return Tokenizer(
         source=source,

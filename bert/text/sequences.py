@@ -33,7 +33,7 @@ def second_start(tokenizer: Tokenizer, first_lengths: np.ndarray) -> np.ndarray:
 
 def join(tokenizer: Tokenizer, first: Ragged, second: Ragged | None = None) -> Sequences:
     """[CLS] first [SEP] second [SEP], or the model's equivalent. An empty second text is absent."""
-    second_lengths = _second_lengths(first, second)
+    second_lengths = np.zeros_like(first.lengths) if second is None else second.lengths
     tails = np.where(second_lengths > 0, second_lengths + tokenizer.separators, 0)
     heads = first.lengths + special_count(tokenizer)
     values = np.full((heads + tails).sum(), tokenizer.sep_id, np.int32)
@@ -49,25 +49,24 @@ def join(tokenizer: Tokenizer, first: Ragged, second: Ragged | None = None) -> S
 
 
 def truncate(
-    tokenizer: Tokenizer, first: Ragged, second: Ragged | None, max_length: int
-) -> tuple[Ragged, Ragged | None]:
+    tokenizer: Tokenizer, first: Ragged, second: Ragged, max_length: int
+) -> tuple[Ragged, Ragged]:
     """Cuts the texts so that, joined, they fit. The longer loses tokens; on a tie, the second."""
-    second_lengths = _second_lengths(first, second)
-    is_pair = second_lengths > 0
+    is_pair = second.lengths > 0
     least = special_count(tokenizer, True) + 2 if is_pair.any() else special_count(tokenizer) + 1
     if max_length < least:
         raise UserError(
             f"--max_seq_length={max_length} leaves no room for text. Use {least} or more."
         )
     room = max_length - np.where(is_pair, special_count(tokenizer, True), special_count(tokenizer))
-    second_kept = np.minimum(second_lengths, np.maximum(room // 2, room - first.lengths))
+    second_kept = np.minimum(second.lengths, np.maximum(room // 2, room - first.lengths))
     first_kept = np.minimum(first.lengths, room - second_kept)
 
     def cut(rows: Ragged, kept: np.ndarray) -> Ragged:
         starts = rows.lengths - kept if tokenizer.config.get(SIDE) == "left" else 0
         return Ragged.from_lengths(rows.values[_runs(rows, starts, kept)], kept)
 
-    return cut(first, first_kept), None if second is None else cut(second, second_kept)
+    return cut(first, first_kept), cut(second, second_kept)
 
 
 def windows(
@@ -103,10 +102,6 @@ def has_most_context(rows: np.ndarray, starts: np.ndarray, lengths: np.ndarray) 
     winners = np.full(len(best), len(token))
     np.minimum.at(winners, token[candidates], candidates)
     return Ragged.from_lengths(winners[token] == np.arange(len(token)), lengths)
-
-
-def _second_lengths(first: Ragged, second: Ragged | None) -> np.ndarray:
-    return np.zeros_like(first.lengths) if second is None else second.lengths
 
 
 def _runs(rows: Ragged, starts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ SAVED_BY_US = "saved_by_bert_toolkit"  # a config key: the casing is what the mo
 SIDE = "truncation_side"  # a config key: which end of a long text is cut
 MARKERS = "additional_special_tokens"  # a config key: those, like <e1>, that are whole in a text
 BERT_NAMES = {role: f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
-HIGH_UNKNOWN_SHARE = 0.05
+_HIGH_UNKNOWN_SHARE = 0.05
 _SURROGATE = re.compile("[\ud800-\udfff]")  # half an emoji, on which the libraries raise
 
 
@@ -69,10 +69,6 @@ class Tokenizer:
     @property
     def unk_id(self) -> int | None:
         return self.roles.get("unk")
-
-    @property
-    def mask_id(self) -> int | None:
-        return self.roles.get("mask")
 
     @property
     def special_ids(self) -> np.ndarray:
@@ -166,17 +162,13 @@ def without_surrogates(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def warn_if_many_unknown(tokenizer: Tokenizer, ids: Ragged, name: str = "the text") -> float:
-    """Returns the share of `ids` that are [UNK], with a warning if it is high."""
-    if tokenizer.unk_id is None or not len(ids.values):
-        return 0.0
-    share = np.count_nonzero(ids.values == tokenizer.unk_id) / len(ids.values)
-    if share > HIGH_UNKNOWN_SHARE:
+def warn_if_many_unknown(tokenizer: Tokenizer, ids: Ragged, name: str) -> None:
+    share = np.count_nonzero(ids.values == tokenizer.roles.get("unk", -1)) / max(len(ids.values), 1)
+    if share > _HIGH_UNKNOWN_SHARE:
         logger.warning(
             f"{share:.0%} of the tokens in {name} are unknown to {tokenizer.source}. That usually "
             "means a model for another language, or the wrong --do_lower_case."
         )
-    return float(share)
 
 
 def find_roles(ids: Mapping[str, int], *namings: Mapping[str, str]) -> dict[str, int]:

@@ -67,7 +67,7 @@ def test_an_added_special_token_is_whole_but_sep_and_mask_stay_text(foreign, pla
     for tokenizer in with_saved_copy(foreign):
         marked, typed = tokenizer.encode(["a ##ing film", "[SEP] [MASK]"])
         assert tokenizer.tokens(marked) == ["a", "##ing", "film"]
-        assert not {tokenizer.sep_id, tokenizer.mask_id} & set(typed)
+        assert not {tokenizer.sep_id, tokenizer.require_mask_id()} & set(typed)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -132,7 +132,7 @@ def test_words_become_one_token_and_old_ids_stay(tokenizer, caplog):
     assert len(new.encode(GENERAL).values) <= 1.01 * len(tokenizer.encode(GENERAL).values)
 
     library = tokenizers.Tokenizer.from_file("new/tokenizer.json")
-    assert library.token_to_id("[MASK]") == tokenizer.mask_id
+    assert library.token_to_id("[MASK]") == tokenizer.require_mask_id()
     for line, ids in zip(DOMAIN + GENERAL, new.encode(DOMAIN + GENERAL), strict=True):
         assert library.encode(line).ids == [new.cls_id, *ids, new.sep_id]
 

@@ -158,8 +158,8 @@ def test_a_bad_byte_is_placed_on_its_line(tmp_path, line):
         ("a", b"text", {"encoding": "klingon"}, "no such text encoding"),
         (
             "a.gz",
-            gzip.compress(b"ok\n" + b"x" * 100_000, mtime=0),
-            {"limit": 100},
+            gzip.compress(b"ok\n", mtime=0) + gzip.compress(b"x" * 10**6, mtime=0) * 101,
+            {},
             "line 2: .* limit",
         ),
     ],
@@ -187,15 +187,18 @@ def test_json(tmp_path):
         read_json(write(tmp_path, "[\n" + "1,\n" * 50 + "1]"), limit=50)
 
 
-@pytest.mark.parametrize("read", [lambda *a, **k: list(read_lines(*a, **k)), read_json])
-def test_a_refusal_costs_the_memory_of_the_limit_and_not_of_the_file(tmp_path, read):
+@pytest.mark.parametrize(
+    ("read", "most_bytes"),
+    [(lambda path: list(read_lines(path)), 3e8), (lambda path: read_json(path, limit=10**6), 1e7)],
+)
+def test_a_refusal_costs_the_memory_of_the_limit_and_not_of_the_file(tmp_path, read, most_bytes):
     path = write(tmp_path, gzip.compress(b" " * 10**6) * 1000, "a.gz")
     tracemalloc.start()
     with pytest.raises(UserError, match="over the limit"):
-        read(path, limit=10**6)
+        read(path)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 10**7
+    assert peak < most_bytes
 
 
 SENTENCES = [(["#", "Ada", "\u3000"], ["O", "B-PER", "O"]), (["NA", '"'], ["B-LOC", "O"])]

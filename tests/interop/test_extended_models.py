@@ -38,7 +38,7 @@ def test_transformers_opens_an_extended_model(source, tmp_path):
     ours, theirs = load_tokenizer(new), AutoTokenizer.from_pretrained(new)
     expected = [[ours.cls_id, *ids, ours.sep_id] for ids in ours.encode(LINES)]
     assert theirs(LINES)["input_ids"] == expected
-    assert (theirs.mask_token_id, len(theirs)) == (ours.mask_id, ours.size)
+    assert (theirs.mask_token_id, len(theirs)) == (ours.require_mask_id(), ours.size)
     assert ours.encode(TERMS).lengths.tolist() == [1, 1, 1]
     assert ours.unk_id not in ours.encode(LINES).values
 

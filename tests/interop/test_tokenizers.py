@@ -35,7 +35,7 @@ def assert_transformers_agrees(tokenizer, folder):
         expected = theirs(TEXTS, seconds, return_token_type_ids=True)
         assert [row.tolist() for row in ours.ids] == expected["input_ids"]
         assert [row.tolist() for row in ours.segments] == expected["token_type_ids"]
-    assert (tokenizer.mask_id, tokenizer.roles["pad"]) == (
+    assert (tokenizer.require_mask_id(), tokenizer.roles["pad"]) == (
         theirs.mask_token_id,
         theirs.pad_token_id,
     )

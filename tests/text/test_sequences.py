@@ -53,8 +53,6 @@ def test_join_lays_out_singles_and_pairs(tokenizer):
 def test_truncate_equals_dropping_one_token_at_a_time(tokenizer, max_length):
     firsts, seconds = random_rows(2), random_rows(3)
     first, second = Ragged.from_rows(firsts), Ragged.from_rows(seconds)
-    alone, nothing = truncate(tokenizer, first, None, max_length)
-    assert nothing is None and as_lists(alone) == [a[: max_length - 2] for a in firsts]
     for a, b in zip(firsts, seconds, strict=True):
         room = max_length - (2 if not b else 3 if tokenizer is BERT else 4)
         while len(a) + len(b) > room:

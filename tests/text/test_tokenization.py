@@ -386,14 +386,13 @@ def test_an_unusable_sentencepiece_model_is_explained(tmp_path):
 
 def test_a_missing_mask_token_matters_only_when_needed(tmp_path):
     tokenizer = load_tokenizer(folder_with(tmp_path, SPECIAL[:4]))
-    assert tokenizer.mask_id is None
     with pytest.raises(UserError, match=r"vocab.txt has no \[MASK\]"):
         tokenizer.require_mask_id()
 
 
 def test_only_a_high_unknown_share_is_reported(tmp_path, caplog):
     tokenizer = load_tokenizer(folder_with(tmp_path, UNCASED))
-    assert warn_if_many_unknown(tokenizer, tokenizer.encode(["a " * 99 + "я"])) == 0.01
+    warn_if_many_unknown(tokenizer, tokenizer.encode(["a " * 99 + "я"]), "en.txt")
     assert not caplog.text
-    assert warn_if_many_unknown(tokenizer, tokenizer.encode(["я ты мы a"]), "ru.txt") == 0.75
+    warn_if_many_unknown(tokenizer, tokenizer.encode(["я ты мы a"]), "ru.txt")
     assert "75% of the tokens in ru.txt" in caplog.text
