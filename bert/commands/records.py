@@ -1,11 +1,13 @@
 """Text to the original's pretraining records, in three streaming passes on all cores.
 
 The corpus is tokenized to disk, pairs are chosen as ranges of it, and the pairs are read back in a
-random order, masked and written. Each task has its own seed, so any worker gives the same bytes.
+random order, masked and written. Each piece of work has its own seed, so the bytes don't depend on
+the number of workers.
 """
 
 import contextlib
 import functools
+import itertools
 import logging
 import math
 import os
@@ -35,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 _TOKENS_PER_TASK = 1 << 18
 _DOCUMENTS_PER_TASK = 256
-_MAX_FORCED_SHARE = 0.8  # of pairs whose label is not left to chance
+_MAX_FORCED_SHARE = 0.8  # of pairs that must be random, since their document has no more text
 _CHOOSE, _SHUFFLE, _MASK = range(3)  # independent streams of random numbers
 
 
@@ -91,10 +93,8 @@ def create_pretraining_data(options: PretrainingDataOptions) -> None:
 
     room = options.max_seq_length - special_count(tokenizer, pair=True)
     with _scratch_folder(options.scratch_dir, outputs[0]) as scratch:
-        # Longer sentences are cut, or truncating a pair would discard most of them.
-        cache = write_cache(
-            corpus, tokenizer, scratch, options.num_workers, longest_sentence=room // 2
-        )
+        # Sentences over half a record are divided, or truncating a pair would discard most of them.
+        cache = write_cache(corpus, tokenizer, scratch, options.num_workers, room // 2)
         pairs = _write_pairs(cache, room, os.path.join(scratch, "pairs"), options)
         _write_records(cache, pairs, tokenizer, outputs, options)
 
@@ -120,11 +120,9 @@ def _scratch_folder(parent: str | None, output: str) -> tempfile.TemporaryDirect
 def _write_pairs(
     cache: TokenCache, room: int, path: str, options: PretrainingDataOptions
 ) -> DiskArray:
-    tasks = (
-        (repeat, range(first, min(first + _DOCUMENTS_PER_TASK, cache.num_documents)))
-        for repeat in range(options.dupe_factor)
-        for first in range(0, cache.num_documents, _DOCUMENTS_PER_TASK)
-    )
+    documents = range(cache.num_documents)
+    parts = (documents[at : at + _DOCUMENTS_PER_TASK] for at in documents[::_DOCUMENTS_PER_TASK])
+    tasks = itertools.product(range(options.dupe_factor), parts)
     choose = functools.partial(_choose, cache, room, options)
     count = random = forced = 0
     with writing.atomic_writer(path) as file:
@@ -160,8 +158,8 @@ def _write_records(
     outputs: list[str],
     options: PretrainingDataOptions,
 ) -> None:
-    size = _TOKENS_PER_TASK // options.max_seq_length
-    tasks = (range(first, min(first + size, len(pairs))) for first in range(0, len(pairs), size))
+    places, size = range(len(pairs)), _TOKENS_PER_TASK // options.max_seq_length
+    tasks = (places[at : at + size] for at in places[::size])
     encode = functools.partial(_encode, cache, pairs, tokenizer, options)
     written = 0
     with contextlib.ExitStack() as stack:
@@ -187,14 +185,13 @@ def _encode(
     generator = np.random.default_rng(options.seed(_MASK, places.start))
     a, b = (cache.read(pairs[f"{side}_start"], pairs[f"{side}_length"]) for side in "ab")
 
-    def trim(whole: Ragged, kept: np.ndarray) -> Ragged:
-        """As in the original, each token that must go leaves from a random end."""
-        fronts = generator.binomial(whole.lengths - kept, 0.5)
-        return whole.slices(np.arange(len(whole)), fronts, kept)
+    def trim(whole: Ragged, cut: Ragged) -> Ragged:
+        """To the lengths of `cut`. As in the original, each excess token leaves a random end."""
+        fronts = generator.binomial(whole.lengths - cut.lengths, 0.5)
+        return whole.slices(np.arange(len(whole)), fronts, cut.lengths)
 
-    a_kept = truncate(tokenizer, a, b, options.max_seq_length)[0].lengths
-    room = options.max_seq_length - special_count(tokenizer, pair=True)
-    sequences = join(tokenizer, trim(a, a_kept), trim(b, np.minimum(b.lengths, room - a_kept)))
+    cut_a, cut_b = truncate(tokenizer, a, b, options.max_seq_length)
+    sequences = join(tokenizer, trim(a, cut_a), trim(b, cut_b))
     ids, positions, labels = mask_tokens(
         sequences.ids,
         generator.integers(1 << 63, size=len(sequences)),

@@ -77,10 +77,8 @@ class Records:
 
     def take(self, indices: np.ndarray) -> RecordArrays:
         widths = [self.max_seq_length] * 3 + [self.max_predictions_per_seq] * 3 + [1]
-        columns = {
-            name: np.empty((len(indices), width))
-            for name, width in zip(RecordArrays._fields, widths, strict=True)
-        }
+        tables = (np.empty((len(indices), width)) for width in widths)
+        columns = RecordArrays(*tables)._asdict()
         order = np.argsort(indices)
         examples = self._examples(np.asarray(indices)[order])
         for row, (place, example) in zip(order, examples, strict=True):
@@ -93,7 +91,8 @@ class Records:
                     )
                 column[row] = example[name]
         for name, column in columns.items():
-            for row, at in np.argwhere(~((column >= 0) & (column < 2**31)))[:1]:
+            if len(bad := np.argwhere(~((column >= 0) & (column < 2**31)))):
+                row, at = bad[0]
                 place, _ = next(self._examples(np.asarray(indices)[[row]]))
                 raise UserError(f"{place}: {name} holds {column[row, at]:g}. Make the file again.")
             columns[name] = column.astype(np.float32 if "weights" in name else np.int32)

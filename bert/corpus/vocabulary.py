@@ -72,9 +72,10 @@ def sample_lines(documents: Iterable[str], limit: int, seed: int) -> list[str]:
 
 
 def _train_wordpiece(lines: list[str], size: int, lower_case: bool) -> Tokenizer:
-    words = _count_words(lines, lower_case)
-    alphabet = _choose_alphabet(words)
     splitter = characters.word_splitter()
+    words = count_words(lines, characters.normalizer(lower_case, strip_accents=False), splitter)
+    words = Counter({word: n for word, n in words.items() if len(word) <= MAX_WORD_CHARACTERS})
+    alphabet = _choose_alphabet(words)
     inner = [letter for letter in alphabet if len(splitter.pre_tokenize_str(letter * 2)) == 1]
     # The trainer breaks ties by id, and numbers the ## pieces at random unless it is given them.
     given = [*BERT_NAMES.values(), *alphabet, *(f"##{letter}" for letter in inner)]
@@ -90,12 +91,6 @@ def _train_wordpiece(lines: list[str], size: int, lower_case: bool) -> Tokenizer
     ids = backend.get_vocab(with_added_tokens=False)
     pieces = sorted(ids, key=ids.__getitem__)
     return wordpiece_tokenizer(pieces, lower_case, {"strip_accents": False}, _SOURCE)
-
-
-def _count_words(lines: list[str], lower_case: bool) -> Counter[str]:
-    normalizer = characters.normalizer(lower_case, strip_accents=False)
-    words = count_words(lines, normalizer, characters.word_splitter())
-    return Counter({word: n for word, n in words.items() if len(word) <= MAX_WORD_CHARACTERS})
 
 
 def _choose_alphabet(words: Counter[str]) -> list[str]:
@@ -162,8 +157,7 @@ def _train_sentencepiece(
         raise UserError(
             f"SentencePiece cannot learn {size} tokens from this text: {error}"
         ) from None
-    model = parse_model(data.getvalue(), _SOURCE)
-    return sentencepiece_tokenizer(model, lower_case, _SOURCE)
+    return sentencepiece_tokenizer(parse_model(data.getvalue(), _SOURCE), lower_case, _SOURCE)
 
 
 def _too_small(size: int, needed: int) -> UserError:

@@ -50,17 +50,19 @@ def _load(
     further = {} if as_first_release else settings.spelled_out(given, model, spec, roles)
     config = settings.kept(given) | further
 
-    def with_casing(pieces: list[str], config: dict[str, Any]) -> dict[str, Any]:
-        return choose_casing(pieces, config, do_lower_case, has_task_head, path)
-
     if is_wordpiece:
         pieces, config = _as_vocab(spec, config) if spec else (read_vocab(path), config)
-        config = with_casing(pieces, config)
+        config = choose_casing(pieces, config, do_lower_case, has_task_head, path)
         return wordpiece_tokenizer(pieces, config["do_lower_case"], config, path)
     if name.endswith(".json"):
-        return _check_fixed_casing(json_tokenizer(spec, config, path), do_lower_case)
+        tokenizer = json_tokenizer(spec, config, path)
+        if do_lower_case not in (None, tokenizer.lower_case):
+            casing = "lower-cases" if tokenizer.lower_case else "is cased"
+            raise UserError(f"{path} {casing} by design. Leave out --do_lower_case.")
+        return tokenizer
     parsed = parse_model(storage.read_bytes(path, MAX_SETTINGS_BYTES), path)
-    lower_case = with_casing([entry.piece for entry in parsed.pieces], config)["do_lower_case"]
+    pieces = [entry.piece for entry in parsed.pieces]
+    lower_case = choose_casing(pieces, config, do_lower_case, has_task_head, path)["do_lower_case"]
     return sentencepiece_tokenizer(parsed, lower_case, path, config if further else {})
 
 
@@ -104,10 +106,3 @@ def _as_vocab(spec: dict[str, Any], config: dict[str, Any]) -> tuple[list[str], 
     }
     pieces = [piece.strip() for piece in pieces_by_id(piece_ids(spec))]
     return pieces, rules | config | {"added_tokens_decoder": added}
-
-
-def _check_fixed_casing(tokenizer: Tokenizer, flag: bool | None) -> Tokenizer:
-    if flag not in (None, tokenizer.lower_case):
-        casing = "lower-cases" if tokenizer.lower_case else "is cased"
-        raise UserError(f"{tokenizer.source} {casing} by design. Leave out --do_lower_case.")
-    return tokenizer
