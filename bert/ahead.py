@@ -16,7 +16,7 @@ from bert.errors import UserError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_function: Callable[[Any], Any]  # set in each process, so that it travels there only once
+_function: Callable[[Any], Any]  # set in each worker, so that it isn't pickled with every item
 
 
 def chunked(

@@ -32,7 +32,7 @@ class Target(NamedTuple):
     slots: Any  # [K]; the tokens that a head reads
     labels: Any  # [K, ...]
     weights: Any  # [K]; filler weighs 0
-    leaders: Any  # [K]; the first entry of the same example, where a head pools several
+    leaders: Any  # [K]; the index of its example's first entry, for heads that pool entries
 
 
 class Batch(NamedTuple):
@@ -93,7 +93,7 @@ class Examples:
         return Examples(ids, segments, targets, windows, source, self.divisible)
 
     def divided(self, tokens: int) -> "Examples":
-        """The same windows and labels in order, with a new example after about `tokens` of one."""
+        """Splits each example of over `tokens` between its windows, keeping everything in order."""
         windows = self.windows
         if not self.divisible or windows is None or self.ids.lengths.max(initial=0) <= tokens:
             return self
@@ -134,14 +134,14 @@ class Shapes:
         return max(-(-int(size) // step), 1) * step
 
     def round_row(self, length: int) -> int:
-        """Coarsely, since packing fills the rest of a row, and each long row is traced anew."""
+        """Rounds coarsely: packing fills a row's spare cells, and each long length is traced."""
         if length > LONG_ROW:
             return Shapes(2).round_up(length, LONG_ROW)
         return Shapes(max(self.sizes_per_doubling // 8, 1)).round_up(length, 8)
 
 
 def make_batch(examples: Examples, shapes: Shapes, keys: np.ndarray | None = None) -> Batch:
-    """`keys` holds a random uint32 for each example: its dropout, whatever else is in the batch."""
+    """`keys` holds a uint32 for each example, which alone decides that example's dropout."""
     lengths = examples.sequence_lengths
     if examples.source is not None:  # both sides of a pair start at the same cell
         lengths = np.maximum(lengths, examples.source.sequence_lengths)
@@ -226,7 +226,7 @@ def _target(
     example = labels.positions.row_of_value
     count = len(example)
     size = shapes.round_up(count, 8)
-    if shapes.row_length and 3 * count > len(slots):  # one size for each number of rows is cheap
+    if shapes.row_length and 3 * count > len(slots):  # fewer shapes, for little extra work
         size = max(size, slot_count)
 
     def filled(values: np.ndarray) -> np.ndarray:

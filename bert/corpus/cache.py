@@ -1,6 +1,6 @@
 """A corpus tokenized once, on all cores, into flat files that are read at random.
 
-The summary is written last, so a cache without one is absent.
+The summary is written last, so a folder without one is incomplete, and is written again.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""The one masker. It handles all rows at once, so that training can mask afresh at every step."""
+"""Masks tokens in all rows at once, which is fast enough to draw new masks at every step."""
 
 from typing import NamedTuple
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bert.corpus.cache import TokenCache
 
-# Segments A and B as ranges of the corpus. B is `forced` to be random when A has no continuation.
+# Segments A and B as ranges of the corpus. `forced`: B is random since nothing can follow A.
 PAIR = np.dtype(
     [
         ("a_start", "<i8"),
@@ -49,7 +49,7 @@ def choose_pairs(
 
 
 def _walk(bounds: list[int], target: int, draw: random.Random) -> Iterator[tuple[int, ...]]:
-    """A document's pairs. A random B has no start yet, and the length that it should reach."""
+    """A document's pairs. A random B gets its wanted length here, and its start later."""
     at, last = 0, len(bounds) - 1
     while at < last:
         end = bisect.bisect_left(bounds, bounds[at] + target, at + 1, last)
@@ -67,7 +67,7 @@ def _walk(bounds: list[int], target: int, draw: random.Random) -> Iterator[tuple
 def _random_segments(
     cache: TokenCache, owners: np.ndarray, wanted: np.ndarray, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Starts and lengths of sentences from other documents, `wanted` tokens if they last."""
+    """Starts and lengths of sentences from other documents, that reach `wanted` if they can."""
     count = cache.num_documents
     others = (owners + generator.integers(1, max(count, 2), len(owners))) % count
     spans = cache.document_sentences.read(others, np.full(len(others), 2))

@@ -66,7 +66,7 @@ class Records:
         self.max_seq_length = len(first["input_ids"])
         self.max_predictions_per_seq = len(first["masked_lm_ids"])
 
-        # Offsets vary with the tokens, so they tell data sets apart wherever the files lie.
+        # Offsets depend on the tokens, so they identify the data without reading all of it.
         digest = hashlib.sha256()
         for part in (self._bounds, *self._offsets, *self.take(firsts)):
             digest.update(part.tobytes())
@@ -99,7 +99,7 @@ class Records:
         return RecordArrays(**columns)
 
     def _examples(self, ascending: np.ndarray) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each record's place, for messages, and its features."""
+        """Each record's name for messages, such as "a.tfrecord, record 3", and its features."""
         if len(ascending) and not 0 <= ascending[0] <= ascending[-1] < len(self):
             raise IndexError(f"There are {len(self)} records.")
         files = np.searchsorted(self._bounds, ascending, side="right") - 1

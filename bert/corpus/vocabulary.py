@@ -107,7 +107,7 @@ def _choose_alphabet(words: Counter[str]) -> list[str]:
 
 
 def _repeat(words: Counter[str], alphabet: set[str]) -> Iterator[str]:
-    """Text with these counts, in short strings: the trainer takes no counts of its own."""
+    """Each word repeated by its count, in short strings: the trainer takes text, not counts."""
     for word, count in words.items():
         if alphabet.issuperset(word):
             for done in range(0, count, 100):
@@ -115,7 +115,7 @@ def _repeat(words: Counter[str], alphabet: set[str]) -> Iterator[str]:
 
 
 def _writing_settings(lines: list[str], lower_case: bool) -> dict[str, Any]:
-    """NFC and plain spaces, which SentencePiece has no name for; and even the rarest digit."""
+    """Trainer settings that normalize only to NFC and plain spaces, and keep all ASCII in use."""
     letters = [each for each in map(chr, range(0x20000)) if unicodedata.is_normalized("NFC", each)]
     rules = {unicodedata.normalize("NFD", each): each for each in letters}
     rules |= {each: " " for each in map(chr, range(0x3001)) if each.isspace()}

@@ -1,6 +1,6 @@
 """`--flagfile`, for files as people write them.
 
-absl's own reader takes a BOM for a word, and quotes or a comment for part of a value.
+absl's own reader keeps a BOM, quotes and trailing comments as part of the flags.
 """
 
 import os
@@ -19,7 +19,7 @@ _ENDING = re.compile(r"\s#|\s\\$")  # a comment or a continuation, as in a shell
 
 
 def with_flagfiles(arguments: Iterable[str], recipes: Path, depth: int = 0) -> Iterator[str]:
-    """The arguments, with each flagfile's flags in its place. `recipes` holds those with names."""
+    """The arguments, with each flagfile's flags in its place. `recipes` holds named flagfiles."""
     words = iter(arguments)
     for word in words:
         name, equals, path = word.partition("=")

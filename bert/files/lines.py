@@ -1,4 +1,4 @@
-"""Bytes become text here and nowhere else: in the encoding given, with no guessing."""
+"""Reads text files as lines, in the encoding given. It never guesses one."""
 
 import gzip
 import io
@@ -28,7 +28,7 @@ def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
 def read_pieces(path: str, encoding: str | None, size: int) -> Iterator[str]:
     """The lines with their ends, in pieces of `size` at most.
 
-    `encoding` is what --encoding says, or None for a file that the flag doesn't govern.
+    `encoding` is what --encoding says, or None for a file that is always UTF-8, such as a config.
     """
     with storage.explained("read", path), storage.open_binary(path) as file:
         data = gzip.GzipFile(fileobj=file) if path.lower().endswith(".gz") else file

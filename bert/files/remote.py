@@ -1,7 +1,7 @@
 """`tf.io.gfile`, made to behave like local files: real binary streams, and `OSError`.
 
 On gs:// an object appears whole when its file is closed, even if the writer failed half-way, and a
-rename is a copy and a delete of each object. So `storage` writes under another name there too.
+rename is a copy and a delete of each object. So `writing` writes under another name there too.
 """
 
 import contextlib

@@ -47,7 +47,7 @@ def read_bytes(path: str, limit: int | None = None) -> bytes:
 
 
 def digest(path: str) -> str:
-    """Of a file's contents."""
+    """A short hash of a file's contents."""
     with explained("read", path), open_binary(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[call-overload]
 

@@ -1,4 +1,4 @@
-"""Attention weights as heat maps, in a figure that pyplot knows nothing about."""
+"""Attention weights as heat maps, in a matplotlib figure that is made without pyplot."""
 
 import contextlib
 import logging
@@ -81,7 +81,7 @@ def _cropped(weights: Any, queries: Sequence[str], keys: Sequence[str]) -> np.nd
 
 
 def _labels(tokens: Sequence[str]) -> dict[int, str]:
-    """By position."""
+    """The labels of an axis, by token position. A long text gets one for every nth token."""
     places = range(0, len(tokens), math.ceil(len(tokens) / _MOST_LABELS))
     texts = {place: visible(str(tokens[place]), _LONGEST_LABEL) for place in places}
     return {place: text.replace("\n", "\\n").replace("\t", "\\t") for place, text in texts.items()}
@@ -107,7 +107,7 @@ def _font_families(text: str) -> list[str]:
 
 
 def _regular_fonts() -> Iterator[tuple[str, Any]]:
-    """Chinese forms come before Japanese ones, and sans before serif."""
+    """The installed upright fonts: Simplified Chinese before other CJK, and sans before serif."""
     from matplotlib import font_manager, ft2font
 
     manager, unreadable = font_manager.fontManager, contextlib.suppress(OSError, RuntimeError)

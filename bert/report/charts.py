@@ -1,4 +1,4 @@
-"""Numbers to places on a chart. The page draws them as SVG: importing matplotlib takes a second."""
+"""Lays out charts for the page to draw as SVG, since importing matplotlib takes a second."""
 
 import collections
 import math

@@ -1,4 +1,4 @@
-"""Blocks to one HTML file that needs no script and loads nothing.
+"""Renders blocks as one HTML file that needs no script and loads nothing.
 
 Every string passes through `visible` and then Jinja's escaping, so none is ever markup. The page's
 Content-Security-Policy allows only its own style sheet, by its hash.
@@ -51,7 +51,7 @@ def render(
 
 
 def visible(text: str, most_characters: int = MOST_CHARACTERS) -> str:
-    """Shortened, and with the code of each character that would hide, or reorder its neighbours."""
+    """Shortens `text`, and shows control and direction characters as codes, like ‹U+202E›."""
     text = text if len(text) <= most_characters else text[:most_characters] + "…"
     return display.visible(text)
 

@@ -12,7 +12,7 @@ from bert.text.tokenizer import SAVED_BY_US
 logger = logging.getLogger(__name__)
 
 _PLACEHOLDER = re.compile(r"\[.+\]|<.+>")  # [CLS], <S>, <0x0A>
-_STRAY_SHARE = 0.02  # people type a few words of their own over an uncased vocabulary's spare lines
+_STRAY_SHARE = 0.02  # an uncased vocabulary may have a few capitals, typed over its [unused] lines
 
 
 def choose_casing(
@@ -22,7 +22,7 @@ def choose_casing(
     has_task_head: bool,
     source: str,
 ) -> dict[str, Any]:
-    """`config` with `do_lower_case` settled."""
+    """A copy of `config` with its `do_lower_case` decided. `flag` is --do_lower_case."""
     declared = config.get("do_lower_case")
     trusted = has_task_head or config.get(SAVED_BY_US)
     if trusted and declared is not None and flag in (None, declared):

@@ -1,6 +1,6 @@
 """The original's classes of characters, as patterns for the tokenizers library.
 
-Its own BertNormalizer and BertPreTokenizer come close, but differ on thousands of code points.
+The library's BertNormalizer and BertPreTokenizer differ from them on thousands of code points.
 """
 
 import re
@@ -25,7 +25,7 @@ _FINAL_SIGMA = rf"[\p{{Cased}}&&[^{_IGNORED}]]{_IGNORED}*+\KΣ(?!{_IGNORED}*+\p{
 
 
 def lower_casing() -> list[normalizers.Normalizer]:
-    """Python's `str.lower`, which unlike the library's knows how a Greek word ends."""
+    """As Python's `str.lower`: a Σ at the end of a word becomes ς. The library would give σ."""
     return [normalizers.Replace(Regex(_FINAL_SIGMA), "ς"), normalizers.Lowercase()]
 
 
@@ -43,7 +43,7 @@ def word_splitter(
 ) -> pre_tokenizers.PreTokenizer:
     """Splits at whitespace, and around each punctuation mark and Chinese character.
 
-    `visible_only` is for text that no normalizer has cleaned: nothing invisible starts a word.
+    `visible_only` is for text that no normalizer has cleaned: no word starts with `_INVISIBLE`.
     """
     alone = _PUNCTUATION + (HAN if split_han else "")
     word = rf"[^\s{alone}]+|\S"
@@ -52,7 +52,7 @@ def word_splitter(
 
 
 def continues_unless_marked(pieces: list[str], marks: str, special: Iterable[int]) -> np.ndarray:
-    """Which pieces continue a word, in a vocabulary that puts one of `marks` for a space.
+    """Which pieces continue a word, in a vocabulary that writes a space as one of `marks` (▁, Ġ).
 
     As in WordPiece, punctuation and Chinese characters start words; otherwise whole-word masking
     would hide whole Chinese sentences.

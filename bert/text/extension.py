@@ -1,7 +1,7 @@
 """Appends a domain's characters and words to any kind of vocabulary. Old tokens keep their ids.
 
-Every kind can be saved as a tokenizer.json, so the choice is made once, on that form. New words
-are ordinary pieces: an "added token" would be cut out of the middle of other words.
+Every kind can be saved as a tokenizer.json, so the new pieces are chosen on that form. They are
+ordinary pieces, since an "added token" would also match in the middle of other words.
 """
 
 import re
@@ -22,9 +22,9 @@ from bert.text.tokenizer_json import json_tokenizer
 from bert.text.wordpiece import VOCAB_FILE, wordpiece_tokenizer
 
 _LONGEST_WORD = 64  # characters, or bytes in a byte-level vocabulary
-_MARGIN = 0.1  # of log probability for each join: a word beats its own pieces, and little else
+_MARGIN = 0.1  # a new word's log probability exceeds its old pieces' by this for each join
 
-Parts = dict[str, list[int]]  # a piece -> the ids that stood for it before
+Parts = dict[str, list[int]]  # a new piece -> the ids that it used to be split into
 
 
 def count_words(lines: Iterable[str], normalizer: Any, splitter: Any) -> Counter[str]:
@@ -43,7 +43,7 @@ def extend_tokenizer(
 ) -> tuple[Tokenizer, list[list[int]]]:
     """Adds the unknown characters of `lines`, then the words that save them the most tokens.
 
-    Also returns, for each new id in order, the lower ids that it replaces.
+    Also returns, for each new id in order, the ids that it used to be split into.
     """
     backend = _backend(tokenizer)
     splitter = backend.pre_tokenizer
@@ -79,7 +79,7 @@ def _prefix(model: Any) -> str:
 
 
 def _unknown_characters(tokenizer: Tokenizer, model: Any, words: Iterable[str]) -> Parts:
-    """Each stood as [UNK], or as its bytes. WordPiece needs one piece to start and one to go on."""
+    """Characters that became [UNK] or bytes. WordPiece needs "x" to start a word, "##x" inside."""
     if tokenizer.unk_id is None:
         return {}
     prefix = _prefix(model)
@@ -129,7 +129,7 @@ def _append(tokenizer: Tokenizer, parts: Parts) -> Tokenizer:
 
 def _append_to_sentencepiece(model: Any, new: Parts) -> None:
     old = [entry.score for entry in model.pieces]
-    if model.trainer_spec.model_type == model.trainer_spec.BPE:  # a score is a merge's turn
+    if model.trainer_spec.model_type == model.trainer_spec.BPE:  # scores give the order of merging
         lowest = min(old)
         scores = [lowest - 1 - turn for turn in range(len(new))]
     else:
@@ -140,7 +140,7 @@ def _append_to_sentencepiece(model: Any, new: Parts) -> None:
 
 
 def _append_to_json(model: dict[str, Any], old: list[str], new: Parts) -> None:
-    """Added tokens join the vocabulary, or the library would renumber them to follow it."""
+    """Added tokens go into the vocabulary too, or the library would number them after `new`."""
     vocab = model["vocab"]
     if isinstance(vocab, dict):
         vocab.update({piece: index for index, piece in enumerate([*old, *new]) if piece})
@@ -160,7 +160,7 @@ def _unigram_scores(old: list[float], new: Parts) -> list[float]:
 
 
 def _add_merges(model: dict[str, Any], pieces: Iterable[str]) -> None:
-    """Every way to make each piece from two, since another word's merges may have come first.
+    """Adds every way to make each piece from two, since another word's merges may apply first.
 
     They follow the old merges, so no text gets longer.
     """

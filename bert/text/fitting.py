@@ -21,7 +21,7 @@ _LEAST_LENGTH = 32
 class Texts:
     tokenizer: Tokenizer
     first: Ragged
-    second: Ragged  # an empty row is no second text
+    second: Ragged  # an empty row means that there is no second text
 
     @classmethod
     def encode(
@@ -44,7 +44,7 @@ class Texts:
     def in_windows(self, max_length: int) -> tuple[Sequences, np.ndarray]:
         """The windows, which overlap by a quarter, and how many each row has.
 
-        The two texts of a pair move on together, and the shorter then stays at its last window.
+        Window n of a pair holds window n of each text. The text with fewer repeats its last one.
         """
         texts = self.first, self.second
         kept = truncate(self.tokenizer, *texts, max_length)
@@ -69,14 +69,14 @@ def covering_length(lengths: np.ndarray, share: float = 0.99) -> int:
 
 
 class CutCount:
-    """How much text a length cuts, counted a chunk of rows at a time."""
+    """Counts the rows and tokens that `max_length` cuts, a chunk of rows at a time."""
 
     def __init__(self, max_length: int) -> None:
         self.max_length, self.remedy = max_length, ""
         self._totals, self._lock = np.zeros(4, np.int64), threading.Lock()
 
     def add(self, lengths: np.ndarray, remedy: str, warn: bool = True) -> None:
-        """Warns of the first cut only, since a server would fill its log."""
+        """Warns of the first cut only, so that a server's log doesn't fill up."""
         lost = np.maximum(lengths - self.max_length, 0)
         with self._lock:
             if warn and lost.any() and not self._totals[0]:

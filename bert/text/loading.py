@@ -1,4 +1,4 @@
-"""Finds the tokenizer in a model folder or a vocabulary file, if it can be reproduced."""
+"""Loads the tokenizer of a model folder or a vocabulary file."""
 
 import dataclasses
 import os
@@ -27,6 +27,7 @@ def load_tokenizer(
     """Loads a model folder, a vocab.txt, a tokenizer.json or a SentencePiece x.model.
 
     A model with a task head keeps the casing that it declares, since it was fine-tuned that way.
+    `as_first_release` ignores the settings that release 0.1.0 ignored, for the runs that it began.
     """
     path = _find_vocabulary(os.fspath(path))
     with expecting(
@@ -71,7 +72,7 @@ def has_vocabulary(folder: str) -> bool:
 
 
 def files_read(folder: str) -> list[str]:
-    """The names of those that `load_tokenizer` opens in a folder that has a vocabulary."""
+    """The names of the files that `load_tokenizer` opens in a folder that has a vocabulary."""
     return [os.path.basename(_find_vocabulary(folder)), "config.json", *settings.SETTINGS_FILES]
 
 
@@ -94,7 +95,7 @@ def _is_bert_wordpiece(spec: dict[str, Any]) -> bool:
 
 
 def _as_vocab(spec: dict[str, Any], config: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
-    """The vocab.txt and config that a BERT tokenizer.json stands for."""
+    """Converts a BERT tokenizer.json to the lines of a vocab.txt and a tokenizer config."""
     added = {
         str(token["id"]): {key: value for key, value in token.items() if key != "id"}
         for token in spec["added_tokens"]

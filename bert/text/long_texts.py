@@ -1,6 +1,6 @@
-"""Cuts a very long text where that changes no token.
+"""Divides a very long text into parts that give the same tokens as the whole.
 
-The libraries take hundreds of bytes for each character of the text that they are working on.
+This bounds the memory: the tokenizer libraries take hundreds of bytes for each character.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from bert.ragged import Ragged
 from bert.text.characters import HAN
 
 _BREAK = re.compile(rf"(?<=\S)(?=\s|(?<=\w)[.,;。，]|[{HAN}])")
-_CONTEXT = 256  # characters: more than a token, or a word that WordPiece would split
+_CONTEXT = 256  # characters: more than any token, and than WordPiece's longest word
 _TRIES = 20
 
 

@@ -39,7 +39,7 @@ def sentencepiece_tokenizer(
     roles = find_roles(ids, {"pad": "<pad>"}, BERT_NAMES)
     for index in roles.values():
         if model.pieces[index].type != _Piece.UNKNOWN:
-            model.pieces[index].type = _Piece.CONTROL  # a user-defined one would match in texts
+            model.pieces[index].type = _Piece.CONTROL  # or a [SEP] typed in a text would match
     data = model.SerializeToString()
     processor = sentencepiece.SentencePieceProcessor.from_proto(data)
     roles["unk"] = processor.unk_id()

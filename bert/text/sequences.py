@@ -86,7 +86,7 @@ def windows(
 
 
 def has_most_context(rows: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Ragged:
-    """For each token of each of `windows`, whether this is the one window to trust for it.
+    """For each token of each of `windows`, whether this window gives it the most context.
 
     As in the original, a token scores the lesser of its left and right context, plus a hundredth of
     the window's length, and the first of the best windows wins.
@@ -105,6 +105,9 @@ def has_most_context(rows: np.ndarray, starts: np.ndarray, lengths: np.ndarray) 
 
 
 def _runs(rows: Ragged, starts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
-    """A mask over the values that marks one run in each row, in an eighth of an index's memory."""
+    """A mask over `rows.values`, true for `lengths` values from `starts` in each row.
+
+    Indices would take eight times the memory.
+    """
     parts = np.stack(np.broadcast_arrays(starts, lengths, rows.lengths - starts - lengths), axis=1)
     return np.repeat(np.tile([False, True, False], len(rows)), parts.ravel())

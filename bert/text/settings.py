@@ -1,9 +1,10 @@
 """A tokenizer's settings in transformers' terms, and what they mean here.
 
-The first release ignored some of them, and its models must answer as they were trained. Its files
-are known by holding `SAVED_BY_US` and only the keys that it kept. A tokenizer that those keys
-describe is still saved that way, since caches are named after the bytes. Any other spells out its
-settings, and always has "truncation_side".
+Release 0.1.0 saved only the keys in `_KEPT`, and ignored the others, such as "truncation_side".
+A config with `SAVED_BY_US` and no other keys keeps that meaning, so that old models answer as they
+were trained. A tokenizer that needs no other keys is still saved without them, since caches are
+named after its files' bytes. Every other one is saved with all the keys of `spelled_out`, so
+"truncation_side" tells the two forms apart.
 """
 
 import os
@@ -78,7 +79,7 @@ def spelled_out(
     kind = config.get("tokenizer_class") or ("BertTokenizer" if family == "bert" else "")
     segments = bool(_CLASS_WITH_SEGMENTS.fullmatch(kind))
     segments = _SEGMENTS in config[_INPUTS] if _INPUTS in config else segments
-    segments |= model.get("type_vocab_size", 2 if family == "bert" else 0) < 2  # it has no effect
+    segments |= model.get("type_vocab_size", 2 if family == "bert" else 0) < 2  # ids have no effect
     limit = model.get("max_position_embeddings", 0) - 2 * family.endswith("roberta")
     splits = bool(config.get("split_special_tokens"))
     markers = [name for name in _special_names(config, spec) if name not in set(role_names)]
@@ -106,7 +107,7 @@ def declared_length(config: Mapping[str, Any]) -> int | None:
 def for_model(
     files: Mapping[str, bytes], model: BertConfig, length: int | None
 ) -> dict[str, bytes]:
-    """A tokenizer's files, declaring what transformers should give this model."""
+    """A tokenizer's files, with this model's input names and length added for transformers."""
     if CONFIG_FILE not in files:
         return dict(files)
     config = orjson.loads(files[CONFIG_FILE])

@@ -1,4 +1,4 @@
-"""What the kinds of tokenizer share in turning a chunk of texts into ids and offsets."""
+"""Helpers for turning a chunk of texts into ids and offsets, shared by the kinds of tokenizer."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -18,7 +18,7 @@ def split_with(
     encode = backend.encode_batch if with_offsets else backend.encode_batch_fast
     try:
         encodings = encode(texts, add_special_tokens=False)
-    except Exception as error:  # it has no class of its own, as for a missing unknown token
+    except Exception as error:  # the library raises a bare Exception, as when [UNK] is missing
         raise UserError(f"The model's tokenizer fails on this text ({error}).") from error
     ids = Ragged.from_rows([encoding.ids for encoding in encodings])
     return ids, stack_offsets(encoding.offsets for encoding in encodings) if with_offsets else None

@@ -24,9 +24,9 @@ logger = logging.getLogger(__name__)
 
 JSON_FILE = "tokenizer.json"
 CONFIG_FILE = "tokenizer_config.json"
-SAVED_BY_US = "saved_by_bert_toolkit"  # a config key: the casing is what the model was trained with
+SAVED_BY_US = "saved_by_bert_toolkit"  # a config key: we wrote the file, so its casing is right
 SIDE = "truncation_side"  # a config key: which end of a long text is cut
-MARKERS = "additional_special_tokens"  # a config key: those, like <e1>, that are whole in a text
+MARKERS = "additional_special_tokens"  # a config key: tokens like <e1> that are never split
 BERT_NAMES = {role: f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
 _HIGH_UNKNOWN_SHARE = 0.05
 _SURROGATE = re.compile("[\ud800-\udfff]")  # half an emoji, on which the libraries raise
@@ -48,7 +48,7 @@ class Tokenizer:
     join_pieces: Callable[[list[str]], str] = field(repr=False, default=" ".join)
     separators: int = 1  # between the two texts of a pair
     second_segment: int = 1
-    chunk_characters: int = 1 << 18  # the libraries work in hundreds of bytes for each one
+    chunk_characters: int = 1 << 18  # the libraries take hundreds of bytes for each character
 
     def __post_init__(self) -> None:
         for role in ("cls", "sep"):
@@ -76,7 +76,7 @@ class Tokenizer:
 
     @functools.cached_property
     def word_prefix(self) -> str:
-        """What makes a text's first word read as it would after a space. Most need nothing."""
+        """A space if words get other ids after one, as in RoBERTa. Otherwise the empty string."""
         alone, twice = (row.tolist() for row in self.encode(["a", "a a"]))
         return "" if twice == alone * 2 else " "
 
@@ -123,7 +123,7 @@ class Tokenizer:
         return self.roles[role]
 
     def _chunks(self, texts: Iterable[str], starts: list[int]) -> Iterator[list[str]]:
-        """A long text goes in parts. `starts` gains the place of each part in its text."""
+        """Lists of texts, with long ones in parts. Appends each part's offset to `starts`."""
         if isinstance(texts, str):
             raise TypeError("Pass a list of texts, not one string.")
         size = self.chunk_characters
@@ -155,6 +155,7 @@ class Tokenizer:
 
 
 def _by_text(parts: Ragged, starts: list[int]) -> Ragged:
+    """Joins the parts of each text into one row. A part with the offset 0 starts a text."""
     return Ragged(parts.values, parts.bounds[np.equal([*starts, 0], 0)])
 
 
@@ -172,7 +173,7 @@ def warn_if_many_unknown(tokenizer: Tokenizer, ids: Ragged, name: str) -> None:
 
 
 def find_roles(ids: Mapping[str, int], *namings: Mapping[str, str]) -> dict[str, int]:
-    """The id of each special token, by the last naming that the vocabulary knows it under."""
+    """The id for each role, such as "cls". Of several names in `ids`, the last naming's wins."""
     return {role: ids[name] for names in namings for role, name in names.items() if name in ids}
 
 

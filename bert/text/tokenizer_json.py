@@ -29,7 +29,7 @@ def json_tokenizer(spec: dict[str, Any], config: Mapping[str, Any], source: str)
     splitter = spec.get("pre_tokenizer") or {}
     if splitter.get("type") == "ByteLevel" and config.get("add_prefix_space") is not None:
         spec["pre_tokenizer"] = {**splitter, "add_prefix_space": config["add_prefix_space"]}
-    tokens = [  # the library looks for the others in a text
+    tokens = [  # markers like <e1> must match in a text, and special tokens don't
         {**token, "special": token["special"] and token["content"] not in config.get(MARKERS, ())}
         for token in spec["added_tokens"]
     ]
@@ -77,7 +77,7 @@ def pieces_by_id(ids: Mapping[str, int]) -> list[str]:
 
 
 def _hide_special_pieces(spec: dict[str, Any]) -> dict[str, Any]:
-    """A unigram model would match "<s>" in a text. It never sees a space, so prefix one."""
+    """Renames "<s>" to " <s>", which no word contains: a unigram model would match it in a text."""
     if isinstance(spec["model"]["vocab"], dict):
         return spec
     added = spec["added_tokens"]

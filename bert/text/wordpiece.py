@@ -90,10 +90,10 @@ def _configure(
     entries |= config.get("added_tokens_decoder", {})
     for key in sorted(entries, key=int):
         index, entry = int(key), entries[key]
-        if entry["content"] in markers:  # the library would not look for a special one
+        if entry["content"] in markers:  # a special token would not be matched in a text
             entry = {"normalized": False, **entry, "special": False}
         if index >= size or not entry.get("special"):
-            # The library prints about keys that it lacks, and fails on a word that it cleans away.
+            # The library prints unknown keys, and fails on a token that normalizes to nothing.
             settings = {name: bool(entry[name]) for name in _ADDED_SETTINGS if name in entry}
             if not backend.normalizer.normalize_str(entry["content"]):
                 settings["normalized"] = False
@@ -126,7 +126,7 @@ def _files(
 def _split_over_accents(
     backend: tokenizers.Tokenizer, texts: list[str], with_offsets: bool
 ) -> tuple[Ragged, np.ndarray | None]:
-    """Extends each token over the stripped accents after it, so that no answer loses its last."""
+    """Extends each token over the stripped accents after it, so that an answer ends with them."""
     ids, offsets = split_with(backend, texts, with_offsets)
     if offsets is not None:
         letters, shift = lay_end_to_end(texts, ids)

@@ -58,9 +58,9 @@ class Words:
         return self.ids.lengths + special_count(self.tokenizer)
 
     def in_windows(self, max_length: int) -> tuple[Sequences, Ragged]:
-        """Windows that overlap by half, and the positions of the words that each is trusted for.
+        """Windows that overlap by half, and the positions of the words to read from each.
 
-        The positions of all windows, end to end, are the words in their order.
+        Each word is read from the one window that gives it the most context, in the words' order.
         """
         ids, firsts = self.ids, self.firsts.values
         size = max_length - special_count(self.tokenizer)

@@ -1,7 +1,7 @@
 """From windows' logits to each question's best answers, cut from its context by their offsets.
 
 The search is exact. Pairing the few best starts with the few best ends can miss the best span, or
-find none, so a start is ranked by the best span that it begins.
+find none, so each start is ranked by the score of its best span.
 """
 
 import math
@@ -51,7 +51,7 @@ def decode(windows: Windows, logits: Ragged, rules: Rules) -> Iterator[Predictio
     """`windows` holds all of its questions' windows, and `logits` is [tokens, 2] for each."""
     questions, firsts, row = np.unique(windows.question, return_index=True, return_inverse=True)
     at_cls = logits.values[logits.bounds[:-1]]
-    nulls = at_cls[np.lexsort((at_cls.sum(1), row))[firsts]]  # from the likeliest window to answer
+    nulls = at_cls[np.lexsort((at_cls.sum(1), row))[firsts]]  # the lowest of a question's windows
     spans = _best_spans(windows, row, logits, rules)
     for question, null, own in zip(questions, nulls.tolist(), spans, strict=True):
         context = windows.contexts[question]

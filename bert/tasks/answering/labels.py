@@ -16,7 +16,7 @@ _SHOWN_IDS = 5
 
 
 def locate(question: Question) -> tuple[int, int]:
-    """The [start, end) of the answer nearest its stated place, the first of equals, or (0, 0)."""
+    """The [start, end) of the answer that lies nearest its answer_start. (0, 0) if none occurs."""
     best, least = (0, 0), float("inf")
     for answer in question.answers or ():
         stated = answer.start + len(answer.text) - len(answer.text.lstrip())
@@ -37,7 +37,7 @@ def _occurrences(answer: Gold, context: str, near: int) -> list[tuple[int, int]]
 
 
 def check_answers(squad: Squad) -> None:
-    """With most answers missing from their contexts, neither training nor a score means much."""
+    """Stops if most answers are not in their contexts: training and scores would mean nothing."""
     answerable = [question for question in squad.questions if question.answers]
     absent = [question for question in answerable if locate(question) == (0, 0)]
     if 2 * len(absent) > len(answerable):

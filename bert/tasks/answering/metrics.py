@@ -40,7 +40,7 @@ def measure(questions: Sequence[Question], answers: Sequence[str]) -> dict[str, 
 def best_thresholds(
     questions: Sequence[Question], best_spans: Sequence[str], null_odds: Sequence[float]
 ) -> dict[str, float]:
-    """Each metric at its best null threshold, which lies clear of any odds so that it can round."""
+    """Each metric at its best null threshold. That lies between two odds, so it may be rounded."""
     silent = question_scores(questions, [""] * len(questions))
     odds, group = np.unique(null_odds, return_inverse=True)
     gains = np.zeros((len(odds) + 1, len(METRICS)))
@@ -71,7 +71,7 @@ def question_scores(questions: Sequence[Question], answers: Sequence[str]) -> np
 
 
 def _is_unspaced(context: str) -> bool:
-    """Not so for English that quotes a Chinese name, whose scores stay the official ones."""
+    """False for English that quotes a Chinese name, so that it keeps its official scores."""
     return len(_UNSPACED.findall(context)) > context.count(" ")
 
 

@@ -31,19 +31,19 @@ class Classification:
 
 
 class Outcomes(NamedTuple):
-    """For each label, how many rows."""
+    """For each label, the counts of true positives, false negatives and false positives."""
 
     found: np.ndarray
     missed: np.ndarray
-    extra: np.ndarray  # predicted, but not true
+    extra: np.ndarray
 
 
 class Comparison(NamedTuple):
-    """Scores beside the true labels, with nothing of size N * C."""
+    """How the predictions compare with the true labels. No field takes N * C memory."""
 
     outcomes: Outcomes
     is_wrong: np.ndarray  # [N]
-    confidence: np.ndarray  # [N]; the highest score, or of several labels the largest error
+    confidence: np.ndarray  # [N]; the highest score; for multi-label rows, the largest error
 
 
 def label_array(head: Head, labels: Sequence[Any] | None, rows: int) -> Any:
@@ -89,7 +89,7 @@ def decide_all(head: Head, scores: ScoreTable) -> np.ndarray:
 
 
 def compare(head: Head, truth: Any, scores: ScoreTable) -> Comparison:
-    """For classes. `truth` is a `label_array`."""
+    """Not for regression. `truth` is a `label_array`."""
     counts, is_wrong, confidence = np.zeros((3, len(head.labels)), int), [], []
     for rows in blocks(scores.shape):
         own, true = scores[rows], truth[rows]
@@ -125,7 +125,7 @@ def measure_all(
 
 
 def measure(name: str, head: Head, truth: np.ndarray, predicted: np.ndarray) -> float:
-    """For one label or score a row."""
+    """One metric of a single-label classifier or a regression."""
     if name == "accuracy":
         return float(np.mean(truth == predicted))
     if name == "rmse":

@@ -31,7 +31,7 @@ class Entity(NamedTuple):
 
 @dataclass(frozen=True)
 class Mention:
-    """An entity as users get it."""
+    """An entity in a prediction, with its text and score."""
 
     type: str
     start: int  # in characters of a text, or in words of a list
@@ -51,12 +51,12 @@ def split_tag(tag: str) -> tuple[str, str] | None:
 
 
 def meaning(tag: str) -> str:
-    """What all spellings of an entity tag share."""
+    """One form for all spellings of a tag: B-PER, b_per and PER-B all give "b-per"."""
     return "-".join(split_tag(tag) or [tag]).casefold()
 
 
 def ambiguous(tags: Collection[str]) -> set[str]:
-    """Those such as E-MAIL-B, whose first letter reads as a prefix, beside such as PER-B."""
+    """Tags that read two ways, like E-MAIL-B, if others such as PER-B put the letter last."""
     suffixed = set(filter(_SUFFIXED.fullmatch, tags))
     both = set(filter(_PREFIXED.fullmatch, suffixed))
     return both if suffixed - both else set()
@@ -97,7 +97,7 @@ def spellings(tags: Iterable[str], labels: Sequence[str]) -> dict[str, str]:
 
 
 def find_entities(tags: Iterable[str]) -> list[Entity]:
-    """Those of one sentence."""
+    """The entities that one sentence's tags mark."""
     entities: list[Entity] = []
     open_type = None
     for index, parts in enumerate(map(split_tag, tags)):
