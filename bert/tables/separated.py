@@ -13,7 +13,7 @@ from typing import Literal
 
 from bert.errors import UserError
 from bert.files.lines import MAX_LINE_CHARACTERS
-from bert.tables.header import Header, Record, find_header, width
+from bert.tables.header import Header, NumberedCells, find_header, width
 
 Quoting = Literal["quoted", "bare", "unsure"]  # the last is quoted, until that would join rows
 SAMPLE_LINES = 1000
@@ -31,7 +31,7 @@ def read_separated(
     *,
     rest: Iterable[str] = (),
     bare_tabs: bool = False,
-) -> Iterator[Record]:
+) -> Iterator[NumberedCells]:
     """The header and then the rows.
 
     `lines` is called several times. `rest` follows them, is read once, and decides nothing.
@@ -65,6 +65,7 @@ def read_separated(
 def header_of(path: str, sample: list[str], separators: str, names: Collection[str]) -> Header:
     """In a TSV file that is not quoted, a stray quote must not hide the rows that follow."""
     is_bare = not _is_quoted(sample, goes_on=len(sample) == SAMPLE_LINES)
+    sample = [line if line.strip(separators) else "" for line in sample]
     readings = {}
     for separator in separators:
         has_tabs = separator == "\t" and any("\t" in line for line in sample)
@@ -81,7 +82,7 @@ def split_rows(
     *,
     strict: bool = True,
     start: int = 1,
-) -> Iterator[Record]:
+) -> Iterator[NumberedCells]:
     """Every row, blank ones too, with its cells stripped."""
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     reader = csv.reader(
@@ -129,7 +130,9 @@ def _may_be_several(cells: list[str]) -> bool:
     return sum(line.count("\t") == len(cells) - 1 for line in lines) > 1
 
 
-def _fitted(path: str, records: Iterator[Record], separator: str, usual: int) -> Iterator[Record]:
+def _fitted(
+    path: str, records: Iterator[NumberedCells], separator: str, usual: int
+) -> Iterator[NumberedCells]:
     """The `usual` count of cells is not the header's if only one of them ends in a separator."""
     start, header = next(records, (1, []))
     size = width(header)

@@ -10,7 +10,7 @@ from bert.errors import UserError
 from bert.files import storage
 from bert.files.json_files import is_json_lines, json_line, parse_objects
 from bert.files.lines import read_lines
-from bert.tables.header import Record
+from bert.tables.header import NumberedCells
 from bert.tables.separated import SAMPLE_LINES, read_separated
 
 Cell = str | tuple[str, ...]  # a JSON list is a tuple
@@ -78,7 +78,7 @@ def stream_table(path: str, lines: Iterator[str], names: Collection[str] = ()) -
     return _with_header(path, read_separated(path, lambda: head, SEPARATORS, names, rest=lines))
 
 
-def _with_header(path: str, records: Iterator[Record]) -> Table:
+def _with_header(path: str, records: Iterator[NumberedCells]) -> Table:
     line, names = next(records)
     return Table(path, tuple(names), records, line)
 

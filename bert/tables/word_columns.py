@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Container, Iterator
 
 from bert.errors import UserError, quoted
-from bert.tables.header import Header, Record, find_header
+from bert.tables.header import Header, NumberedCells, find_header
 from bert.tables.separated import QUOTED_CELL, split_rows
 
 WORD_NAMES = ("tokens", "words", "token", "word", "text")
@@ -77,7 +77,9 @@ def _column(header: Header, known: tuple[str, ...]) -> int | None:
     return next((names.index(name) for name in known if name in names), None)
 
 
-def _blocks(path: str, lines: list[str], header: Header | None) -> tuple[list[list[Record]], int]:
+def _blocks(
+    path: str, lines: list[str], header: Header | None
+) -> tuple[list[list[NumberedCells]], int]:
     """The runs of lines without their comments, and the count of columns that they all have."""
     start = header.line if header else 0
     if header and header.separator:
@@ -89,10 +91,10 @@ def _blocks(path: str, lines: list[str], header: Header | None) -> tuple[list[li
     width = len(header.cells) if header else max(widths, key=widths.__getitem__, default=0)
     has_tabs = bool(plain) and "\t" in lines[plain[0][0] - 1]
 
-    def is_filled(row: Record) -> bool:  # where there are no tags, U+3000 alone is a word
+    def is_filled(row: NumberedCells) -> bool:  # where there are no tags, U+3000 alone is a word
         return any(row[1]) if width == 1 else any(map(str.strip, row[1]))
 
-    def is_comment(row: Record) -> bool:  # `#` may be a word too
+    def is_comment(row: NumberedCells) -> bool:  # `#` may be a word too
         line = lines[row[0] - 1]
         is_unlike = len(row[1]) != width or (has_tabs and "\t" not in line)
         return line.startswith("# ") and (is_unlike or "=" in line)
@@ -109,7 +111,7 @@ def _blocks(path: str, lines: list[str], header: Header | None) -> tuple[list[li
     return blocks, width
 
 
-def _check_tags(path: str, rows: list[Record], word: int, tag: int) -> None:
+def _check_tags(path: str, rows: list[NumberedCells], word: int, tag: int) -> None:
     """What is no tag must not become one."""
     for number, cells in rows:
         name, count = cells[tag].strip(), len(cells[tag].split())
@@ -140,7 +142,7 @@ def _named_columns(header: Header) -> tuple[int, int | None]:
     return word, last if tag is None and last not in (word, sentence) else tag
 
 
-def _usual_columns(rows: list[Record], width: int) -> tuple[int, int | None]:
+def _usual_columns(rows: list[NumberedCells], width: int) -> tuple[int, int | None]:
     """Those of the word and the tag. A few corpora, such as MIT's, put the tag first."""
     if rows and all(_is_conllu(cells) for _, cells in rows):
         return _FORM, _UPOS
@@ -156,13 +158,15 @@ def _is_conllu(cells: list[str]) -> bool:
     return bool(is_numbered) and cells[-1] != "O"
 
 
-def _numbers(rows: list[Record], column: int) -> bool:
+def _numbers(rows: list[NumberedCells], column: int) -> bool:
     """Whether the column holds only numbers, below a first row that may be an unknown header."""
     below = rows[1:] if len(rows) > 2 else rows
     return bool(below) and all(_WORD_NUMBER.fullmatch(cells[column]) for _, cells in below)
 
 
-def _sentence_column(header: Header, blocks: list[list[Record]], taken: Container) -> int | None:
+def _sentence_column(
+    header: Header, blocks: list[list[NumberedCells]], taken: Container
+) -> int | None:
     """By its name or, where no blank line parts the sentences, by its runs of ids: 7 7 7 8 8."""
     if (named := _column(header, SENTENCE_NAMES)) is not None or len(blocks) != 1:
         return named
@@ -175,9 +179,9 @@ def _sentence_column(header: Header, blocks: list[list[Record]], taken: Containe
     return max(counts, key=counts.__getitem__, default=None)  # sentences rather than documents
 
 
-def _by_sentence(block: list[Record], column: int) -> list[list[Record]]:
+def _by_sentence(block: list[NumberedCells], column: int) -> list[list[NumberedCells]]:
     """A sentence's id stands on each of its lines, or on the first alone."""
-    parts: list[list[Record]] = []
+    parts: list[list[NumberedCells]] = []
     for row in block:
         if not parts or row[1][column] not in ("", parts[-1][0][1][column]):
             parts.append([])
@@ -193,7 +197,7 @@ def _cells(line: str) -> list[str]:
     return [cell.strip(" ") for cell in re.split("\t+" if "\t" in line else " +", line)]
 
 
-def _unquoted(rows: list[Record]) -> list[Record]:
+def _unquoted(rows: list[NumberedCells]) -> list[NumberedCells]:
     """Quotes are words, except as a spreadsheet writes them: on all words, or where needed."""
     cells = [cell for _, row in rows for cell in row if cell.startswith('"')]
     is_usual = len(cells) >= sum(bool(row) for _, row in rows)

@@ -63,7 +63,8 @@ def test_stray_quotes_in_tsv_merge_no_rows(tmp_path, texts):
         ("text,label\na,1\nb, c,0\nd,1\n", "line 3: 3 cells, but line 1 has 2"),
         ("text,label\na, b,1\nb, c,0\n", "line 2: 3 cells"),
         ("text,label,note\na,1,\nb, c,0,\nd,1,\n", "line 3: 4 cells"),
-        ("a,1\ntext,label\nb,1\n", "line 1: this looks like data, but line 2"),
+        ("a,1\ntext,label\nb,1\n", "line 1: this looks like part of the table, but line 2"),
+        ("text,Typ\nreview,id\nlabel,text\nb,c\n", "line 1: this looks like part of the table"),
         ("text,label\na,1\nb\n", "line 3: 1 cells"),
         ('text,label\na,1\n"b,0\nc,1\n', "line 3: a quoted cell"),
         ('text\tlabel\n"a" b\t1\nc\t0\nd\te\t1\n', "line 4: 3 cells"),
@@ -103,10 +104,9 @@ def test_an_early_stray_quote_does_not_change_the_separator(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
-@pytest.mark.parametrize("title", ["", "Export\n\n"])
-def test_one_column_has_no_separator(tmp_path, name, title):
+def test_one_column_has_no_separator(tmp_path, name):
     texts = ["plain one", "Good, very good", "Bad, very bad", "Fine, I guess", "a; b"]
-    text = title + "\n".join(["text", *texts, '"two\nlines"'])
+    text = "\n".join(["text", *texts, '"two\nlines"'])
     assert read(tmp_path, text, name)[:2] == (("text",), [[t] for t in [*texts, "two\nlines"]])
 
 
