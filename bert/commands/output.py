@@ -16,13 +16,12 @@ from bert.errors import UserError, counted
 from bert.files import storage, writing
 from bert.files.display import spreadsheet_cell, visible_json
 from bert.files.json_files import json_line
-from bert.tables.table import BINARY_TABLES, extension
+from bert.tables.table import BINARY_TABLES, Fields, extension
 
 logger = logging.getLogger(__name__)
 
 Chunk = TypeVar("Chunk", bound=Sized)
-Record = dict[str, Any]
-Write = Callable[[Iterable[Record]], None]
+Write = Callable[[Iterable[Fields]], None]
 STANDARD_OUTPUT = ("-", "/dev/stdout")
 LOG_SECONDS = 30
 SEPARATORS = {"csv": ",", "tsv": "\t"}
@@ -52,7 +51,7 @@ def writer(path: str, width: int | None) -> Iterator[Write]:
                 raise UserError(f"{path}: a .npy file holds vectors. Add --pooling, or use .jsonl.")
             yield stack.enter_context(_array(file, width))
         elif separator := SEPARATORS.get(extension(path)):
-            yield (table := _Table(file, separator)).write
+            yield (table := _TableWriter(file, separator)).write
             if table.escaped:
                 logger.warning(
                     f"{path}: {counted(table.escaped, 'cell')} gained an apostrophe, so that no "
@@ -76,7 +75,7 @@ def with_progress(chunks: Iterable[Chunk], total: int | None, path: str) -> Iter
                 logged = time.monotonic()
 
 
-def _json_lines(file: BinaryIO, records: Iterable[Record]) -> None:
+def _json_lines(file: BinaryIO, records: Iterable[Fields]) -> None:
     lines = map(json_line, records)
     with storage.explained("write", "the results"):
         file.writelines(map(visible_json, lines) if file.isatty() else lines)
@@ -98,14 +97,14 @@ def _array(file: BinaryIO, width: int) -> Iterator[Write]:
     header((file.tell() - start) // (4 * width))
 
 
-class _Table:
+class _TableWriter:
     """The first record's keys are the columns. `scores` has one for each label; lists are JSON."""
 
     def __init__(self, file: BinaryIO, separator: str) -> None:
         self.file, self.text, self.escaped = file, io.StringIO(), 0
         self.rows: csv.DictWriter[str] = csv.DictWriter(self.text, [], delimiter=separator)
 
-    def write(self, records: Iterable[Record]) -> None:
+    def write(self, records: Iterable[Fields]) -> None:
         for record in records:
             scores = record.pop("scores") if isinstance(record.get("scores"), dict) else {}
             record |= {f"scores.{label}": score for label, score in scores.items()}

@@ -11,11 +11,13 @@ from bert.checkpoints.layout import check_not_in_model
 from bert.checkpoints.start import find_start
 from bert.commands.choice import choose_predictor
 from bert.commands.options import PredictOptions
-from bert.commands.output import STANDARD_OUTPUT, Record, check_output, with_progress, writer
+from bert.commands.output import STANDARD_OUTPUT, check_output, with_progress, writer
 from bert.errors import counted
 from bert.files import storage
-from bert.inference.predictor import CHUNK_INPUTS, size_of
-from bert.inference.reader import Reader, Row, input_path
+from bert.inference.predictor import CHUNK_INPUTS, Predictor, size_of
+from bert.inference.reader import InputRow, Reader, input_path
+from bert.tables.columns import ColumnOptions
+from bert.tables.table import Fields
 from bert.tasks.embedding.predictor import Embedder
 
 logger = logging.getLogger(__name__)
@@ -31,7 +33,7 @@ def predict(options: PredictOptions) -> None:
     chosen, settings = choose_predictor(start, options)
     model = chosen(start, settings)
     logger.info(f"Predicting as a bert.{type(model).__name__}, on up to {model.max_length} tokens.")
-    rows = Reader(options, model)
+    rows = open_input(options, model)
     total = None if rows.is_stream else sum(1 for _ in rows)  # a bad row shows before the work
     chunks = (
         chunk
@@ -51,11 +53,21 @@ def predict(options: PredictOptions) -> None:
     logger.info(f"Wrote {counted(count, 'row')} to {target}.")
 
 
-def _size(row: Row) -> int:
+def open_input(options: PredictOptions, model: Predictor[Any]) -> Reader:
+    columns = ColumnOptions(
+        encoding=options.encoding,
+        text_column=options.text_column,
+        text_pair_column=options.text_pair_column,
+    )
+    finds_pairs = not isinstance(model, Embedder)  # one vector for two texts is rarely meant
+    return Reader(input_path(options.input_file), model, columns, options.input_format, finds_pairs)
+
+
+def _size(row: InputRow) -> int:
     return size_of(row.input)
 
 
-def _record(row: Row, result: Any) -> Record:
+def _record(row: InputRow, result: Any) -> Fields:
     """A column that has the name of a result, as `label` often does, becomes `input_label`."""
     results, record = vars(result), {}
     for name, value in row.fields.items():
@@ -66,9 +78,9 @@ def _record(row: Row, result: Any) -> Record:
     return record | results
 
 
-def _as_they_come(rows: Iterable[Row]) -> Iterator[list[Row]]:
+def _as_they_come(rows: Iterable[InputRow]) -> Iterator[list[InputRow]]:
     """The rows that have arrived: many from a quick writer, and one from a writer who waits."""
-    arrived: queue.Queue[Row | BaseException | None] = queue.Queue(CHUNK_INPUTS)
+    arrived: queue.Queue[InputRow | BaseException | None] = queue.Queue(CHUNK_INPUTS)
 
     def read() -> None:
         try:
@@ -81,7 +93,7 @@ def _as_they_come(rows: Iterable[Row]) -> Iterator[list[Row]]:
     threading.Thread(target=read, daemon=True).start()
     while True:
         items = [arrived.get(), *(arrived.get() for _ in range(arrived.qsize()))]
-        yield [item for item in items if isinstance(item, Row)]
+        yield [item for item in items if isinstance(item, InputRow)]
         if isinstance(items[-1], BaseException):
             raise items[-1]
         if items[-1] is None:

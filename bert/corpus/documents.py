@@ -11,7 +11,6 @@ import logging
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from bert.corpus.sentences import cut, split_sentences
 from bert.errors import UserError, counted, listed
@@ -19,7 +18,7 @@ from bert.files import storage
 from bert.files.json_files import is_json_lines, read_json_lines
 from bert.files.lines import read_lines
 from bert.options import InputOptions, option
-from bert.tables.table import is_table, read_table
+from bert.tables.table import from_objects, is_table, read_table
 
 logger = logging.getLogger(__name__)
 
@@ -117,9 +116,8 @@ def _parts(lines: Iterable[str]) -> Iterator[str]:
 def _read_file(path: str, kind: str, options: CorpusOptions) -> Iterator[str]:
     """The lines that hold text, and an empty one wherever a document ends."""
     if kind in ("jsonl", "table"):
-        rows = read_json_lines(path, options.encoding) if kind == "jsonl" else _rows(path, options)
-        for number, row in rows:
-            yield from (_text_of(row, options.text_column, f"{path}, line {number}").strip(), "")
+        for text in _column_texts(path, kind, options):
+            yield from (text.strip(), "")
         return
     for line in map(str.strip, read_lines(path, options.encoding)):
         if kind == "lines":
@@ -130,22 +128,21 @@ def _read_file(path: str, kind: str, options: CorpusOptions) -> Iterator[str]:
             yield line
 
 
-def _rows(path: str, options: CorpusOptions) -> Iterator[tuple[int, dict[str, Any]]]:
-    table = read_table(path, options.encoding, [options.text_column, "id"])
-    return ((line, dict(zip(table.columns, cells, strict=True))) for line, cells in table.rows)
-
-
-def _text_of(row: dict[str, Any], column: str, place: str) -> str:
-    if column not in row:
-        column = next((name for name in row if name.casefold() == column.casefold()), column)
-    if column not in row:
-        raise UserError(
-            f'{place}: there is no "{column}" among its columns ({listed(list(row))}). '
-            "Name the right one with --text_column."
-        )
-    if not isinstance(row[column], str | None):
-        raise UserError(f'{place}: "{column}" holds {row[column]!r:.40}, which is not text.')
-    return row[column] or ""
+def _column_texts(path: str, kind: str, options: CorpusOptions) -> Iterator[str]:
+    if kind == "jsonl":  # an object may hold a whole book, so only one is read ahead
+        table = from_objects(path, read_json_lines(path, options.encoding), sample=1)
+    else:
+        table = read_table(path, options.encoding, [options.text_column, "id"])
+    name = table.find(options.text_column) if table.matches(options.text_column) else None
+    for line, fields in table.rows:
+        if name is None or name not in fields:
+            raise UserError(
+                f'{path}, line {line}: there is no "{options.text_column}" among its columns'
+                f" ({listed(list(fields))}). Name the right one with --text_column."
+            )
+        if not isinstance(text := fields[name], str | None):
+            raise UserError(f'{path}, line {line}: "{name}" holds {text!r:.40}, which is not text.')
+        yield text or ""
 
 
 def _choose_format(path: str, options: CorpusOptions) -> str:

@@ -7,13 +7,13 @@ from typing import Any
 
 from bert.errors import UserError, listed, quoted
 from bert.options import InputOptions, option
-from bert.tables import labels
-from bert.tables import names as headers
+from bert.tables import labels, names
 from bert.tables.rows import Rows, to_number
-from bert.tables.table import Cell, Table, read_table
+from bert.tables.table import Table, TextCell, read_table
 
 logger = logging.getLogger(__name__)
 
+ColumnCells = dict[str, list[TextCell]]
 PROBLEM_TYPES = ("single_label", "multi_label", "regression")
 VERDICTS = ("accept", "reject", "ignore", "")  # in the column `answer` of Prodigy's exports
 
@@ -46,65 +46,94 @@ class Columns:
     label: list[str] = dataclasses.field(default_factory=list)
     problem_type: str = "single_label"
     label_separator: str = ","
-    flags: int = 0  # the length of the labels' lists of 0 and 1, if they are such
+    flags: int = 0  # 3 if labels are written as [0, 1, 1]; otherwise 0
+
+    @property
+    def used(self) -> list[str]:
+        return self.text + self.text_pair + self.label
 
     def stored(self) -> dict[str, Any]:
-        """Without an unused `flags`, so that a run from before that field is still the same run."""
+        """Leaves out `flags` if it is 0, so that runs stored without that key still resume."""
         return {key: value for key, value in dataclasses.asdict(self).items() if value != 0}
 
 
 def choose_columns(path: str, options: ColumnOptions, *, labelled: bool = True) -> Columns:
     """Settles what the options leave open. Unless `labelled`, only the texts are looked for."""
-    names = headers.wanted(options.text_column, options.text_pair_column, options.label_column)
-    table = read_table(path, options.encoding, names)
-    lines, cells = _load(table)
-    by_name = dict(zip(table.columns, cells, strict=True))
-    text, pair = (
-        headers.named(table, options.text_column),
-        headers.named(table, options.text_pair_column),
-    )
-    label = headers.named(table, options.label_column) if labelled else []
-
-    def free() -> dict[str, Sequence[Cell]]:
-        return {name: column for name, column in by_name.items() if name not in text + pair + label}
-
-    if not text:
-        first, second = headers.guess_texts(table, free())
-        text, pair = [first], pair or ([second] if second else [])
-    if labelled and not label:
-        label = [headers.guess_label(table, free())]
-    if not (options.text_column or options.label_column):
-        _check_header(table, text[0], label, by_name)
-    if both := set(text + pair) & set(label):
-        raise UserError(f"{path}: column {quoted(both.pop())} can't be both text and label.")
-
-    columns = Columns(text, pair, label)
-    if label:
-        rows = Rows(path, lines, _joined([by_name[text[0]]]), labels=by_name[label[0]])
-        rows = rows.take(i for i, out in enumerate(_rejected(table, cells, columns)) if not out)
-        separator = options.label_separator or labels.usual_separator(by_name[label[0]])
-        problem_type = _problem_type(rows, label, separator, options)
-        columns = Columns(text, pair, label, problem_type, separator, labels.count_flags(rows))
-    choice = {"text_column": text, "text_pair_column": pair, "label_column": label}
-    choice["problem_type"] = [columns.problem_type] if label else []
-    flags = " ".join(f"--{flag}={listed(names)}" for flag, names in choice.items() if names)
-    unused = listed([name for name in free() if name])
-    logger.info("%s: reading with %s%s", path, flags, f" (not used: {unused})" if unused else "")
+    flags = options.text_column, options.text_pair_column, options.label_column
+    table, lines, cells = _load(path, options.encoding, flags)
+    columns = choose_roles(table, cells, options, labelled=labelled)
+    if labelled:
+        values = cells[columns.label[0]]
+        rows = Rows(path, lines, _joined(cells, columns.text[:1]), labels=values)
+        rows = rows.take(i for i, out in enumerate(_rejected(cells, columns)) if not out)
+        separator = options.label_separator or labels.usual_separator(values)
+        problem_type = _problem_type(rows, columns.label, separator, options)
+        roles = columns.text, columns.text_pair, columns.label
+        columns = Columns(*roles, problem_type, separator, labels.count_flags(rows))
+    log_choice(table, columns)
     return columns
 
 
-def _check_header(
-    table: Table, text: str, label: list[str], by_name: dict[str, list[Cell]]
-) -> None:
-    """Columns that were found by their content may be named by a first row of data."""
-    is_known = headers.is_text_name(text)
-    is_data = any(to_number(name) is not None or name in by_name[name] for name in label)
-    if label and not headers.is_named(label[0], headers.LABELS):
-        is_data |= not headers.looks_like_a_name(text)
-    if table.header_line is not None and not is_known and (is_data or not label):
-        raise headers.column_error(
-            table, "this doesn't look like a header. If it is one, give --text_column."
-        )
+def choose_roles(
+    table: Table,
+    cells: ColumnCells,
+    options: ColumnOptions,
+    *,
+    labelled: bool = False,
+    known: Columns | None = None,
+    pairs: bool = True,
+) -> Columns:
+    """The columns that the options name, else those `known` to a model, else the likely ones.
+
+    Without `pairs`, only the options can name a second text.
+    """
+    known = known or Columns([])
+    text, pair = table.named(options.text_column), table.named(options.text_pair_column)
+    label = table.named(options.label_column) if labelled else []
+
+    def free() -> ColumnCells:
+        return {name: column for name, column in cells.items() if name not in text + pair + label}
+
+    usual_pair = names.usual_pair(free())
+    has_known = known.text and all(map(table.matches, known.text + known.text_pair))
+    is_irreplaceable = len(known.text) > 1 or (known.text_pair and not usual_pair)
+    is_guessed = not (text or has_known or is_irreplaceable)
+    if not is_guessed:
+        text = text or list(map(table.find, known.text))
+    elif usual_pair and pairs:
+        text, pair = [usual_pair[0]], pair or [usual_pair[1]]
+    elif usual_pair and usual_pair[1].casefold() != "text":  # beside a query, `text` is the text
+        raise table.error("choose one of the texts with --text_column.")
+    else:
+        text = [names.guess_text(table, free())]
+    pair = pair or list(map(table.find, known.text_pair))
+    if labelled and not label:
+        label = [names.guess_label(table, free())]
+
+    if is_guessed and not options.label_column and _may_be_data(table, cells, text[0], label):
+        raise table.error("this doesn't look like a header. If it is one, give --text_column.")
+    if both := set(text + pair) & set(label):
+        raise UserError(f"{table.path}: column {quoted(both.pop())} can't be both text and label.")
+    return Columns([table.find(name) for name in text], pair, label)
+
+
+def log_choice(table: Table, columns: Columns) -> None:
+    roles = {"text": columns.text, "text_pair": columns.text_pair, "label": columns.label}
+    flags = [f"--{role}_column={listed(chosen)}" for role, chosen in roles.items() if chosen]
+    if columns.label:
+        flags.append(f"--problem_type={columns.problem_type}")
+    if unused := [name for name in table.columns if name and name not in columns.used]:
+        flags.append(f"(not used: {listed(unused)})")
+    logger.info(f"{table.path}: reading with {' '.join(flags)}")
+
+
+def _may_be_data(table: Table, cells: ColumnCells, text: str, label: list[str]) -> bool:
+    """Whether the header may be the first row of a file that has none, such as `Nice film,1`."""
+    if table.header_line is None or names.is_text_name(text):
+        return False
+    if not label or to_number(label[0]) is not None or label[0] in cells[label[0]]:
+        return True
+    return not (names.is_named(label[0], names.LABELS) or names.looks_like_a_name(text))
 
 
 def _problem_type(rows: Rows, label: list[str], separator: str, options: ColumnOptions) -> str:
@@ -116,7 +145,7 @@ def _problem_type(rows: Rows, label: list[str], separator: str, options: ColumnO
         return "multi_label"
     if rows.labels and not any(rows.labels):
         raise UserError(f"{rows.path}: the label column {quoted(label[0])} is empty.")
-    return labels.guess_problem_type(rows, separator, headers.is_named(label[0], headers.SCORES))
+    return labels.guess_problem_type(rows, separator, names.is_named(label[0], names.SCORES))
 
 
 def read_rows(
@@ -128,66 +157,61 @@ def read_rows(
     known: Sequence[str] | None = None,
 ) -> Rows:
     """The examples, whose labels are spelt as the `known` ones. Unless `labelled`, every row."""
-    table = read_table(
-        path, encoding, headers.wanted(*columns.text, *columns.text_pair, *columns.label)
-    )
-    text, pair, label = columns.text, columns.text_pair, columns.label if labelled else []
-    is_lone_text = len(table.columns) == 1 and table.columns[0].casefold() in headers.TEXTS
-    if is_lone_text and not pair and (table.is_plain_text or len(text) == 1):
+    table, lines, cells = _load(path, encoding, columns.used)
+    text = columns.text
+    is_lone_text = len(table.columns) == 1 and table.columns[0].casefold() in names.TEXTS
+    if is_lone_text and not columns.text_pair and (table.is_plain_text or len(text) == 1):
         text = [table.columns[0]]
-    positions = [headers.find(table, name) for name in text + pair + label]
-    lines, everything = _load(table)
-    cells = [everything[position] for position in positions]
-    second = _joined(cells[len(text) : len(text + pair)]) if pair else None
-    rows = Rows(path, lines, _joined(cells[: len(text)]), second)
+    text, pair = list(map(table.find, text)), list(map(table.find, columns.text_pair))
+    label = list(map(table.find, columns.label)) if labelled else []
+    rows = Rows(path, lines, _joined(cells, text), _joined(cells, pair) or None)
     rows.check_texts()
     if not label:
         return rows
-    for line, words, name in zip(lines, cells[0], cells[-1], strict=True):
-        is_label_name = _is_heading(name, label[-1], headers.LABELS)
-        if is_label_name and _is_heading(words, text[0], headers.TEXTS):
+    text_names, label_names = (
+        {text[0].casefold(), *names.TEXTS},
+        {label[-1].casefold(), *names.LABELS},
+    )
+    for line, words, name in zip(lines, cells[text[0]], cells[label[-1]], strict=True):
+        if str(name).casefold() in label_names and str(words).casefold() in text_names:
             raise UserError(f"{path}, line {line}: this is a second header. Keep only one.")
-    values: list[Any] = cells[-1]
+    values: list[Any] = cells[label[0]]
     if len(label) > 1:
-        each_row = zip(*cells[-len(label) :], strict=True)
-        values = [dict(zip(label, flags, strict=True)) for flags in each_row]
+        each_row = zip(*(cells[name] for name in label), strict=True)
+        values = [dict(zip(columns.label, flags, strict=True)) for flags in each_row]
     rows = dataclasses.replace(rows, labels=values)
-    rows = rows.without(_rejected(table, everything, columns), 'the answer "reject" or "ignore"')
+    rows = rows.without(_rejected(cells, columns), 'the answer "reject" or "ignore"')
     return labels.read_labels(
         rows, columns.problem_type, columns.label_separator, columns.flags, known
     )
 
 
-def _rejected(table: Table, cells: list[list[Cell]], columns: Columns) -> list[bool]:
-    """Whether an annotator turned each row down. A column that the model reads is no verdict."""
-    used = {name.casefold() for name in columns.text + columns.text_pair + columns.label}
-    for name, column in zip(table.columns, cells, strict=True):
-        if name.casefold() == "answer" and "answer" not in used:
-            verdicts = [str(cell).casefold() for cell in column]
-            if set(verdicts) <= set(VERDICTS):
-                return [verdict in ("reject", "ignore") for verdict in verdicts]
-    return [False] * len(cells[0])
+def _rejected(cells: ColumnCells, columns: Columns) -> list[bool]:
+    """Whether each row was turned down in Prodigy. Not if the model reads the column `answer`."""
+    by_name = {name.casefold(): column for name, column in cells.items()}
+    verdicts = [str(cell).casefold() for cell in by_name.get("answer", ())]
+    if (
+        verdicts
+        and set(verdicts) <= set(VERDICTS)
+        and "answer" not in map(str.casefold, columns.used)
+    ):
+        return [verdict in ("reject", "ignore") for verdict in verdicts]
+    return [False] * max(map(len, cells.values()))
 
 
-def _is_heading(cell: Cell, column: str, known: frozenset[str]) -> bool:
-    name = str(cell).casefold()
-    return name == column.casefold() or name in known
-
-
-def _load(table: Table) -> tuple[list[int], list[list[Cell]]]:
-    lines: list[int] = []
-    columns: list[list[Cell]] = [[] for _ in table.columns]
-    for line, cells in table.rows:
-        lines.append(line)
-        for column, cell in zip(columns, cells, strict=True):
-            column.append(cell)
+def _load(
+    path: str, encoding: str, wanted: Sequence[str | None]
+) -> tuple[Table, list[int], ColumnCells]:
+    table = read_table(path, encoding, names.wanted(*wanted))
+    lines, cells = table.cells(table.rows)
     if not lines:
-        raise headers.column_error(table, "the table has no rows.")
-    return lines, columns
+        raise table.error("the table has no rows.")
+    return table, lines, cells
 
 
-def _joined(columns: list[list[Cell]]) -> list[str]:
+def _joined(cells: ColumnCells, columns: list[str]) -> list[str]:
+    """Each row's cells in these columns, as one text."""
     return [
-        " ".join(cell if isinstance(cell, str) else " ".join(cell) for cell in cells if cell)
-        for cells in zip(*columns, strict=True)
+        " ".join(cell if isinstance(cell, str) else " ".join(cell) for cell in row if cell)
+        for row in zip(*(cells[name] for name in columns), strict=True)
     ]

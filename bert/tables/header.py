@@ -68,7 +68,7 @@ def find_header(
         is_like_a_row = any(a and (a == b or a.casefold() in wanted) for a, b in pairs)
         if is_like_a_row and width(cells) == width(header.cells):
             raise UserError(
-                f"{path}, line {line}: this looks like part of the table, but line {header.line}"
+                f"{path}, line {line}: this looks like data, but line {header.line}"
                 " looks like the header. Move the header to the top, or remove the lines above it."
             )
         _log_title(path, line, " ".join(filter(None, cells)), header.line)

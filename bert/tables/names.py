@@ -1,11 +1,11 @@
 """Which columns of a user's table hold the text and the label: by name, then by content."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from bert.errors import UserError, listed, quoted
+from bert.errors import listed
 from bert.tables.rows import to_number
-from bert.tables.table import Cell, Table
+from bert.tables.table import Table, TextCell
 
 
 def _names(text: str) -> frozenset[str]:
@@ -34,7 +34,7 @@ LABELS |= _names(
     "target class classindex category categories intent sentiment polarity emotion topic tag tags"
     " isduplicate quality stars"
 )
-# The names that a header is found by, as they are typed.
+# A header is found by these names, which keep their underscores.
 KNOWN = TEXTS | LABELS | {name for pair in PAIRS for name in pair}
 KNOWN |= _names("id idx index guid gold_label text_a text_b text_pair is_duplicate")
 _ID = re.compile(r"([pq]?id|idx|index|[gu]?uid|key|no|nr|row|unnamed)\d*")
@@ -72,54 +72,28 @@ def looks_like_a_name(cell: str) -> bool:
     return to_number(cell) is None and bool(re.fullmatch(r"([#\w-]{1,30}( [#\w-]{1,30})?)?", cell))
 
 
-def find(table: Table, name: str) -> int:
-    """The position of a column, in whichever case its name is written."""
-    found = [index for index, column in enumerate(table.columns) if column == name] or [
-        index for index, column in enumerate(table.columns) if column.casefold() == name.casefold()
-    ]
-    if not found:
-        raise column_error(table, f"no column is named {quoted(name)}.")
-    if len(found) > 1:
-        raise UserError(f"{table.path}: {len(found)} columns are named {quoted(name)}. Rename one.")
-    return found[0]
+def is_header(cells: Sequence[str], known: Sequence[str]) -> bool:
+    """Whether all the cells look like names, and one is a text's: a usual one or a `known` one."""
+    keys = set(map(_key, known))
+    has_text = any(is_text_name(cell) or _key(cell) in keys for cell in cells)
+    return has_text and all(map(looks_like_a_name, cells))
 
 
-def named(table: Table, flag: str | None) -> list[str]:
-    """The columns that a flag names: one, or several with commas between them."""
-    names = [] if not flag else [flag] if flag in table.columns else flag.split(",")
-    return [table.columns[find(table, name.strip())] for name in names]
+def usual_pair(free: Iterable[str]) -> tuple[str, str] | None:
+    by_key = {_key(name): name for name in free}
+    return next(((by_key[a], by_key[b]) for a, b in PAIRS if a in by_key and b in by_key), None)
 
 
-def column_error(table: Table, problem: str) -> UserError:
-    if table.is_plain_text:
-        return UserError(
-            f"{table.path}: {problem} A .txt file is read as one text a line. Use .csv, .tsv or"
-            " .jsonl for a table."
-        )
-    found = f"The columns are: {listed(table.columns)}."
-    if table.header_line is None:
-        return UserError(f"{table.path}: {problem} {found}")
-    return UserError(
-        f"{table.path}, line {table.header_line}: {problem} {found} If that line is data, add a"
-        " header row above it. If it is a title, remove it."
-    )
-
-
-def guess_texts(table: Table, free: dict[str, Sequence[Cell]]) -> tuple[str, str | None]:
-    """The text column, and the second of a pair, among the columns that no flag has taken."""
-    names = [name for name in free if not _is_id(name)]
-    by_key = {_key(name): name for name in names}
-    for first, second in PAIRS:
-        if first in by_key and second in by_key:
-            return by_key[first], by_key[second]
+def guess_text(table: Table, free: Mapping[str, Sequence[TextCell]]) -> str:
+    """`free` has the cells of the columns that have no role yet."""
+    names = [name for name in free if not _is_id(name) and not is_named(name, LABELS)]
     sure = [name for name in names if _key(name) in SURE_TEXTS]
-    names = [name for name in names if not is_named(name, LABELS)]
     likely = [name for name in names if is_named(name, TEXTS) or _is_prose(free[name])]
     varied = [name for name in names if _is_varied_text(free[name])]
-    return _only(table, sure or likely or varied, "text"), None
+    return _only(table, sure or likely or varied, "text")
 
 
-def guess_label(table: Table, free: dict[str, Sequence[Cell]]) -> str:
+def guess_label(table: Table, free: Mapping[str, Sequence[TextCell]]) -> str:
     names = [name for name in free if not _is_id(name)]
     sure = [name for name in names if _key(name) in SURE_LABELS]
     likely = [name for name in names if is_named(name, LABELS)]
@@ -131,26 +105,26 @@ def _only(table: Table, candidates: list[str], role: str) -> str:
     if len(candidates) == 1:
         return candidates[0]
     doubt = f"may be any of {listed(candidates)}" if candidates else "was not found"
-    raise column_error(table, f"the {role} column {doubt}. Name it with --{role}_column.")
+    raise table.error(f"the {role} column {doubt}. Name it with --{role}_column.")
 
 
-def _sample(cells: Sequence[Cell]) -> list[str]:
+def _sample(cells: Sequence[TextCell]) -> list[str]:
     return [str(cell) for cell in cells[:: len(cells) // 1000 + 1] if cell]
 
 
-def _is_varied_text(cells: Sequence[Cell]) -> bool:
+def _is_varied_text(cells: Sequence[TextCell]) -> bool:
     texts = _sample(cells)
     return 2 * len({text for text in texts if any(map(str.isalpha, text))}) > len(texts)
 
 
-def _is_prose(cells: Sequence[Cell]) -> bool:
+def _is_prose(cells: Sequence[TextCell]) -> bool:
     """Whether cells differ, and tend to have three words or a script without spaces."""
     texts = _sample(cells)
     wordy = sum(text.count(" ") >= 2 or len(text.encode()) > 2 * len(text) for text in texts)
     return 2 * wordy > len(texts) and _is_varied_text(cells)
 
 
-def _could_be_labels(cells: Sequence[Cell]) -> bool:
+def _could_be_labels(cells: Sequence[TextCell]) -> bool:
     """Whether values repeat or are fractions. Ids, under whatever name, do neither."""
     values = set(cells)
     has_fractions = any((to_number(value) or 0) % 1 for value in values)

@@ -7,71 +7,82 @@ columns.
 import csv
 import itertools
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+import statistics
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal
 
 from bert.errors import UserError
-from bert.files.lines import MAX_LINE_CHARACTERS
-from bert.tables.header import Header, NumberedCells, find_header, width
+from bert.files import storage
+from bert.files.lines import MAX_LINE_CHARACTERS, read_lines
+from bert.tables.header import NumberedCells, find_header, width
 
-Quoting = Literal["quoted", "bare", "unsure"]  # the last is quoted, until that would join rows
+Quoting = Literal["quoted", "bare", "unsure"]  # unsure: quoted, but an error if that joins rows
 SAMPLE_LINES = 1000
 QUOTED_CELL = r'"(?:[^"]++|"")*+"'
 _NO_SEPARATOR = "\uffff"  # Unicode promises that it is no character
 _CELL = rf'(?: *+{QUOTED_CELL}|[^"\t]*+)'
+_QUOTED_HEADER = re.compile(r'(?:"[^"\t]*"\t*)++')
 _WRITTEN_ROW = re.compile(rf"{_CELL}(?:\t{_CELL})*+")
 
 
 def read_separated(
     path: str,
-    lines: Callable[[], Iterable[str]],
+    lines: Iterator[str],
+    encoding: str,
     separators: str,
     names: Collection[str],
-    *,
-    rest: Iterable[str] = (),
-    bare_tabs: bool = False,
+    bare_tabs: bool,
 ) -> Iterator[NumberedCells]:
-    """The header and then the rows.
+    """The header and then the rows. In a pipe, the first lines alone decide the quoting."""
+    sample = list(itertools.islice(lines, SAMPLE_LINES))
+    has_more = len(sample) == SAMPLE_LINES
+    is_stream = storage.is_stream(path)
+    whole: Iterable[str] = sample if is_stream else read_lines(path, encoding)
+    lines = itertools.chain(sample, lines)
+    if "\r" in next(filter(str.strip, sample), ""):  # Excel for Mac: CR ends rows, LF is in cells
+        sample, whole, lines = list(_split_at_cr(sample)), _split_at_cr(whole), _split_at_cr(lines)
 
-    `lines` is called several times. `rest` follows them, is read once, and decides nothing.
-    """
-    sample = list(itertools.islice(lines(), SAMPLE_LINES))
-    header = header_of(path, sample, separators, names)
-    start, first = header.line, sample[header.line - 1]
-    separator = (
-        header.separator if len(header.cells) > 1 or header.separator == "\t" else _NO_SEPARATOR
-    )
+    # In a TSV file that is not quoted, a stray quote must not hide the rows that follow.
+    is_bare = any("\t" in line for line in sample) and not _is_quoted(sample, has_more)
+    top = [line if line.strip(separators) else "" for line in sample[:SAMPLE_LINES]]
+    readings = {
+        mark: list(
+            split_rows(
+                path, top, mark, "bare" if is_bare and mark == "\t" else "quoted", strict=False
+            )
+        )
+        for mark in separators
+    }
+    header = find_header(path, readings, names)
+    separator, skipped, is_wide = header.separator, header.line - 1, len(header.cells) > 1
+
     quoting: Quoting = "quoted"
-    if header.separator == "\t" and not re.fullmatch(r'(?:"[^"\t]*"\t*)++', first.strip()):
-        below = itertools.islice(lines(), start - 1, None)
-        if bare_tabs or not _is_quoted(below, goes_on=bool(rest) and len(sample) == SAMPLE_LINES):
+    if separator != "\t":
+        separator = separator if is_wide else _NO_SEPARATOR
+    elif not _QUOTED_HEADER.fullmatch(sample[skipped].strip()):
+        below = itertools.islice(whole, skipped, None)
+        if bare_tabs or not _is_quoted(below, is_stream and has_more):
             quoting = "bare"
-        elif len(header.cells) > 1:
+        elif is_wide:
             quoting = "unsure"
-    top = split_rows(
-        path,
-        sample[start - 1 :],
-        separator,
-        "bare" if quoting == "bare" else "quoted",
-        strict=False,
+    rows = split_rows(
+        path, itertools.islice(lines, skipped, None), separator, quoting, start=header.line
     )
-    sizes = Counter(len(cells) for _, cells in top if any(cells))
-    below = itertools.islice(itertools.chain(lines(), rest), start - 1, None)
-    records = split_rows(path, below, separator, quoting, start=start)
-    return _fitted(path, records, separator, max(sizes, key=sizes.__getitem__, default=0))
+    sizes = [len(header.cells), *(len(cells) for _, cells in header.below)]
+    return _fitted(path, rows, separator, statistics.mode(sizes))
 
 
-def header_of(path: str, sample: list[str], separators: str, names: Collection[str]) -> Header:
-    """In a TSV file that is not quoted, a stray quote must not hide the rows that follow."""
-    is_bare = not _is_quoted(sample, goes_on=len(sample) == SAMPLE_LINES)
-    sample = [line if line.strip(separators) else "" for line in sample]
-    readings = {}
-    for separator in separators:
-        has_tabs = separator == "\t" and any("\t" in line for line in sample)
-        quoting: Quoting = "bare" if has_tabs and is_bare else "quoted"
-        readings[separator] = list(split_rows(path, sample, separator, quoting, strict=False))
-    return find_header(path, readings, names)
+def with_long_cells(reader: Iterator[list[str]]) -> Iterator[list[str]]:
+    """The csv module's limit on a cell is global, so it is raised only while a row is read."""
+    while True:
+        limit = csv.field_size_limit(MAX_LINE_CHARACTERS)
+        try:
+            cells = next(reader, None)
+        finally:
+            csv.field_size_limit(limit)
+        if cells is None:
+            return
+        yield cells
 
 
 def split_rows(
@@ -84,7 +95,6 @@ def split_rows(
     start: int = 1,
 ) -> Iterator[NumberedCells]:
     """Every row, blank ones too, with its cells stripped."""
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
     reader = csv.reader(
         ((last := line).replace("\r", " ") + "\n" for line in lines),
         delimiter=separator,
@@ -94,7 +104,7 @@ def split_rows(
     )
     number = start
     try:
-        for cells in reader:
+        for cells in with_long_cells(reader):
             following = start + reader.line_num
             if quoting == "unsure" and following > number + 1 and _may_be_several(cells):
                 raise UserError(
@@ -112,7 +122,11 @@ def split_rows(
         ) from None
 
 
-def _is_quoted(lines: Iterable[str], goes_on: bool) -> bool:
+def _split_at_cr(lines: Iterable[str]) -> Iterator[str]:
+    return (part for line in lines for part in line.split("\r"))
+
+
+def _is_quoted(lines: Iterable[str], has_more: bool) -> bool:
     """Whether each quote of a TSV file is where a program that quotes cells would put it."""
     is_open = 0
     for line in lines:
@@ -121,7 +135,7 @@ def _is_quoted(lines: Iterable[str], goes_on: bool) -> bool:
             is_open = line.count('"') % 2
             if not _WRITTEN_ROW.fullmatch(line + '"' * is_open):
                 return False
-    return goes_on or not is_open
+    return has_more or not is_open
 
 
 def _may_be_several(cells: list[str]) -> bool:
@@ -133,7 +147,7 @@ def _may_be_several(cells: list[str]) -> bool:
 def _fitted(
     path: str, records: Iterator[NumberedCells], separator: str, usual: int
 ) -> Iterator[NumberedCells]:
-    """The `usual` count of cells is not the header's if only one of them ends in a separator."""
+    """Refuses a row that doesn't fit. Rows may end in a spare separator if that is `usual`."""
     start, header = next(records, (1, []))
     size = width(header)
     yield start, header[:size]

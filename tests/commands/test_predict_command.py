@@ -17,7 +17,7 @@ from bert.checkpoints.start import find_start
 from bert.commands import output as prediction_output
 from bert.commands.choice import choose_predictor
 from bert.commands.options import PredictOptions
-from bert.inference.reader import Reader
+from bert.commands.predict import open_input
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def read(models):
 
     def read(name, path, **flags):
         options = PredictOptions(init_checkpoint=name, input_file=str(path), **flags)
-        return list(Reader(options, load(name)))
+        return list(open_input(options, load(name)))
 
     return read
 
@@ -42,7 +42,7 @@ def read(models):
     [
         ("reviews", "a.txt", "good, bad\n\na ||| b\tc\n", ["good, bad", "", "a ||| b\tc"]),
         ("reviews", "a.txt", "review\ngood\n", ["review", "good"]),
-        ("reviews", "a", "comment\ngood\n", ["comment", "good"]),
+        ("reviews", "a", "a comment\ngood\n", ["a comment", "good"]),
         ("reviews", "a.csv", '\ufeffText;Review\r\nx;"a;\r\nb"\r\n\r\ny;\r\n', ["a;\nb", ""]),
         ("reviews", "a.tsv.gz", 'id\ttext\n1\t"good\n', ['"good']),
         ("reviews", "a", 'id,review\n1,"good, bad"\n', ["good, bad"]),
@@ -56,6 +56,7 @@ def read(models):
         ("reviews", "a.csv", "query,text\nwho,ann\n", ["ann"]),
         ("encoder", "a.csv", "query,text\nwho,ann\n", ["ann"]),
         ("squad", "a.json", '{"context": "ann", "question": "who"}', [("who", "ann")]),
+        ("squad", "a.csv", "question,text\nwho,ann\n", [("who", "ann")]),
         ("squad", "a.txt", "who ||| ann\n\n", [("who", "ann"), ("", "")]),
         ("entities", "a.jsonl", '{"tokens": ["U.N.", "met"]}', [("U.N.", "met")]),
         ("entities", "a.conll", "Ann B-PER\nmet O\n\nBob B-PER\n", [("Ann", "met"), ("Bob",)]),
@@ -71,13 +72,13 @@ def test_inputs_are_found(read, tmp_path, model, name, text, inputs):
     [
         ("reviews", "a.csv", "a good film,1\na bad meal,0\n", "--text_column"),
         ("reviews", "a.csv", "id,review\n1,good\n2,bad,meal\n", "line 3: 3 cells"),
-        ("reviews", "a.csv", "sentence1,sentence2\na,b\n", "line 2: .* takes single texts"),
+        ("reviews", "a.csv", "sentence1,sentence2\na,b\n", "choose one of the texts"),
         ("reviews", "a.jsonl", '{"review": "a"}\n{"text": "b"}\n', 'line 2: .* under "review"'),
         ("reviews", "a", "review\ngood\n", '"review", may be a header or a text.*--input_format'),
         ("reviews", "a", "Thanks, text\nGood, fine\n", "may be a header or a text"),
         ("reviews", "a.xlsx", "PK", "Save the table as CSV"),
         ("squad", "a.txt", "who\n", "line 1: this model takes pairs"),
-        ("squad", "a.csv", "question,text\nwho,ann\n", 'no column is named "context"'),
+        ("squad", "a.csv", "question,title\nwho,ann\n", 'no column is named "context"'),
         ("pretrained", "a.txt", "a [MASK]\na film\n", r"line 2: the input has no \[MASK\]"),
         ("encoder", "a.csv", "sentence1,sentence2\na,b\n", "choose one of the texts"),
     ],

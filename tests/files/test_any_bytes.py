@@ -129,7 +129,10 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path, separator, width):
             csv.writer(file, delimiter=separator, quoting=quoting).writerows([header, *rows])
         try:
             found = read_table(str(path), names=headers.wanted(header[0]))
-            assert [list(found.columns), *(cells for _, cells in found.rows)] == [header, *rows]
+            assert [list(found.columns), *([*row.values()] for _, row in found.rows)] == [
+                header,
+                *rows,
+            ]
         except UserError as error:  # a cell with tabs and line breaks can look like several rows
             assert separator == "\t" and width > 1 and "one row or several" in str(error)
             doubts += 1

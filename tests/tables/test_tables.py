@@ -1,9 +1,12 @@
+import csv
 import gzip
+import os
+import threading
 
 import pytest
 
 from bert.errors import UserError
-from bert.tables.table import read_table, stream_table
+from bert.tables.table import read_table
 
 ROWS = [["Good, very good", "NA"], ["Café", "007"], ["So-so", "null"]]
 CSV = 'text,label\n"Good, very good",NA\nCafé,007\nSo-so,null\n'
@@ -13,8 +16,8 @@ def read(tmp_path, text, name="table.csv"):
     data = text.encode()
     (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
     table = read_table(str(tmp_path / name), names=("id", "text", "label"))
-    numbered = list(table.rows)
-    return table.columns, [cells for _, cells in numbered], [line for line, _ in numbered]
+    lines, cells = table.cells(table.rows)
+    return table.columns, list(map(list, zip(*cells.values(), strict=True))), lines
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.TSV", "a.csv.gz"])
@@ -63,8 +66,8 @@ def test_stray_quotes_in_tsv_merge_no_rows(tmp_path, texts):
         ("text,label\na,1\nb, c,0\nd,1\n", "line 3: 3 cells, but line 1 has 2"),
         ("text,label\na, b,1\nb, c,0\n", "line 2: 3 cells"),
         ("text,label,note\na,1,\nb, c,0,\nd,1,\n", "line 3: 4 cells"),
-        ("a,1\ntext,label\nb,1\n", "line 1: this looks like part of the table, but line 2"),
-        ("text,Typ\nreview,id\nlabel,text\nb,c\n", "line 1: this looks like part of the table"),
+        ("a,1\ntext,label\nb,1\n", "line 1: this looks like data, but line 2"),
+        ("text,Typ\nreview,id\nlabel,text\nb,c\n", "line 1: this looks like data"),
         ("text,label\na,1\nb\n", "line 3: 1 cells"),
         ('text,label\na,1\n"b,0\nc,1\n', "line 3: a quoted cell"),
         ('text\tlabel\n"a" b\t1\nc\t0\nd\te\t1\n', "line 4: 3 cells"),
@@ -91,10 +94,12 @@ def test_both_remedies_settle_a_doubtful_quote(tmp_path, text, rows):
     assert read(tmp_path, text, "a.tsv")[1] == rows
 
 
-def test_quotes_late_in_a_stream_join_no_rows():
+def test_quotes_late_in_a_stream_join_no_rows(tmp_path):
     lines = ["text\tlabel", *["a\t1"] * 1500, '"opens\t1', 'closes"\t0']
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=["\n".join(lines)], daemon=True).start()
     with pytest.raises(UserError, match="line 1502: a quote opens"):
-        list(stream_table("pipe", iter(lines)).rows)
+        list(read_table(str(pipe)).rows)
 
 
 def test_an_early_stray_quote_does_not_change_the_separator(tmp_path):
@@ -149,5 +154,7 @@ def test_an_empty_text_in_one_column_is_a_row(tmp_path):
     assert read(tmp_path, 'text\na\n""\n\nb\n')[1] == [["a"], [""], ["b"]]
 
 
-def test_a_ten_megabyte_cell(tmp_path):
+def test_a_ten_megabyte_cell_leaves_the_csv_module_as_it_was(tmp_path):
+    limit = csv.field_size_limit()
     assert read(tmp_path, f"text,label\n{'x' * 10**7},a\n")[1] == [["x" * 10**7, "a"]]
+    assert csv.field_size_limit() == limit < 10**7

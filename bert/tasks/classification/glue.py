@@ -2,11 +2,10 @@
 
 import dataclasses
 import functools
-import itertools
 import logging
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from bert.errors import UserError, listed, quoted
@@ -15,7 +14,7 @@ from bert.tables import names as headers
 from bert.tables.labels import read_fixed_labels
 from bert.tables.rows import Rows, to_number
 from bert.tables.separated import QUOTED_CELL
-from bert.tables.table import Table, read_table
+from bert.tables.table import read_table
 from bert.tasks.classification import processors
 
 logger = logging.getLogger(__name__)
@@ -28,40 +27,40 @@ _ALWAYS_HEADED = ("MRPC", "MNLI", "XNLI")  # the original skips their first line
 _SPELLINGS = {"contradictory": "contradiction"}  # in XNLI's training files
 
 # A column's official name and position. The position serves where a copy lacks that name.
-Columns = Mapping[str, int]
+Positions = Mapping[str, int]
 
 
 @dataclasses.dataclass(frozen=True)
-class Task:
+class GlueTask:
     name: str  # also the name of its folder and of its submission file
     labels: tuple[str, ...] | None  # None for a regression
     metrics: tuple[str, ...]
-    texts: Columns
-    label: Columns
+    texts: Positions
+    label: Positions
     test_positions: tuple[int, ...]  # of the texts in the test file
     variants: Mapping[str, str] = dataclasses.field(default_factory=lambda: {"": ""})
 
 
-def _pair(first: int, stem: str = "sentence") -> Columns:
+def _pair(first: int, stem: str = "sentence") -> Positions:
     return {f"{stem}1": first, f"{stem}2": first + 1}
 
 
 ACCURACY = ("accuracy",)
 MATCHES = {"_matched": "-m", "_mismatched": "-mm"}  # endings of data and of submission files
 TASKS = (
-    Task("CoLA", BINARY, ("matthews",), {"sentence": 3}, {"label": 1}, (1,)),
-    Task("SST-2", BINARY, ACCURACY, {"sentence": 0}, {"label": 1}, (1,)),
-    Task(
+    GlueTask("CoLA", BINARY, ("matthews",), {"sentence": 3}, {"label": 1}, (1,)),
+    GlueTask("SST-2", BINARY, ACCURACY, {"sentence": 0}, {"label": 1}, (1,)),
+    GlueTask(
         "MRPC", BINARY, ("f1", "accuracy"), {"#1 string": 3, "#2 string": 4}, {"quality": 0}, (3, 4)
     ),
-    Task("STS-B", None, ("pearson", "spearman"), _pair(7), {"score": -1}, (7, 8)),
-    Task("QQP", BINARY, ("f1", "accuracy"), _pair(3, "question"), {"is_duplicate": 5}, (1, 2)),
-    Task("MNLI", INFERENCE, ACCURACY, _pair(8), {"gold_label": -1}, (8, 9), MATCHES),
-    Task("QNLI", ENTAILMENT, ACCURACY, {"question": 1, "sentence": 2}, {"label": 3}, (1, 2)),
-    Task("RTE", ENTAILMENT, ACCURACY, _pair(1), {"label": 3}, (1, 2)),
-    Task("WNLI", BINARY, ACCURACY, _pair(1), {"label": 3}, (1, 2)),
+    GlueTask("STS-B", None, ("pearson", "spearman"), _pair(7), {"score": -1}, (7, 8)),
+    GlueTask("QQP", BINARY, ("f1", "accuracy"), _pair(3, "question"), {"is_duplicate": 5}, (1, 2)),
+    GlueTask("MNLI", INFERENCE, ACCURACY, _pair(8), {"gold_label": -1}, (8, 9), MATCHES),
+    GlueTask("QNLI", ENTAILMENT, ACCURACY, {"question": 1, "sentence": 2}, {"label": 3}, (1, 2)),
+    GlueTask("RTE", ENTAILMENT, ACCURACY, _pair(1), {"label": 3}, (1, 2)),
+    GlueTask("WNLI", BINARY, ACCURACY, _pair(1), {"label": 3}, (1, 2)),
 )
-XNLI = Task("XNLI", INFERENCE, ACCURACY, _pair(6), {"gold_label": 1}, (6, 7))
+XNLI = GlueTask("XNLI", INFERENCE, ACCURACY, _pair(6), {"gold_label": 1}, (6, 7))
 XNLI_TRAIN = dataclasses.replace(XNLI, texts={"premise": 0, "hypo": 1}, label={"label": 2})
 
 
@@ -95,7 +94,7 @@ def load_task(
     if storage.is_dir(posixpath.join(data_dir, task.name)):  # the folder of all tasks
         data_dir = posixpath.join(data_dir, task.name)
 
-    def split(name: str, task: Task = task, **keywords: Any) -> Callable[[], Rows]:
+    def split(name: str, task: GlueTask = task, **keywords: Any) -> Callable[[], Rows]:
         path = posixpath.join(data_dir, f"{name}.tsv")
         return functools.partial(_read, task, path, encoding, **keywords)
 
@@ -132,51 +131,47 @@ def _user_task(name: str, data_dir: str, encoding: str) -> TaskData:
     return TaskData(type(processor).__name__, labels, metrics, train, {"dev": dev}, {"test": test})
 
 
-def _read(task: Task, path: str, encoding: str, is_test: bool = False, language: str = "") -> Rows:
+def _read(
+    task: GlueTask, path: str, encoding: str, is_test: bool = False, language: str = ""
+) -> Rows:
     """Quotes are text, as in the original. Only QQP, which it doesn't read, comes quoted."""
     wanted = {**task.texts, **task.label}
     if is_test:
         wanted = dict(zip(task.texts, task.test_positions, strict=True))
     known = headers.wanted(*wanted)
     table = read_table(path, encoding, known, bare_tabs=task.name != "QQP")
-    table = _without_index(table, max(wanted.values()))
-    names = [name.lower() for name in table.columns]
+    top, names = table.header_line or 1, [name.lower() for name in table.columns]
     by_name = set(wanted) <= set(names)
     positions = [names.index(name) if by_name else place for name, place in wanted.items()]
     if max(positions) >= len(names) or table.header_line is None:
         raise UserError(
-            f"{path}, line {table.header_line or 1}: {len(names)} cells don't fit {task.name},"
-            f" which has the columns {', '.join(wanted)}. Check --task_name and --data_dir, and"
-            " complete or remove this line."
+            f"{path}, line {top}: {len(names)} cells don't fit {task.name}, which has the columns"
+            f" {', '.join(wanted)}. Check --task_name and --data_dir, and complete or remove this"
+            " line."
         )
-    unread = []
-    if not by_name and _is_data(task, table.columns, None if is_test else positions[-1]):
-        unread = [(table.header_line, list(table.columns))]
-    elif not (by_name or known.issuperset(names)):
-        logger.warning(f"{path}, line {table.header_line}: taking {listed(names)} as the header.")
-    needs_index = is_test and not language and not unread and known.isdisjoint(names)
-
-    lines: list[int] = []
-    columns: list[list[str]] = [[] for _ in positions]
-    has_two_indexes = True
-    for number, cells in itertools.chain(unread, table.rows):
-        if needs_index and not cells[0].isdigit():
+    body = [(line, list(fields.values())) for line, fields in table.rows]
+    if not by_name:
+        has_header = not _is_data(task, table.columns, None if is_test else positions[-1])
+        if _has_row_numbers(names, [cells for _, cells in body], positions[0]):
             raise UserError(
-                f"{path}, line {table.header_line}: this may be a header or a row, since line"
-                f" {number} starts with no index either. Add a header that starts with id."
+                f"{path}, line {top}: an added column of row numbers seems to have moved the texts"
+                f" of {task.name}. Remove it (in pandas, save with index=False)."
             )
-        has_two_indexes &= cells[0].isdigit() and cells[:1] == cells[1:2]
-        if not language or cells[0] == language:
-            lines.append(number)
-            for column, position in zip(columns, positions, strict=True):
-                column.append(cells[position])
-    if not lines:
+        is_unsure = has_header and is_test and not language and known.isdisjoint(names)
+        if is_unsure and not all(cells[0].isdigit() for _, cells in body):
+            raise UserError(
+                f"{path}, line {top}: this may be a header or a row, since the rows below don't"
+                " start with an index either. Add a header that starts with id."
+            )
+        if not has_header:
+            body.insert(0, (top, list(table.columns)))
+        elif not known.issuperset(names):
+            logger.warning(f"{path}, line {top}: taking {listed(names)} as the header.")
+    body = [(line, cells) for line, cells in body if not language or cells[0] == language]
+    if not body:
         raise UserError(f"{path} has no rows{f' in the language {language}' if language else ''}.")
-    if not by_name and len(lines) > 1 and (has_two_indexes or all(map(str.isdigit, columns[0]))):
-        raise UserError(
-            f"{path}, line {lines[0]}: an added column of row numbers seems to have moved the texts"
-            f" of {task.name}. Remove it (in pandas, save with index=False)."
-        )
+    lines = [line for line, _ in body]
+    columns = [[cells[position] for _, cells in body] for position in positions]
     texts = _unquoted(columns[: len(task.texts)])
     rows = Rows(path, lines, texts[0], texts[1] if len(texts) > 1 else None)
     rows.check_texts()
@@ -186,18 +181,15 @@ def _read(task: Task, path: str, encoding: str, is_test: bool = False, language:
     return read_fixed_labels(rows, task.labels, f"the labels of {task.name}")
 
 
-def _without_index(table: Table, last_position: int) -> Table:
-    """pandas saves its row numbers as a first column with no name."""
-    names = table.columns
-    is_spare = len(names) > last_position + 1 and names[0] in ("", "Unnamed: 0")
-    first = list(itertools.islice(table.rows, int(is_spare)))
-    rows: Iterator[tuple[int, list[str]]] = itertools.chain(first, table.rows)
-    if first and first[0][1][0].isdigit():
-        names, rows = names[1:], ((line, cells[1:]) for line, cells in rows)
-    return dataclasses.replace(table, columns=names, rows=rows)
+def _has_row_numbers(names: list[str], rows: list[list[str]], text: int) -> bool:
+    """pandas saves its row numbers as a first column with no name, which moves all the others."""
+    if names[0] in ("", "unnamed: 0") and rows and rows[0][0].isdigit():
+        return True
+    has_two_indexes = all(cells[0].isdigit() and cells[:1] == cells[1:2] for cells in rows)
+    return len(rows) > 1 and (has_two_indexes or all(cells[text].isdigit() for cells in rows))
 
 
-def _is_data(task: Task, first: Sequence[str], label: int | None) -> bool:
+def _is_data(task: GlueTask, first: Sequence[str], label: int | None) -> bool:
     """A first line is a row if it has a label in the column `label`, or else an index."""
     if list(first) == list(map(str, range(len(first)))):  # how pandas names columns
         return False
@@ -210,7 +202,7 @@ def _is_data(task: Task, first: Sequence[str], label: int | None) -> bool:
 
 
 def _unquoted(columns: list[list[str]]) -> list[list[str]]:
-    """A program such as pandas encloses every text, or each that has a quote, which it doubles."""
+    """Removes the quoting that pandas adds, as in `"a ""b"" c"`, if all the quotes are such."""
     texts = [text for column in columns for text in column if text]
     marked = [text for text in texts if '"' in text]
     is_written = len(marked) == len(texts) > 1 or any('""' in text[1:-1] for text in marked)

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from bert.errors import UserError
-from bert.files.lines import MAX_LINE_CHARACTERS, read_lines
+from bert.files.lines import read_lines
 from bert.tables.labels import read_fixed_labels
 from bert.tables.rows import Rows
+from bert.tables.separated import with_long_cells
 
 
 @dataclasses.dataclass
@@ -44,8 +45,7 @@ class DataProcessor:
     def _read_tsv(cls, input_file: str, quotechar: str | None = None) -> list[list[str]]:
         """The cells of every line that isn't blank, the header too."""
         lines = (line.replace("\r", "") + "\n" for line in read_lines(input_file, cls.encoding))
-        csv.field_size_limit(MAX_LINE_CHARACTERS)
-        rows = csv.reader(lines, delimiter="\t", quotechar=quotechar)
+        rows = with_long_cells(csv.reader(lines, delimiter="\t", quotechar=quotechar))
         return [cells for cells in rows if any(map(str.strip, cells))]
 
     def _missing(self, method: str) -> UserError:

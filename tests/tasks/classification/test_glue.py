@@ -127,7 +127,7 @@ def test_a_file_that_pandas_saved_again_is_the_same_or_refused(
             table.insert(0, [""] * with_index + (names if is_named else [*range(len(cells))]))
         with open(tmp_path / f"{split}.tsv", "w", newline="") as file:
             csv.writer(file, delimiter="\t", quoting=quoting).writerows(table)
-        if with_index and top == "none":
+        if with_index and (top != "names" or names == [""]):
             with pytest.raises(UserError, match=f"{split}.tsv, line"):
                 read()
         else:
