@@ -2,28 +2,25 @@
 
 import dataclasses
 import functools
-import logging
 import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from bert.errors import UserError, listed, quoted
+from bert.errors import UserError, quoted
 from bert.files import storage
 from bert.tables import names as headers
+from bert.tables.header import NumberedCells
 from bert.tables.labels import read_fixed_labels
 from bert.tables.rows import Rows, to_number
 from bert.tables.separated import QUOTED_CELL
 from bert.tables.table import read_table
 from bert.tasks.classification import processors
 
-logger = logging.getLogger(__name__)
-
 BINARY = ("0", "1")
 ENTAILMENT = ("entailment", "not_entailment")
 INFERENCE = ("contradiction", "entailment", "neutral")
 XNLI_LANGUAGES = "ar bg de el en es fr hi ru sw th tr ur vi zh"
-_ALWAYS_HEADED = ("MRPC", "MNLI", "XNLI")  # the original skips their first line unread
 _SPELLINGS = {"contradictory": "contradiction"}  # in XNLI's training files
 
 # A column's official name and position. The position serves where a copy lacks that name.
@@ -151,22 +148,16 @@ def _read(
         )
     body = [(line, list(fields.values())) for line, fields in table.rows]
     if not by_name:
-        has_header = not _is_data(task, table.columns, None if is_test else positions[-1])
-        if _has_row_numbers(names, [cells for _, cells in body], positions[0]):
-            raise UserError(
-                f"{path}, line {top}: an added column of row numbers seems to have moved the texts"
-                f" of {task.name}. Remove it (in pandas, save with index=False)."
-            )
-        is_unsure = has_header and is_test and not language and known.isdisjoint(names)
-        if is_unsure and not all(cells[0].isdigit() for _, cells in body):
-            raise UserError(
-                f"{path}, line {top}: this may be a header or a row, since the rows below don't"
-                " start with an index either. Add a header that starts with id."
-            )
-        if not has_header:
+        # The header is optional. It is known by the name above the labels, or above a test's index.
+        is_numbered = names == list(map(str, range(len(names))))  # as pandas names columns
+        if not (is_numbered or names[0 if is_test else positions[-1]] in known):
             body.insert(0, (top, list(table.columns)))
-        elif not known.issuperset(names):
-            logger.warning(f"{path}, line {top}: taking {listed(names)} as the header.")
+            if not _is_row(task, table.columns, None if is_test else positions[-1]):
+                raise UserError(
+                    f"{path}, line {top}: this is neither a row of {task.name} nor a header that"
+                    f" names {', '.join(wanted)}. Correct the row, or give the columns these names."
+                )
+        _refuse_row_numbers(path, body, positions[0])
     body = [(line, cells) for line, cells in body if not language or cells[0] == language]
     if not body:
         raise UserError(f"{path} has no rows{f' in the language {language}' if language else ''}.")
@@ -181,24 +172,23 @@ def _read(
     return read_fixed_labels(rows, task.labels, f"the labels of {task.name}")
 
 
-def _has_row_numbers(names: list[str], rows: list[list[str]], text: int) -> bool:
-    """pandas saves its row numbers as a first column with no name, which moves all the others."""
-    if names[0] in ("", "unnamed: 0") and rows and rows[0][0].isdigit():
-        return True
-    has_two_indexes = all(cells[0].isdigit() and cells[:1] == cells[1:2] for cells in rows)
-    return len(rows) > 1 and (has_two_indexes or all(cells[text].isdigit() for cells in rows))
-
-
-def _is_data(task: GlueTask, first: Sequence[str], label: int | None) -> bool:
-    """A first line is a row if it has a label in the column `label`, or else an index."""
-    if list(first) == list(map(str, range(len(first)))):  # how pandas names columns
-        return False
-    cell = first[label or 0]
+def _is_row(task: GlueTask, cells: Sequence[str], label: int | None) -> bool:
     if label is None:
-        return cell.isdigit() or (task is XNLI and cell in XNLI_LANGUAGES.split())
-    if cell in ("", *(task.labels or ()), *_SPELLINGS) or to_number(cell) is not None:
-        return True
-    return not (task.name in _ALWAYS_HEADED or all(map(headers.looks_like_a_name, first)))
+        return cells[0].isdigit() or (task is XNLI and cells[0] in XNLI_LANGUAGES.split())
+    return (
+        cells[label] in (*(task.labels or ()), *_SPELLINGS) or to_number(cells[label]) is not None
+    )
+
+
+def _refuse_row_numbers(path: str, body: list[NumberedCells], text: int) -> None:
+    """pandas saves its index as a first column, which moves a number to the text's position."""
+    rows = [cells for _, cells in body[1:]] if len(body) > 2 else []  # line 1 may be a header
+    has_two_indexes = all(cells[0].isdigit() and cells[:1] == cells[1:2] for cells in rows)
+    if rows and (has_two_indexes or all(cells[text].isdigit() for cells in rows)):
+        raise UserError(
+            f"{path}, line {body[0][0]}: an added column of row numbers seems to have moved the"
+            " texts. Remove it (in pandas, save with index=False)."
+        )
 
 
 def _unquoted(columns: list[list[str]]) -> list[list[str]]:

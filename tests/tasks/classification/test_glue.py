@@ -80,7 +80,8 @@ def test_a_file_as_it_came_or_as_a_spreadsheet_saved_it(tmp_path, lines):
     [
         (["sentence|label", "a|1", "b|2"], r'train.tsv, line 3: label "2" .* \(0, 1\)'),
         (["good|2", "b|1"], 'line 1: label "2"'),
-        (["a fine film|n/a", "b|1"], 'line 1: label "n/a"'),
+        (["a fine film|n/a", "b|1"], "line 1: this is neither a row of SST-2 nor a header"),
+        (["Satz|Klasse", "b|1"], "line 1: .* names sentence, label"),
         (["sentence|label", "a|b|1"], "line 2: 3 cells"),
         (["sentence|label", "café|1"], "line 2: .*--encoding"),
         (["sentence", "a"], "line 1: .*don't fit SST-2"),
@@ -145,10 +146,9 @@ def test_qqp_comes_quoted(tmp_path):
     [
         ("cola", "test", ["id|text", "0|A"]),
         ("cola", "test", ["guid|text", "test-a|A"]),
-        ("cola", "test", ["Nummer|Satz", "0|A"]),
-        ("mrpc", "train", ["y|a|b|s1|s2", "1|5|6|A|B"]),
+        ("mrpc", "train", ["label|a|b|s1|s2", "1|5|6|A|B"]),
         ("mrpc", "train", ["0|1|2|3|4", "1|5|6|A|B"]),
-        ("mrpc", "test", ["y|a|b|s1|s2", "1|5|6|A|B"]),
+        ("mrpc", "test", ["label|a|b|s1|s2", "1|5|6|A|B"]),
     ],
 )
 def test_a_users_own_header(tmp_path, name, split, lines):
@@ -159,7 +159,7 @@ def test_a_users_own_header(tmp_path, name, split, lines):
 
 def test_a_test_file_never_loses_a_first_row_that_may_be_data(tmp_path):
     write(tmp_path, "test.tsv", "a|One", "b|Two")
-    with pytest.raises(UserError, match="line 1: this may be a header or a row"):
+    with pytest.raises(UserError, match="line 1: this is neither a row of CoLA nor a header"):
         load_task("cola", str(tmp_path)).test["test"]()
 
 
