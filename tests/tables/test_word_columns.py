@@ -65,9 +65,14 @@ def test_a_file_without_words_is_refused(tmp_path, text):
         read(tmp_path, text)
 
 
-@pytest.mark.parametrize("name", ["sentence_idx", "Sent No", "SentenceID", "utterance", "Satz"])
+def test_sentence_ids_under_another_name_are_not_ignored(tmp_path):
+    with pytest.raises(UserError, match=r"line 1: nothing shows where .*`sentence_id`"):
+        read(tmp_path, "Satz,word,tag\n0,a,O\n0,b,O\n1,c,B-X")
+
+
+@pytest.mark.parametrize("name", ["sentence_idx", "Sent No", "SentenceID"])
 @pytest.mark.parametrize("style", ["{}", "{}.0", "s-{}"])
-def test_a_column_of_ids_parts_the_sentences_under_any_name(tmp_path, name, style):
+def test_a_column_of_ids_parts_the_sentences_in_any_place(tmp_path, name, style):
     rng = random.Random(name + style)
     sizes = [rng.randint(1, 5) for _ in range(8)]
     wanted = [(rng.choices("ab7", k=n), rng.choices(["O", "B-X"], k=n)) for n in sizes]
@@ -86,7 +91,6 @@ def test_a_column_of_ids_parts_the_sentences_under_any_name(tmp_path, name, styl
     [
         ("sentence_idx,word\n0,a\n0,b\n1,c", [(["a", "b"], None), (["c"], None)]),
         ("sent_idx,Wort,tag\n0,a,O\n1,c,B-X", [(["a"], ["O"]), (["c"], ["B-X"])]),
-        ("word,pos,tag\na,N,O\nb,N,O\nc,V,O", [(["a", "b", "c"], ["O"] * 3)]),
         ("sent_id,word\n0,a\n,\n0,b\n\n1,c", [(["a", "b"], None), (["c"], None)]),
         ("sent_id,word\n0,a\n\n0,b", [(["a"], None), (["b"], None)]),
         ("per-b\tAnn\no\tmet", [(["Ann", "met"], ["per-b", "o"])]),
