@@ -1,11 +1,12 @@
 """What a column of labels means: one class, several, or a score. Doubt is an error.
 
-A cell is text or a Python value. Here `Rows.labels` come in as cells, and go out as labels.
+A cell is text or a Python value. Each function takes `Rows` whose labels are still cells.
 """
 
 import ast
 import dataclasses
 import functools
+import itertools
 import logging
 import re
 import unicodedata
@@ -43,18 +44,19 @@ _LOOKS_STRUCTURED = re.compile(
 
 
 def guess_problem_type(rows: Rows, separator: str, named_as_score: bool) -> str:
-    """A few cells never decide."""
+    """Lists and joined labels mean multi-label, and fractions a regression."""
     cells = _parse(rows, count_flags(rows))
-    several = [isinstance(cell, tuple) and len(cell) != 1 for cell in cells]
-    if any(several):
-        for index, cell in enumerate(cells):
-            amounts = [to_number(item) for item in cell] if several[index] else [None]
-            is_vector = len(set(amounts)) < len(amounts) or any((n or 0) % 1 for n in amounts)
-            if is_vector and None not in amounts:
+    are_lists = [isinstance(cell, tuple) and len(cell) != 1 for cell in cells]
+    if any(are_lists):
+        for index in itertools.compress(range(len(cells)), are_lists):
+            amounts = [n for item in cells[index] if (n := to_number(item)) is not None]
+            is_vector = len(set(amounts)) < len(amounts) or any(n % 1 for n in amounts)
+            if is_vector and len(amounts) == len(cells[index]):
                 raise _error(rows, index, _NOT_LABELS)
-        return _unless_few(rows, several, "multi_label")
+        return _unless_few(rows, are_lists, "multi_label")
 
     texts = [cell if isinstance(cell, str) else cell[0] for cell in cells]
+    _refuse_totals(rows, texts)
     values = [text for text in dict.fromkeys(texts) if text]
     plain = [cell for cell in dict.fromkeys(cells) if isinstance(cell, str)]
     joined = [cell for cell in plain if separator in cell]
@@ -63,7 +65,6 @@ def guess_problem_type(rows: Rows, separator: str, named_as_score: bool) -> str:
         choice = f"Say which with --problem_type={other} or --problem_type={one}."
         return _error(rows, texts.index(cell), f"may be {readings}. {choice}")
 
-    _refuse_totals(rows, texts)
     numbers = {text: number for text in values if (number := to_number(text)) is not None}
     others = [text for text in values if text not in numbers]
     if others and all(map(_GROUPED.fullmatch, others)):
@@ -71,6 +72,7 @@ def guess_problem_type(rows: Rows, separator: str, named_as_score: bool) -> str:
         raise _error(rows, texts.index(others[0]), f"may have thousands separators. {remedy}")
     if len(numbers) > len(others):
         if any(number % 1 for number in numbers.values()):
+            # Beside the cells 1 and 2, the cell 1,2 is more likely both of them than 1.2.
             as_labels = sum(cell.rpartition(",")[2] in numbers for cell in joined)
             if 2 * as_labels > len(joined) and not named_as_score:
                 raise doubt(joined[0], "a score or several labels", "multi_label", "regression")
@@ -80,20 +82,18 @@ def guess_problem_type(rows: Rows, separator: str, named_as_score: bool) -> str:
         if not others:
             return "single_label"
 
-    # In a multi-label column, the parts of one cell turn up in other cells too.
+    # The parts of `a;b` turn up in other cells too. Those of the one class `Food, Drink` don't.
     held = {cell: set(map(_key, _split(cell, separator))) for cell in values}
     uses = Counter(part for each in held.values() for part in each)
     parts = {part for cell in joined for part in held[cell]}
     shared = {part for part in parts if uses[part] > 1}
     if 2 * len(shared) > len(parts):
         return _unless_few(rows, [separator in text for text in texts], "multi_label")
-    for cell in joined:
-        if shared & held[cell]:
-            raise doubt(cell, "one label or several", "multi_label")
-    if found := _joined_otherwise(plain):
-        choice = f"--problem_type=single_label or --label_separator='{found[1]}'"
-        problem = f"may be one label or several. Say which with {choice}."
-        raise _error(rows, texts.index(found[0]), problem)
+    if shared:
+        raise doubt(
+            next(c for c in joined if shared & held[c]), "one label or several", "multi_label"
+        )
+    _refuse_other_separators(rows, texts, plain)
     return "single_label"
 
 
@@ -214,7 +214,7 @@ def _vector(cell: Any) -> Any:
 
 
 def _parse_cell(cell: Any, flags: int) -> Parsed:
-    """A `ValueError` ends a sentence about the cell."""
+    """The message of a `ValueError` is shown after the cell: `"[[1]]" is nested`."""
     value = _vector(cell) if flags else _literal(cell)
     if flags and value and isinstance(value, list | tuple):
         if len(value) != flags:
@@ -239,7 +239,7 @@ def _parse_cell(cell: Any, flags: int) -> Parsed:
 
 
 def _parse(rows: Rows, flags: int = 0, *, keeps_text: bool = False) -> list[Parsed]:
-    """With `keeps_text`, a text that holds no one item is a value as it stands, such as [0, 10]."""
+    """With `keeps_text`, only a list of one item is unpacked, so `[0, 10]` can name a class."""
     cells: list[Parsed] = []
     for index, cell in enumerate(rows.labels or ()):
         may_stay = keeps_text and not flags and isinstance(cell, str)
@@ -289,7 +289,7 @@ def _scores(rows: Rows) -> list[float]:
 
 
 def _spellings(rows: Rows, names: Sequence[str], known: Sequence[str] | None) -> dict[str, str]:
-    """Each name's label: the known one that it spells, or without any its most common spelling."""
+    """Maps `pos` and `POS` to the `known` label `Pos`, or else to their most common spelling."""
     counts = Counter(names)
     labels = sorted(counts, key=lambda name: (-counts[name], len(name))) if known is None else known
     by_key: dict[str, list[str]] = {}
@@ -306,6 +306,7 @@ def _spellings(rows: Rows, names: Sequence[str], known: Sequence[str] | None) ->
 
 
 def _unless_few(rows: Rows, deciding: list[bool], problem_type: str) -> str:
+    """A few cells may be mistakes, so they never decide the problem type."""
     if (count := sum(deciding)) < FEW * len(rows):
         raise _error(
             rows,
@@ -316,17 +317,18 @@ def _unless_few(rows: Rows, deciding: list[bool], problem_type: str) -> str:
     return problem_type
 
 
-def _joined_otherwise(cells: list[str]) -> tuple[str, str] | None:
-    """A cell such as a#b and its mark, where most of what that mark joins are labels themselves."""
-    labels = set(cells)
-    for mark in sorted({letter for cell in cells for letter in cell if not letter.isalnum()}):
-        joined = {cell: parts for cell in cells if len(parts := _split(cell, mark)) > 1}
+def _refuse_other_separators(rows: Rows, texts: list[str], values: list[str]) -> None:
+    """`a#b` beside `a` and `b` may be both, if most of what that mark joins are labels."""
+    labels = set(values)
+    for mark in sorted({letter for cell in values for letter in cell if not letter.isalnum()}):
+        joined = {cell: parts for cell in values if len(parts := _split(cell, mark)) > 1}
         every = {part for parts in joined.values() for part in parts}
-        if 2 * len(every & labels) > len(every):
-            for cell, parts in joined.items():
-                if labels.issuperset(parts):
-                    return cell, mark
-    return None
+        cell = next((cell for cell, parts in joined.items() if labels.issuperset(parts)), None)
+        if cell and 2 * len(every & labels) > len(every):
+            choice = f"--problem_type=single_label or --label_separator='{mark}'"
+            raise _error(
+                rows, texts.index(cell), f"may be one label or several. Say which with {choice}."
+            )
 
 
 def _refuse_totals(rows: Rows, cells: list[str], known: Sequence[str] = ()) -> None:
