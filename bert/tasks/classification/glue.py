@@ -182,9 +182,9 @@ def _is_row(task: GlueTask, cells: Sequence[str], label: int | None) -> bool:
 
 def _refuse_row_numbers(path: str, body: list[NumberedCells], text: int) -> None:
     """pandas saves its index as a first column, which moves a number to the text's position."""
-    rows = [cells for _, cells in body[1:]] if len(body) > 2 else []  # line 1 may be a header
+    rows = [cells for _, cells in body[1:]]  # the first may be pandas' header, `,0,1,2`
     has_two_indexes = all(cells[0].isdigit() and cells[:1] == cells[1:2] for cells in rows)
-    if rows and (has_two_indexes or all(cells[text].isdigit() for cells in rows)):
+    if len(rows) > 1 and (has_two_indexes or all(cells[text].isdigit() for cells in rows)):
         raise UserError(
             f"{path}, line {body[0][0]}: an added column of row numbers seems to have moved the"
             " texts. Remove it (in pandas, save with index=False)."
