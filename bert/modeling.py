@@ -21,6 +21,7 @@ from bert.nn.block import Block, run_blocks
 from bert.nn.dropout import derive, fresh_noise
 from bert.nn.embeddings import Embeddings
 from bert.nn.grid import from_padded, padding_mask, to_padded
+from bert.nn.kernels import accept_lists
 from bert.nn.layers import Dense, FeedForward, Layer, Norm, Style, named_weights
 
 __all__ = ["BertConfig", "BertModel", "BertOutput"]
@@ -70,7 +71,7 @@ class Model(keras.Model):
         self.style = Style(initializer, config.family.use_bias, config.layer_norm_eps)
         self.embeddings = Embeddings(config, self.style)
         self.add_layers(config, self.style)
-        self._allow_non_tensor_positional_args = True  # Python lists of ids
+        accept_lists(self)
         self.trainable = trainable  # reaches the layers, which now exist
         self.built = True
 

@@ -9,7 +9,7 @@ from bert.nn.dropout import derive, dropout
 from bert.nn.frozen import working_type
 from bert.nn.fusion import fused
 from bert.nn.grid import select
-from bert.nn.layers import Dense, FeedForward, Layer, Norm, normalize, read
+from bert.nn.layers import Dense, FeedForward, Layer, Norm, named_parts, normalize, read
 
 
 class Block(Layer):
@@ -86,9 +86,9 @@ def narrow_blocks(model: Layer, precision: str) -> None:
     """Casts the blocks' dense weights for good, in a model that will neither train nor be saved."""
     if precision == "float32":
         return
-    for block in (each for each in model._flatten_layers() if isinstance(each, Block)):
-        for dense in (each for each in block._flatten_layers() if isinstance(each, Dense)):
-            dense.narrow_weights(precision)
+    for name, part in list(named_parts(model)):
+        if "blocks/" in name and isinstance(part, Dense):
+            part.narrow_weights(precision)
 
 
 @fused

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
+
+from bert.nn.kernels import optimization_barrier, xla_context
 
 _NAN_BITS = np.uint32(0x7FC00000)
 _fusing = contextvars.ContextVar("fusing", default=False)
@@ -93,7 +94,7 @@ def fused(
 
     @functools.wraps(function)
     def call(*inputs: Any, **constants: Any) -> tf.Tensor:
-        if not (_fusing.get() or (also_in_xla and tf.__internal__.get_enclosing_xla_context())):
+        if not (_fusing.get() or (also_in_xla and xla_context())):
             return function(*inputs, **constants)
         inputs = _map_tensors(tf.convert_to_tensor, inputs)
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from bert.batch import FILLER, Tokens
 from bert.errors import UserError
+from bert.nn.kernels import xla_context
 
 
 def from_padded(ids: tf.Tensor, mask: tf.Tensor, segments: tf.Tensor) -> Tokens:  # each [R, L]
@@ -21,7 +22,7 @@ def from_padded(ids: tf.Tensor, mask: tf.Tensor, segments: tf.Tensor) -> Tokens:
         tf.where(real, cells % shape[1], 0),
         tf.where(real, cells // shape[1], FILLER),
     ]
-    if tf.__internal__.get_enclosing_xla_context():  # where no shape may depend on values
+    if xla_context():  # where no shape may depend on values
         return Tokens._make([*fields, tf.reshape(cells, shape), None])
     kept = tf.concat([tf.boolean_mask(cells, real), tf.boolean_mask(cells, ~real)[:1]], axis=0)
     grid = tf.where(real, tf.cumsum(tf.cast(real, tf.int32), exclusive=True), tf.size(kept) - 1)

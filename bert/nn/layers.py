@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from bert.nn import frozen
+from bert.nn.frozen import is_frozen
 from bert.nn.fusion import cast, fusable, fused
+from bert.nn.kernels import accept_lists, forget_weight, onednn
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "gelu": functools.partial(tf.nn.gelu, approximate=True),
@@ -42,24 +43,28 @@ class Layer(keras.layers.Layer):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32", "autocast": False})
-        self._allow_non_tensor_positional_args = True  # a mask may be None, or a Python list
+        accept_lists(self)
         self.built = True
 
     def matrix(self, name: str, shape: tuple[int, int], style: Style) -> keras.Variable:
         return self.add_weight(shape, lambda shape, dtype: style.initializer(shape), name=name)
 
 
-def named_weights(layer: keras.layers.Layer) -> Iterator[tuple[str, keras.Variable]]:
-    """Each weight under the path of attributes that leads to it: `blocks/0/attention/qkv/bias`."""
+def named_parts(layer: keras.layers.Layer) -> Iterator[tuple[str, Any]]:
+    """Each inner layer and weight, by the attributes that lead to it: `blocks/0/attention/qkv`."""
     for attribute, value in vars(layer).items():
         if attribute.startswith("_"):
             continue
         for index, item in enumerate(value) if isinstance(value, list) else [(None, value)]:
             name = attribute.removesuffix("_") + ("" if index is None else f"/{index}")
-            if isinstance(item, keras.Variable):
+            if isinstance(item, keras.Variable | keras.layers.Layer):
                 yield name, item
-            elif isinstance(item, keras.layers.Layer):
-                yield from ((f"{name}/{inner}", weight) for inner, weight in named_weights(item))
+            if isinstance(item, keras.layers.Layer):
+                yield from ((f"{name}/{inner}", part) for inner, part in named_parts(item))
+
+
+def named_weights(layer: keras.layers.Layer) -> Iterator[tuple[str, keras.Variable]]:
+    return ((name, part) for name, part in named_parts(layer) if isinstance(part, keras.Variable))
 
 
 class Affine(NamedTuple):
@@ -82,15 +87,15 @@ class Dense(Layer):
     def call(self, hidden: tf.Tensor, *, activation: str = "linear") -> tf.Tensor:
         """[tokens, inputs] -> [tokens, outputs]"""
         kernel, bias = tf.cast(read(self.kernel), hidden.dtype), read(self.bias)
-        if frozen.is_frozen():
-            return frozen.dense(hidden, kernel, bias, activation)
+        if is_frozen():
+            return onednn.dense(hidden, kernel, bias, activation)
         values = _biased(tf.matmul(hidden, kernel), bias)
         return values if activation == "linear" else _activate(values, activation=activation)
 
     def narrow_weights(self, precision: str) -> None:
         for name in ("kernel", "bias"):
             if (weight := getattr(self, name)) is not None:
-                self._untrack_variable(weight)  # `del` would also collect garbage, for seconds
+                forget_weight(self, name)
                 setattr(self, name, tf.Variable(tf.cast(weight, precision), trainable=False))
 
 
@@ -153,8 +158,8 @@ def _activate(inputs: tf.Tensor, gate: tf.Tensor | None = None, *, activation: s
 def normalize(
     hidden: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor | None, *, epsilon: float
 ) -> tf.Tensor:
-    if frozen.is_frozen():
-        return frozen.norm(hidden, gamma, beta, epsilon)
+    if is_frozen():
+        return onednn.norm(hidden, gamma, beta, epsilon)
     values = tf.cast(hidden, tf.float32)
     centred = values - tf.reduce_mean(values, -1, keepdims=True)
     variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)

@@ -3,9 +3,8 @@
 import os
 from pathlib import Path
 
-from tensorflow.python.eager import context
-
 from bert.errors import UserError
+from bert.nn.kernels import has_started
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among a Linux process's flags
 
@@ -17,10 +16,6 @@ def check_not_forked() -> None:
             'Use threads or multiprocessing.get_context("spawn"), or fork before any model is '
             "loaded (in gunicorn, leave out --preload)."
         )
-
-
-def _has_started() -> bool:
-    return bool(context.context_safe() and context.context_safe()._initialized)
 
 
 def _has_lost_threads() -> bool:
@@ -35,9 +30,9 @@ def _has_lost_threads() -> bool:
 
 def _after_fork() -> None:
     global _is_stranded
-    _is_stranded = _has_started()
+    _is_stranded = has_started()
 
 
-_is_stranded = _has_started() and _has_lost_threads()
+_is_stranded = has_started() and _has_lost_threads()
 if hasattr(os, "register_at_fork"):  # Windows cannot fork
     os.register_at_fork(after_in_child=_after_fork)

@@ -1,14 +1,19 @@
 """The CPU's shortcuts give what the plain operations give."""
 
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from bert import BertConfig, BertModel
+from bert.nn.block import narrow_blocks
 from bert.nn.frozen import frozen, is_frozen
 from bert.nn.fusion import cast, fused, fusing
 from bert.nn.heads import Cells, Pattern, mix
-from bert.nn.layers import ACTIVATIONS, Dense, Norm, Style
+from bert.nn.layers import ACTIVATIONS, Dense, Norm, Style, named_weights
 from bert.runtime.engine import mixed_precision
 
 
@@ -52,3 +57,55 @@ def test_float16_attention_takes_scores_that_only_fit_once_scaled():
     value = tf.constant([[[[1.0], [3.0]]]], tf.float16)
     rows = Cells(tf.zeros([1, 2], tf.int32), tf.constant([[0, 1]]), None)
     assert (mix(large, large, value, rows, rows, pattern=Pattern(1, 0.0)).numpy() == 2).all()
+
+
+def test_only_the_dense_layers_of_blocks_are_narrowed():
+    model = BertModel(BertConfig(9, 8, 2, 2, 8))
+    before = dict(named_weights(model))
+    narrow_blocks(model, "bfloat16")
+    kept = {name for name in before if "blocks" not in name or "norm" in name}
+    assert dict(named_weights(model)).keys() == kept and len(model.weights) == len(kept)
+    assert model.blocks[1].feed_forward.narrow.kernel.dtype == tf.bfloat16
+
+
+def results_that_use_private_names():
+    model = BertModel(BertConfig(9, 8, 1, 1, 8, max_position_embeddings=520))
+    random = np.random.default_rng(0)
+    for weight in model.weights:
+        weight.assign(random.normal(0, 0.3, weight.shape))
+    ids = tf.constant(random.integers(9, size=(1, 520)))  # long enough to be attended in parts
+
+    @tf.function(jit_compile=True, autograph=False)
+    def gradient():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(model.call(ids, ids > 0).pooled_output)
+        return tape.gradient(loss, model.blocks[0].attention.qkv.kernel)
+
+    forward = frozen(True)(lambda: model.call(ids, ids > 0).sequence_output)
+    results = [gradient(), tf.function(forward, autograph=False)()]
+    narrow_blocks(model, "bfloat16")
+    return [*results, len(model.weights)]
+
+
+LATER_RELEASE = """
+import runpy, sys
+import keras, numpy as np, tensorflow as tf
+
+sys.modules["tensorflow.compiler.tf2xla.python.xla"] = None
+sys.modules["tensorflow.python.eager.context"] = None
+del sys.modules["tensorflow.python.util._pywrap_util_port"].IsMklEnabled
+del tf.__internal__.get_enclosing_xla_context
+renamed = keras.Layer._untrack_variable
+keras.Layer.__delattr__ = lambda layer, name: renamed(layer, vars(layer).pop(name))
+del keras.Layer._untrack_variable
+
+import bert.runtime.forks
+np.savez(sys.argv[2], *runpy.run_path(sys.argv[1])["results_that_use_private_names"]())
+"""
+
+
+def test_a_release_without_the_private_names_gives_the_same_results(tmp_path):
+    subprocess.run([sys.executable, "-c", LATER_RELEASE, __file__, tmp_path / "plain"], check=True)
+    plain = np.load(tmp_path / "plain.npz").values()
+    for ours, usual in zip(plain, results_that_use_private_names(), strict=True):
+        np.testing.assert_allclose(ours, usual, atol=1e-4 * np.abs(usual).max())
