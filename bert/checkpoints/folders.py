@@ -1,4 +1,7 @@
-"""A stranger's links must not lead out of a model's folder."""
+"""A stranger's links must not lead out of a model's folder.
+
+Weights files are not checked: users link to those, and no other file reads as tensors.
+"""
 
 import os
 import re

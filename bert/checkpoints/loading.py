@@ -89,16 +89,14 @@ def open_checkpoint(source: str | os.PathLike[str], config: BertConfig | None = 
 
 
 def open_own(source: str, config: BertConfig) -> Checkpoint:
-    """A prefix or a `model/` that the running job wrote, so any links in it are its user's."""
+    """A prefix or a `model/` that the running job wrote, whose config it already has."""
     if storage.is_dir(source):
         return _read_hugging_face(source, source, config)
     return _read_google(source, config)
 
 
 def _open_google(prefix: str, given: BertConfig | None) -> Checkpoint:
-    folder, name = posixpath.dirname(prefix) or ".", posixpath.basename(prefix)
-    parts = f"{name}.index", f"{name}.data-"
-    check_links(folder, [each for each in storage.list_dir(folder) if each.startswith(parts)])
+    folder = posixpath.dirname(prefix) or "."
     path, config = posixpath.join(folder, google.CONFIG), given
     if storage.exists(path) and not (given and links_out(folder, [google.CONFIG])):
         check_links(folder, [google.CONFIG], ", or name it with --bert_config_file")
@@ -116,7 +114,6 @@ def _read_google(prefix: str, config: BertConfig) -> Checkpoint:
 
 def _open_hugging_face(source: str, folder: str, given: BertConfig | None) -> Checkpoint:
     check_links(folder, [hugging_face.CONFIG, hugging_face.SHARD_INDEX])
-    check_links(folder, hugging_face.weight_files(folder))
     return _read_hugging_face(source, folder, given)
 
 

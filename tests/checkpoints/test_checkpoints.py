@@ -304,12 +304,34 @@ def test_a_shard_cannot_leave_the_folder(model, shard):
         open_checkpoint(model)
 
 
-@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors.index.json"])
 @pytest.mark.parametrize("target", ["private", "key-" + "0a" * 20])
 def test_a_link_cannot_leave_the_folder(model, name, target):
+    (model / name).touch()
     (model / name).symlink_to((model / name).rename(model.parent / target))
     with pytest.raises(UserError, match=f"{name} is a link that leaves the model's folder"):
         open_checkpoint(model)
+
+
+def test_a_link_to_weights_is_followed(run, model, tmp_path):
+    for path in model / "model.safetensors", *run.glob("model.ckpt-10.*"):
+        path.symlink_to(path.rename(tmp_path / path.name))
+    for folder in run, model:
+        assert_holds(open_checkpoint(folder), random_weights())
+    (model / "model.safetensors").rename(model / "a.safetensors")
+    shards = {"weight_map": {"any": "a.safetensors"}}
+    (model / "model.safetensors.index.json").write_text(json.dumps(shards))
+    assert_holds(open_checkpoint(model), random_weights())
+
+
+@pytest.mark.parametrize("name", ["model/model.safetensors", "run/model.ckpt-10.index"])
+def test_a_weights_link_to_another_kind_of_file_shows_none_of_it(run, model, tmp_path, name):
+    (tmp_path / "notes").write_text("my diary " * 50)
+    (link := tmp_path / name).unlink()
+    link.symlink_to(tmp_path / "notes")
+    with pytest.raises(DamagedCheckpointError) as error:
+        open_checkpoint(link.parent)
+    assert "diary" not in str(error.value)
 
 
 def test_only_the_links_of_a_model_matter(run, model):

@@ -7,7 +7,7 @@ import pytest
 
 from bert.checkpoints.configs import load_config
 from bert.checkpoints.declarations import read_declared
-from bert.checkpoints.loading import open_checkpoint, open_own
+from bert.checkpoints.loading import open_own
 from bert.checkpoints.start import find_start
 from bert.errors import UserError
 from bert.tasks.options import ModelOptions
@@ -41,12 +41,10 @@ def test_a_linked_file_is_accepted_if_it_is_named_or_not_read(run):
     assert start(prefix, vocab_file=vocabulary, bert_config_file=config).checkpoint.step == 3
 
 
-def test_a_run_follows_links_to_its_own_checkpoints(run):
+def test_a_run_opens_its_own_checkpoints_beside_a_linked_config(run):
     prefix, config = str(run / "model.ckpt-3"), load_config(link_out(run / "bert_config.json"))
     link_out(run / "model.ckpt-3.data-00000-of-00001")
     assert open_own(prefix, config).step == 3
-    with pytest.raises(UserError, match="00001 is a link"):
-        open_checkpoint(prefix, config)
 
 
 def test_records_and_declarations_are_checked_where_they_are_read(run):
