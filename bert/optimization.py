@@ -10,8 +10,13 @@ import tensorflow as tf
 NOT_DECAYED = ("LayerNorm", "layer_norm", "bias")
 
 
+class _Schedule(keras.optimizers.schedules.LearningRateSchedule):
+    def get_config(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
 @keras.saving.register_keras_serializable("bert")
-class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
+class WarmupLinearDecay(_Schedule):
     """Rises from 0, then joins a line that falls from `peak` at `decay_start` to 0 at the end."""
 
     def __init__(self, peak: float, steps: int, warmup_steps: int, decay_start: int = 0) -> None:
@@ -26,12 +31,9 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
             step < self.warmup_steps, rising, tf.clip_by_value(falling, 0, 1)
         )
 
-    def get_config(self) -> dict[str, Any]:
-        return dict(vars(self))
-
 
 @keras.saving.register_keras_serializable("bert")
-class WarmupInverseRoot(keras.optimizers.schedules.LearningRateSchedule):
+class WarmupInverseRoot(_Schedule):
     """Rises to `peak`, then falls with the inverse square root of the step."""
 
     def __init__(self, peak: float, warmup_steps: int) -> None:
@@ -40,9 +42,6 @@ class WarmupInverseRoot(keras.optimizers.schedules.LearningRateSchedule):
     def __call__(self, step: Any) -> tf.Tensor:
         share = (tf.cast(step, tf.float32) + 1) / max(self.warmup_steps, 1)
         return self.peak * tf.minimum(share, tf.math.rsqrt(share))
-
-    def get_config(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 @keras.saving.register_keras_serializable("bert")
@@ -66,10 +65,8 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, name=name, **kwargs)
-        self.weight_decay_rate, self.not_decayed = (
-            weight_decay_rate,
-            exclude_from_weight_decay or (),
-        )
+        self.weight_decay_rate = weight_decay_rate
+        self.not_decayed = exclude_from_weight_decay or ()
         self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
         self.bias_correction = bias_correction
 
@@ -77,9 +74,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         super().build(variables)
         self._means, self._variances = self.add_optimizer_variables(variables, ["adam_m", "adam_v"])
         paths = (getattr(variable, "path", variable.name) for variable in variables)
-        patterns = [
-            each.replace("LayerNorm", "(LayerNorm|layer_norm)") for each in self.not_decayed
-        ]
+        patterns = [p.replace("LayerNorm", "(LayerNorm|layer_norm)") for p in self.not_decayed]
         self._decays = [not any(re.search(each, path) for each in patterns) for path in paths]
 
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:

@@ -4,14 +4,13 @@ TensorFlow's reader takes a path for a glob, so it misses `run[v1]/`, and it abo
 forged entry. Its writer needs all tensors in memory at once, and does not sync.
 """
 
-import contextlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
 from bert.checkpoints.index_table import read_table, write_table
-from bert.checkpoints.tensors import DamagedCheckpointError, Stored
+from bert.checkpoints.tensors import Stored, blaming
 from bert.files import storage, writing
 from bert.files.checksum import masked_crc
 from bert.files.json_files import MAX_SETTINGS_BYTES
@@ -23,7 +22,7 @@ def open_bundle(prefix: str) -> Stored:
     import tensorflow as tf
     from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto, BundleHeaderProto
 
-    with _blaming(prefix + INDEX):
+    with blaming(prefix + INDEX):
         table = read_table(storage.read_bytes(prefix + INDEX, MAX_SETTINGS_BYTES))
         shards = BundleHeaderProto.FromString(table.pop(b"")).num_shards
         entries = {name.decode(): BundleEntryProto.FromString(v) for name, v in table.items()}
@@ -37,7 +36,7 @@ def open_bundle(prefix: str) -> Stored:
     def read(name: str) -> np.ndarray:
         entry = entries[name]
         path = f"{prefix}.data-{entry.shard_id:05}-of-{shards:05}"
-        with _blaming(f"{prefix}.data-*"), storage.open_binary(path) as file:
+        with blaming(f"{prefix}.data-*"), storage.open_binary(path) as file:
             if not ((dtype := tf.as_dtype(entry.dtype)).is_floating or dtype.is_integer):
                 raise ValueError(f"{name} holds no numbers")
             if not 0 < entry.size <= file.seek(0, 2) - entry.offset:
@@ -48,19 +47,6 @@ def open_bundle(prefix: str) -> Stored:
             return np.frombuffer(data, dtype.as_numpy_dtype).reshape(shapes[name])
 
     return Stored(dict(sorted(shapes.items())), read)
-
-
-@contextlib.contextmanager
-def _blaming(path: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:  # TensorFlow and protobuf raise errors of many kinds
-        raise DamagedCheckpointError(
-            f"{path} is damaged or missing ({str(error).rstrip('.')}). "
-            "Copy it again, or use another checkpoint."
-        ) from error
 
 
 def write_bundle(prefix: str, tensors: Iterable[tuple[str, np.ndarray]]) -> None:

@@ -22,7 +22,7 @@ from bert.files.json_files import MAX_SETTINGS_BYTES, expecting, read_json, read
 MODULES = "modules.json"
 _ENCODER, _MODEL = "sentence_bert_config.json", "config_sentence_transformers.json"
 DECLARING_FILES = MODULES, _ENCODER, _MODEL
-UNSUPPORTED = "unsupported"  # a head's setting: what it declares and we can't follow
+UNSUPPORTED = "unsupported"  # in a head's settings: names a declaration that we can't follow
 _ORDERS = [["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]]
 # Older files have a flag for each way to pool. This is the order of their results.
 _POOLING_FLAGS = {
@@ -52,7 +52,7 @@ class Declared:
     prompts: dict[str, str] = field(default_factory=dict)
     default_prompt: str = ""
     pools_prompt: bool = True
-    files: tuple[str, ...] = ()  # that say all this, by their names in the folder
+    files: tuple[str, ...] = ()  # the files that these settings were read from
 
 
 def declares(folder: str) -> bool:
@@ -81,7 +81,7 @@ def classifier_settings(folder: str, head: Head) -> dict[str, Any]:
             if length := _count(encoder.get("max_seq_length")):
                 settings["max_seq_length"] = length
             if name := model.get("default_prompt_name"):
-                settings["prompt"] = "" + (model["prompts"][name] or "")
+                settings["prompt"] = _prompts(model)[name]
         function = (activation or "Identity").rpartition(".")[2]
         usual = {"single_label": "Softmax", "multi_label": "Sigmoid"}.get(str(head.problem_type))
         if function == "Sigmoid" != usual:
@@ -148,8 +148,7 @@ def _read(folder: str) -> Declared:
     # Newer releases keep the length with the tokenizer.
     length = encoder.get("max_seq_length")
     length = length or read("tokenizer_config.json", True).get("model_max_length")
-    prompts = {name: "" + (text or "") for name, text in (model.get("prompts") or {}).items()}
-    default = model.get("default_prompt_name")
+    prompts, default = _prompts(model), model.get("default_prompt_name")
     names = MODULES, pooling_file, _ENCODER, _MODEL
     return Declared(
         pooling=ways,
@@ -184,6 +183,11 @@ def _modules(folder: str, modules: Any) -> tuple[str, bool]:
             "and save it again."
         )
     return posixpath.join(modules[1]["path"], "config.json"), "Normalize" in kinds
+
+
+def _prompts(model: dict[str, Any]) -> dict[str, str]:
+    """Adding "" raises for a prompt that is not text."""
+    return {name: "" + (text or "") for name, text in (model.get("prompts") or {}).items()}
 
 
 def _count(value: Any) -> int | None:

@@ -85,7 +85,7 @@ def incomplete(source: str, folder: str, names: Sequence[str]) -> UserError:
 def _small_files(model: str, revision: str | None) -> tuple[str, list[str]]:
     """The folder, and the files that it lacks and the hub may have.
 
-    Asks first: `snapshot_download` has no timeout, and ignores its cache if a proxy refuses.
+    Probes first: `snapshot_download` has no timeout, and skips its cache if a proxy refuses.
     """
     import huggingface_hub as hub
 
@@ -101,7 +101,7 @@ def _small_files(model: str, revision: str | None) -> tuple[str, list[str]]:
 
 
 def _unfetched(model: str, folder: str) -> list[str]:
-    """Our downloads cache the model's list of files. Others at most note which are absent."""
+    """The small files that aren't cached, less any that the hub is known not to have."""
     import huggingface_hub as hub
 
     commit = os.path.basename(folder)

@@ -1,13 +1,12 @@
 """Model folders in Hugging Face's layout. Weights are safetensors only, so none can run code."""
 
-import contextlib
 import json
 import posixpath
 import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
@@ -19,7 +18,7 @@ from bert.checkpoints.declarations import prompt_files
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face_config import config_json
 from bert.checkpoints.names import hugging_face_table
-from bert.checkpoints.tensors import DamagedCheckpointError, Stored, as_theirs
+from bert.checkpoints.tensors import DamagedCheckpointError, Stored, as_theirs, blaming
 from bert.config import BertConfig
 from bert.errors import UserError
 from bert.files import storage, writing
@@ -34,7 +33,7 @@ PICKLE_REMEDY = (
     "in a pull request, which ID@refs/pr/NUMBER reaches. Or, if you trust the model, load it in "
     "transformers and call save_pretrained()."
 )
-# In the weights' own header, so that it goes when another program saves the model again.
+# Kept in the weights' own header: another program that saves the model again drops them.
 _CHECKSUMS = "bert_toolkit_crc32"
 
 
@@ -110,7 +109,7 @@ def weight_files(folder: str) -> list[str]:
 def open_weights(folder: str) -> Stored:
     shapes, homes = {}, {}
     for path in (posixpath.join(folder, name) for name in weight_files(folder)):
-        with _blaming(path):
+        with blaming(path):
             file = _open(path)
             checksums = orjson.loads((file.metadata() or {}).get(_CHECKSUMS, "null"))
             for name in file.keys():  # noqa: SIM118  (not a dict)
@@ -121,7 +120,7 @@ def open_weights(folder: str) -> Stored:
         path, file, checksum = homes[name]
         if (dtype := file.get_slice(name).get_dtype()) not in ("F64", "F32", "F16", "BF16"):
             raise UserError(f"{path}: {name} has type {dtype}. Use a model that isn't quantized.")
-        with _blaming(path):
+        with blaming(path):
             array = file.get_tensor(name)
             if checksum is not None and zlib.crc32(array.data) != checksum:
                 raise ValueError(f"{name} does not match its checksum")
@@ -138,13 +137,3 @@ def _open(path: str) -> Any:
         shutil.copyfileobj(file, copy, 1 << 24)
         copy.flush()
         return _open(copy.name)
-
-
-@contextlib.contextmanager
-def _blaming(path: str) -> Iterator[None]:
-    try:
-        yield
-    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
-        raise DamagedCheckpointError(
-            f"{path} is damaged or missing ({str(error).rstrip('.')}). Copy or download it again."
-        ) from error

@@ -85,7 +85,7 @@ def config_json(config: BertConfig, head: Head | None, outputs: int, next_senten
     if head and head.problem_type:
         values |= activation_config(head)
         if (head.problem_type, settings.get("activation")) != ("regression", "sigmoid"):
-            values["problem_type"] = _PROBLEM_TYPES[head.problem_type]  # else pipelines' sigmoid
+            values["problem_type"] = _PROBLEM_TYPES[head.problem_type]  # stops pipelines' sigmoid
     return (json.dumps(values, indent=2, sort_keys=True) + "\n").encode()
 
 

@@ -23,8 +23,8 @@ from bert.config import BertConfig
 from bert.errors import UserError, listed
 from bert.files import storage
 
-_DECODER = re.compile(r"(decoder|vocab_projector)\.weight$")  # normally the word table again
-_NO_WEIGHT = re.compile(r"(position_ids|token_type_ids|decoder\.bias|^global_step)$")
+_DECODER = r"(decoder|vocab_projector)\.weight$"  # normally the word table again
+_NO_WEIGHT = re.compile(rf"(position_ids|token_type_ids|decoder\.bias|^global_step)$|{_DECODER}")
 _FOLDER_FILES = (
     *(google.CONFIG, google.STATE, "pytorch_model.bin"),
     *(hugging_face.CONFIG, hugging_face.WEIGHTS, hugging_face.SHARD_INDEX),
@@ -39,17 +39,16 @@ class Checkpoint:
     head: Head | None
     step: int
     shapes: dict[str, Shape] = dataclasses.field(repr=False)  # by our names, Adam's slots included
-    unused: tuple[str, ...]  # their names that we have no name for
+    unused: tuple[str, ...]  # the file's tensors that match none of ours
     table: names.NameMap = dataclasses.field(repr=False)  # our names -> theirs
     _stored: Stored = dataclasses.field(repr=False)
     unfetched: tuple[str, ...] = ()  # files of sentence-transformers that the hub may have for it
 
     def read(self, name: str) -> np.ndarray:
         """One float32 weight or slot. Raises `DamagedCheckpointError` if its bytes are wrong."""
-        for decoder in filter(_DECODER.search, self._stored.shapes):
-            if name == "masked_lm/bias" and not np.array_equal(
-                self._stored.read(decoder), self.read("embeddings/words")
-            ):
+        if name == "masked_lm/bias":
+            decoders = (self._stored.read(n) for n in self._stored.shapes if re.search(_DECODER, n))
+            if not all(np.array_equal(each, self.read("embeddings/words")) for each in decoders):
                 raise UserError(
                     f"{self.source}: its masked-LM output matrix is not tied to its word "
                     "embeddings, which is not supported. The model works in the other tasks."
@@ -156,11 +155,7 @@ def _checkpoint(
         )
     check_sizes(source, config, shapes, stored.shapes)
     used = {name for theirs in table.values() for name in theirs}
-    unused = tuple(
-        name
-        for name in stored.shapes
-        if name not in used and not _NO_WEIGHT.search(name) and not _DECODER.search(name)
-    )
+    unused = tuple(n for n in stored.shapes if n not in used and not _NO_WEIGHT.search(n))
     step = stored.read("global_step") if stored.shapes.get("global_step") == () else 0
     step = int(np.nan_to_num(step))
     head = _head(source, declared, shapes)

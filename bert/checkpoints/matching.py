@@ -39,6 +39,6 @@ def match_weights(
 
 
 def _parts(weights: Iterable[str]) -> str:
-    """A head's weights go by its name."""
+    """Lists the weights, with all those of a head as one: "classifier"."""
     parts = (name.partition("/")[0] if name.startswith(names.HEADS) else name for name in weights)
     return listed(list(dict.fromkeys(parts)), 6) or "none"

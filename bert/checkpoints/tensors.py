@@ -1,5 +1,6 @@
 """Turns a file's tensors into ours and back, by a table from `names`, one tensor at a time."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 
@@ -13,6 +14,20 @@ Shape = tuple[int, ...]
 
 class DamagedCheckpointError(UserError):
     """A checkpoint's file is truncated, altered or missing."""
+
+
+@contextlib.contextmanager
+def blaming(path: str) -> Iterator[None]:
+    """Around the reading of a file, whose damage then gives a `DamagedCheckpointError`."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # TensorFlow, protobuf and safetensors raise many kinds
+        raise DamagedCheckpointError(
+            f"{path} is damaged or missing ({str(error).rstrip('.')}). "
+            "Copy or download it again, or use another checkpoint."
+        ) from error
 
 
 @dataclasses.dataclass(frozen=True)

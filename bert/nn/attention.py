@@ -138,7 +138,7 @@ class MultiHeadAttention(Layer):
                 tf.concat([seen.value, value], axis=2),
                 tf.concat([seen.sequence, queries.sequence], axis=1),
             )
-        keys = Cells(seen.sequence, tf.zeros_like(seen.sequence), None)  # none of them is later
+        keys = Cells(seen.sequence, tf.zeros_like(seen.sequence), None)  # no key is masked as later
         context = mix(query, seen.key, seen.value, queries, keys, pattern=self.pattern)
         return from_heads(context, tokens)
 

@@ -111,7 +111,7 @@ def fused(
 
 
 def _disguised(nest: Any) -> Any:
-    """The same tensors, but XLA can't tell, so it doesn't merge a recomputation away."""
+    """Hides where tensors come from, or XLA would reuse the forward pass and not recompute."""
     held = iter(optimization_barrier(*(item for item in tf.nest.flatten(nest) if item is not None)))
     return _map_tensors(lambda item: tf.ensure_shape(next(held), item.shape), nest)
 

@@ -87,7 +87,7 @@ def _weights(
     query: tf.Tensor, key: tf.Tensor, queries: Cells, keys: Cells, pattern: Pattern
 ) -> tf.Tensor:  # [R, N, Q, K]
     scale = key.shape[-1] ** -0.5
-    if query.dtype == tf.float16:  # scaling is free in the softmax, but too late for this range
+    if query.dtype == tf.float16:  # unscaled scores would overflow
         query, scale = query * scale, 1.0
     scores = tf.matmul(query, key, transpose_b=True)
     return _softmax(scores, queries, keys, scale=scale, pattern=pattern)
@@ -112,7 +112,7 @@ def _softmax(
 
 
 def _turned(qkv: list[tf.Tensor], positions: tf.Tensor, pattern: Pattern) -> list[tf.Tensor]:
-    """With rotary positions, if the pattern has them. The gradient turns back."""
+    """Rotates queries and keys by their positions. The gradient is the opposite rotation."""
     if not pattern.rotary_base:
         return qkv
     query, key, value = qkv

@@ -26,7 +26,7 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 
 
 def _glorot(shape: tuple[int, ...]) -> tf.Tensor:
-    return keras.initializers.GlorotUniform()(shape)  # a new one, since one repeats its draw
+    return keras.initializers.GlorotUniform()(shape)  # a reused initializer would repeat its draw
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class FeedForward(Layer):
     def call(self, hidden: tf.Tensor) -> tf.Tensor:  # [tokens, width] -> [tokens, width]
         if not self.gated:
             return self.narrow(self.widen(hidden, activation=self.activation))
-        values, gate = tf.split(self.widen(hidden), 2, axis=-1)  # XLA's gradient for it is slow
+        values, gate = tf.split(self.widen(hidden), 2, axis=-1)  # its gradient is slow in XLA
         return self.narrow(_activate(values, gate, activation=self.activation))
 
 
@@ -136,7 +136,7 @@ def read(weight: keras.Variable | None) -> tf.Tensor | None:
 
 
 def _biased(product: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
-    """oneDNN adds it within the product. Its gradient is summed in float32, or it saturates."""
+    """oneDNN adds the bias in the product. Its gradient is summed in float32, or it saturates."""
     if bias is None or bias.dtype == product.dtype:
         return product if bias is None else tf.nn.bias_add(product, bias)
     values = tf.nn.bias_add(product, tf.stop_gradient(tf.cast(bias, product.dtype)))

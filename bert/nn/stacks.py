@@ -99,13 +99,10 @@ class Decoder(_Stack):
         return to_padded(self.run(hidden, scene, fresh_noise(tokens, training)), tokens)
 
     def start_caches(self, memory: Memory) -> tuple[dict[str, Cached], dict[str, Cached]]:
-        """Self-attention's, which grows with each step, and that of the attention to `memory`."""
-        pairs = [(block.attention, block.source_attention) for block in self.blocks]
-        own, source = (
-            {layer.name: layer.remember(memory) for layer in layers}
-            for layers in zip(*pairs, strict=True)
-        )
-        return own, source
+        """Two caches: the target's, which grows with each step, and the fixed one of `memory`."""
+        own = {each.attention.name: each.attention.remember(memory) for each in self.blocks}
+        layers = [each.source_attention for each in self.blocks if each.source_attention]
+        return own, {layer.name: layer.remember(memory) for layer in layers}
 
 
 @keras.saving.register_keras_serializable("bert")
