@@ -96,12 +96,15 @@ def choose_roles(
 
     usual_pair = names.usual_pair(free())
     has_known = known.text and all(map(table.matches, known.text + known.text_pair))
+    # No guess stands in for several joined columns, or for one half of a pair.
     is_irreplaceable = len(known.text) > 1 or (known.text_pair and not usual_pair)
     is_guessed = not (text or has_known or is_irreplaceable)
     if not is_guessed:
         text = text or list(map(table.find, known.text))
     elif usual_pair and pairs:
-        text, pair = [usual_pair[0]], pair or [usual_pair[1]]
+        text = [usual_pair[0]]
+        if not (pair or any(map(table.matches, known.text_pair))):
+            pair = [usual_pair[1]]
     elif usual_pair and usual_pair[1].casefold() != "text":  # beside a query, `text` is the text
         raise table.error("choose one of the texts with --text_column.")
     else:

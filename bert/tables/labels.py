@@ -176,7 +176,7 @@ def _text(value: Any) -> str:
 def _key(name: str) -> str:
     """What the spellings of one label share: Pos and pos, or 1 and 1.0, but not 007 and 7."""
     plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip("\0").split())
-    if re.fullmatch(r"-?\d\.\d+e\+\d\d", plain):  # as NumPy saves numbers
+    if re.fullmatch(r"-?\d(\.\d+)?e\+\d\d", plain):  # as NumPy and spreadsheets save numbers
         plain = str(float(plain))
     found = re.fullmatch(r"\+?(-?\d+)(?:\.0*|,00?)?|(.*\w)\.", plain)
     return (found[1] or found[2]) if found else plain

@@ -57,6 +57,7 @@ def read(models):
         ("encoder", "a.csv", "query,text\nwho,ann\n", ["ann"]),
         ("squad", "a.json", '{"context": "ann", "question": "who"}', [("who", "ann")]),
         ("squad", "a.csv", "question,text\nwho,ann\n", [("who", "ann")]),
+        ("squad", "a.csv", "query,text,context\nwho,x,ann\n", [("who", "ann")]),
         ("squad", "a.txt", "who ||| ann\n\n", [("who", "ann"), ("", "")]),
         ("entities", "a.jsonl", '{"tokens": ["U.N.", "met"]}', [("U.N.", "met")]),
         ("entities", "a.conll", "Ann B-PER\nmet O\n\nBob B-PER\n", [("Ann", "met"), ("Bob",)]),
