@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from bert.tasks import TASKS
+
 if TYPE_CHECKING:
     from bert import nn as nn
     from bert.config import BertConfig as BertConfig
@@ -20,15 +22,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "BertConfig": "config",
     "BertModel": "modeling",
-    "Classifier": "inference.classifier",
-    "Embedder": "inference.embedder",
     "EncoderDecoder": "encoder_decoder",
-    "MaskFiller": "inference.mask_filler",
-    "QuestionAnswerer": "inference.question_answerer",
-    "Tagger": "inference.tagger",
-    "Translator": "inference.translator",
     "UserError": "errors",
     "plot_attention": "report.attention",
+    **{task.class_name: f"tasks.{task.folder}.predictor" for task in TASKS},
 }
 __all__ = list(_HOMES)
 

@@ -5,16 +5,13 @@ import importlib
 import sys
 
 from bert.errors import ending_with_its_reader
+from bert.tasks import TASKS
 
 COMMANDS = {
     "train_vocab": "Learn a vocabulary from text, or extend a model's",
     "create_pretraining_data": "Turn raw text into masked pretraining records",
-    "run_pretraining": "Pretrain an encoder",
-    "run_classifier": "Fine-tune on a GLUE task or a table of your own",
-    "run_squad": "Fine-tune for question answering",
-    "run_tagger": "Fine-tune for named entities",
+    **{task.command: task.summary for task in TASKS if task.command},
     "predict": "Run a trained model on a file or a pipe",
-    "run_translation": "Train and run a translation model",
     "extract_features": "Write vectors for the lines, words or tokens of a file",
     "export_model": "Write a SavedModel, a Hugging Face folder or a Google checkpoint",
 }

@@ -11,6 +11,14 @@ class UserError(ValueError):
     """A fault in the user's flags or files. The message names the cause, and the remedy if any."""
 
 
+class Stopped(KeyboardInterrupt):
+    """A signal has asked training to stop. It reaches the caller once the run is saved."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__()
+        self.signal = signal
+
+
 def quoted(value: object) -> str:
     """A user's value for a message: short, and with control characters spelled out."""
     text = str(value)

@@ -7,15 +7,8 @@ from bert.commands import cli, process
 from bert.commands.options import ExportOptions
 
 
-def _run(options: ExportOptions) -> None:
-    with process.tensorflow():
-        from bert.commands.export import export_model
-
-        export_model(options)
-
-
 def main() -> None:
-    cli.run(ExportOptions, _run, __doc__)
+    cli.run(ExportOptions, process.with_tensorflow("bert.commands.export:export_model"), __doc__)
 
 
 if __name__ == "__main__":

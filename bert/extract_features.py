@@ -10,15 +10,10 @@ from bert.commands import cli, process
 from bert.commands.options import FeatureOptions
 
 
-def _run(options: FeatureOptions) -> None:
-    with process.tensorflow():
-        from bert.commands.features import extract_features
-
-        extract_features(options)
-
-
 def main() -> None:
-    cli.run(FeatureOptions, _run, __doc__)
+    cli.run(
+        FeatureOptions, process.with_tensorflow("bert.commands.features:extract_features"), __doc__
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import dataclasses
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any, dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 from bert.errors import UserError
 
@@ -36,7 +36,7 @@ def option(
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(option,))
 class Options:
-    """Subclasses become frozen dataclasses, and combine by inheritance."""
+    """Subclasses become frozen dataclasses."""
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
@@ -58,6 +58,17 @@ class Options:
     @classmethod
     def fields(cls) -> dict[str, dataclasses.Field[Any]]:
         return {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+
+    @classmethod
+    def flag(cls, name: str) -> Any:
+        """This field, for another class that has the same flag."""
+        field = cls.fields()[name]
+        return dataclasses.field(default=field.default, metadata=field.metadata)
+
+    @classmethod
+    def taken_from(cls, other: "Options", **changes: Any) -> Self:
+        """With the values of the flags that `other` has too."""
+        return cls(**{n: value for n, value in vars(other).items() if n in cls.fields()} | changes)
 
     def given(self) -> dict[str, Any]:
         """The values that differ from their defaults."""

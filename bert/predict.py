@@ -8,15 +8,8 @@ from bert.commands import cli, process
 from bert.commands.options import PredictOptions
 
 
-def _run(options: PredictOptions) -> None:
-    with process.tensorflow():
-        from bert.commands.predict import predict
-
-        predict(options)
-
-
 def main() -> None:
-    cli.run(PredictOptions, _run, __doc__)
+    cli.run(PredictOptions, process.with_tensorflow("bert.commands.predict:predict"), __doc__)
 
 
 if __name__ == "__main__":

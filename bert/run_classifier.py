@@ -4,22 +4,15 @@ bert run_classifier --train_file=reviews.csv --init_checkpoint=google-bert/bert-
     --output_dir=reviews --do_train --do_eval
 """
 
-from bert.commands import cli, process
-from bert.commands.options import ClassifierOptions
+from bert.commands.training import run_training_command
+from bert.tasks.classification.options import ClassifierOptions
 from bert.tasks.classification.processors import DataProcessor, InputExample
 
 __all__ = ["DataProcessor", "InputExample"]
 
 
-def _run(options: ClassifierOptions) -> None:
-    with process.tensorflow():
-        from bert.tasks.classification.plan import run_classifier
-
-        run_classifier(options)
-
-
 def main() -> None:
-    cli.run(ClassifierOptions, _run, __doc__)
+    run_training_command("classifier", ClassifierOptions, __doc__)
 
 
 if __name__ == "__main__":

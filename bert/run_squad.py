@@ -4,19 +4,12 @@ bert run_squad --train_file=train.json --predict_file=dev.json \\
     --init_checkpoint=google-bert/bert-base-uncased --output_dir=squad --do_train --do_predict
 """
 
-from bert.commands import cli, process
-from bert.commands.options import SquadOptions
-
-
-def _run(options: SquadOptions) -> None:
-    with process.tensorflow():
-        from bert.tasks.answering.plan import run_squad
-
-        run_squad(options)
+from bert.commands.training import run_training_command
+from bert.tasks.answering.options import SquadOptions
 
 
 def main() -> None:
-    cli.run(SquadOptions, _run, __doc__)
+    run_training_command("span", SquadOptions, __doc__)
 
 
 if __name__ == "__main__":

@@ -4,19 +4,12 @@ bert run_tagger --train_file=train.conll --eval_file=dev.conll \\
     --init_checkpoint=google-bert/bert-base-cased --output_dir=entities --do_train --do_eval
 """
 
-from bert.commands import cli, process
-from bert.commands.options import TaggerOptions
-
-
-def _run(options: TaggerOptions) -> None:
-    with process.tensorflow():
-        from bert.tasks.tagging.plan import run_tagger
-
-        run_tagger(options)
+from bert.commands.training import run_training_command
+from bert.tasks.tagging.options import TaggerOptions
 
 
 def main() -> None:
-    cli.run(TaggerOptions, _run, __doc__)
+    run_training_command("tagger", TaggerOptions, __doc__)
 
 
 if __name__ == "__main__":

@@ -5,19 +5,12 @@ bert run_translation --train_source=train.en --train_target=train.de \\
     --bert_config_file=transformer-tiny --output_dir=en-de --do_train --do_eval --do_predict
 """
 
-from bert.commands import cli, process
-from bert.tasks.masked_lm.options import TranslationOptions
-
-
-def _run(options: TranslationOptions) -> None:
-    with process.tensorflow():
-        from bert.tasks.translation.plan import run_translation
-
-        run_translation(options)
+from bert.commands.training import run_training_command
+from bert.tasks.translation.options import TranslationOptions
 
 
 def main() -> None:
-    cli.run(TranslationOptions, _run, __doc__)
+    run_training_command("translation", TranslationOptions, __doc__)
 
 
 if __name__ == "__main__":

@@ -128,7 +128,7 @@ def test_a_result_does_not_depend_on_the_rest_of_the_batch(config):
 def test_the_forward_loop_returns_each_example_to_its_place():
     model = random_model(CONFIG)
     examples = examples_of([10, 15, 9, 13, 12, 14], np.random.default_rng(0))
-    task = Features(model, Head("features", settings={"layers": [-1]}))
+    task = Features(model, Head("features", settings={"layers": [-1]}), None)
     engine = choose_engine("CPU", "float32", 128, training=False)
     results = Forward(task, engine, batch_size=2)(examples)["states"]
     for ids, segments, states in zip(examples.ids, examples.segments, results, strict=True):
@@ -161,7 +161,7 @@ def test_long_rows_equal_the_plain_computation(device):
 
 def test_bfloat16_gradients_do_not_saturate_at_4096_tokens():
     """Every token has the same label, so their gradients add up rather than cancel."""
-    task = MaskedLM(random_model(CONFIG | {"num_hidden_layers": 1}), Head("pretraining"))
+    task = MaskedLM(random_model(CONFIG | {"num_hidden_layers": 1}), Head("pretraining"), None)
     examples = examples_of([64] * 64, np.random.default_rng(0), "masked_lm")
     examples.ids.values[::2] = 7
 

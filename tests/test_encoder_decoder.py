@@ -125,7 +125,7 @@ def test_packed_pairs_have_the_losses_and_gradients_of_padded_ones(small_model, 
     tokenizer, random = load_tokenizer(str(small_model)), np.random.default_rng(2)
     sides = [[random.integers(5, 50, n) for n in random.integers(1, 12, 9)] for _ in "st"]
     model = new_model(tokenizer.size, norm_first=True)
-    task = Translation(model, Head("translation", settings={"label_smoothing": 0.1}))
+    task = Translation(model, Head("translation", settings={"label_smoothing": 0.1}), None)
     batch = make_batch(Pairs(tokenizer, *map(Ragged.from_rows, sides)).draw(np.arange(9)), shapes)
     assert len(batch.tokens.grid) < 9
     batch = tf.nest.map_structure(lambda x: None if x is None else tf.constant(x), batch)

@@ -10,7 +10,8 @@ from bert.files import output_folder, storage
 from bert.text.loading import TOKENIZER_FILES, has_vocabulary
 
 RUN_FILE, EXPORT_FILE, MODEL_FOLDER = "run.json", "export.json", "model"
-CHECKPOINT_ENDINGS = (".index", ".json", ".meta", ".data-?????-of-?????")
+_ENDINGS = (".index", ".json", ".meta", ".data-?????-of-?????")
+CHECKPOINTS = tuple(f"{stem}.ckpt-*{ending}" for stem in ("model", "best") for ending in _ENDINGS)
 HUGGING_FACE_FILES = (
     *(hugging_face.CONFIG, hugging_face.WEIGHTS, hugging_face.SHARD_INDEX, *TOKENIZER_FILES),
     *declarations.DECLARING_FILES,

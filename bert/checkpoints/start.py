@@ -11,13 +11,13 @@ from bert.checkpoints.folders import check_links, links_out
 from bert.checkpoints.head import Head
 from bert.checkpoints.hub import incomplete
 from bert.checkpoints.loading import Checkpoint, open_checkpoint
+from bert.checkpoints.options import ModelOptions
 from bert.checkpoints.origin import with_origin
 from bert.checkpoints.progress import read_run
 from bert.config import HEAD_DROPOUTS, BertConfig
 from bert.errors import UserError
-from bert.files import storage
+from bert.files import storage, writing
 from bert.files.json_files import read_settings
-from bert.tasks.options import ModelOptions, TrainingOptions
 from bert.text.loading import files_read, has_vocabulary, load_tokenizer
 from bert.text.settings import declared_length
 from bert.text.tokenizer import Tokenizer
@@ -30,6 +30,7 @@ class Start:
     config: BertConfig
     checkpoint: Checkpoint | None
     optional_tokenizer: Tokenizer | None  # records of ids need none
+    options: ModelOptions  # that named them
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -40,6 +41,10 @@ class Start:
                 "and call save_pretrained()."
             )
         return self.optional_tokenizer
+
+    @property
+    def tokenizer_files(self) -> dict[str, bytes]:
+        return self.optional_tokenizer.files() if self.optional_tokenizer else {}
 
     @property
     def has_pooler(self) -> bool:
@@ -90,21 +95,15 @@ class Start:
         return given or min(default, limit)
 
 
-def find_start(options: ModelOptions) -> Start:
-    """Each part comes from its flag, else from the checkpoint. A run goes on as it began."""
-    start = _find_start(options, as_first_release=False)
-    if not isinstance(options, TrainingOptions) or not options.do_train:
-        return start
-    folder = options.output_dir
-    if options.overwrite_output_dir or not (run := read_run(folder)):
-        return start
+def resumed_start(options: ModelOptions, folder: str) -> Start:
+    """The run in `folder` goes on with the tokenizer and the head's dropout that it began with."""
 
     def began_with(start: Start) -> bool:
-        files = start.optional_tokenizer.files() if start.optional_tokenizer else {}
-        paths = {posixpath.join(folder, name): data for name, data in files.items()}
-        return all(storage.exists(p) and storage.read_bytes(p) == data for p, data in paths.items())
+        files = start.tokenizer_files.items()
+        return all(writing.holds(posixpath.join(folder, name), data) for name, data in files)
 
-    if not began_with(start) and began_with(older := _find_start(options, as_first_release=True)):
+    start, run = find_start(options), read_run(folder) or {}
+    if not began_with(start) and began_with(older := find_start(options, as_first_release=True)):
         start = older
     for name in HEAD_DROPOUTS:
         if name not in run.get("config", {}) and not options.bert_config_file:
@@ -112,7 +111,8 @@ def find_start(options: ModelOptions) -> Start:
     return start
 
 
-def _find_start(options: ModelOptions, as_first_release: bool) -> Start:
+def find_start(options: ModelOptions, as_first_release: bool = False) -> Start:
+    """Each part comes from its flag, else from the checkpoint."""
     name = options.bert_config_file
     config = load_config(name) if name else None
     is_size = name and (storage.is_dir(name) or not storage.exists(name))  # fits any vocabulary
@@ -132,7 +132,7 @@ def _find_start(options: ModelOptions, as_first_release: bool) -> Start:
     elif own and links_out(own, files_read(own)):
         own = None  # it would be read only to compare
     if not (path := options.vocab_file or own):
-        return Start(config, checkpoint, None)
+        return Start(config, checkpoint, None, options)
     is_tuned = bool(checkpoint and checkpoint.head and checkpoint.head.kind != "pretraining")
     is_tuned |= bool(checkpoint and declares(checkpoint.folder))
     reading = options.do_lower_case, is_tuned, as_first_release
@@ -148,7 +148,7 @@ def _find_start(options: ModelOptions, as_first_release: bool) -> Start:
         )
     if config.type_vocab_size == 1:  # a pair's second text has no row of its own
         tokenizer = dataclasses.replace(tokenizer, second_segment=0)
-    return Start(config, checkpoint, tokenizer)
+    return Start(config, checkpoint, tokenizer, options)
 
 
 def _agreed(given: Tokenizer, own: Tokenizer) -> Tokenizer:

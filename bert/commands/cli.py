@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from absl import flags
 
 from bert.config import CONFIGS
-from bert.errors import UserError, ending_with_its_reader
+from bert.errors import Stopped, UserError, ending_with_its_reader
 from bert.files.display import visible
 from bert.files.flagfiles import with_flagfiles
 from bert.options import Options
@@ -74,6 +74,8 @@ def run(
             function(options)
     except UserError as error:
         sys.exit(visible(f"error: {error}"))
+    except Stopped as stop:
+        sys.exit(128 + stop.signal)
     except KeyboardInterrupt:
         sys.exit(130)
     finally:

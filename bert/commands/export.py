@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 import tensorflow as tf
 
 from bert.checkpoints import google, hugging_face
-from bert.checkpoints.declarations import read_declared
 from bert.checkpoints.layout import EXPORT_FILE, HUGGING_FACE_FILES, SAVED_MODEL_FILES
 from bert.checkpoints.start import find_start
 from bert.commands.choice import choose_predictor
@@ -21,7 +19,9 @@ from bert.errors import UserError, quoted
 from bert.files import storage, writing
 from bert.files.json_files import read_settings
 from bert.files.output_folder import OutputFolder
-from bert.inference import serving
+from bert.inference.exporters import INPUTS, write_export
+from bert.runtime.task import Task
+from bert.tasks.answering.network import PADDING_LOGIT
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +47,8 @@ def export_model(options: ExportOptions) -> None:
     if storage.is_inside(start.checkpoint.folder, options.output_dir):
         raise UserError("--output_dir holds the model that is exported. Choose another folder.")
     chosen, settings = choose_predictor(start, options)
-    if chosen.kind not in serving.HEADS:
-        raise UserError(f"A {chosen.kind} model can't be exported. Use its model/ folder as it is.")
+    if chosen.network.serve is Task.serve:
+        raise UserError(f"A {chosen.network.kind} model can't be exported. Use its model/ folder.")
     if options.format == "google" and start.config.model_type != "bert":
         raise UserError(
             f"Google's layout has no place for a {start.config.model_type} model. Choose "
@@ -56,10 +56,10 @@ def export_model(options: ExportOptions) -> None:
         )
     predictor: Any = chosen(start, settings)
     loses_gelu = options.format == "google" and start.config.hidden_act == "gelu_erf"
-    expected = serving.serve(predictor, **_samples(predictor))
+    expected = predictor.task.serve(**_samples(predictor))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "export")
-        _write(predictor, options.format, folder)
+        write_export(predictor, options.format, folder)
         difference = _difference(expected, _outputs(predictor, options, str(folder)))
         if not difference <= (GELU_TOLERANCE if loses_gelu else TOLERANCE):
             raise UserError(
@@ -71,27 +71,18 @@ def export_model(options: ExportOptions) -> None:
     output.replace(files)
     if loses_gelu:
         logger.warning("The model's exact GELU became the tanh form, the original's only one.")
-    if gaps := _gaps(predictor, options.format):
-        logger.warning(f"Wrote {options.output_dir}, which can answer differently: {gaps}")
+    caveat = predictor.caveat
+    if predictor.prompt and options.format != "hugging_face":
+        caveat += f" Each text gets the prompt {quoted(predictor.prompt)}, which you must add."
+    if caveat:
+        logger.warning(
+            f"Wrote {options.output_dir}, which can answer differently. {caveat.strip()}"
+        )
     else:
         logger.info(
             f"Wrote {options.output_dir}. On {len(_SAMPLES)} samples, its {', '.join(expected)} "
             f"are within {difference:.1e} of the model's."
         )
-
-
-def _gaps(predictor: Any, format: str) -> str:
-    """What the predictor does around the network, and other programs would not."""
-    settings, gaps = predictor.task.head.settings, []
-    if settings.get("long_text") == "windows":
-        gaps.append(
-            f"here a text of more than {predictor.max_length} tokens is read in windows, but other "
-            "programs cut it."
-        )
-    prompt = settings.get("prompt") or getattr(predictor, "prompt", "")
-    if prompt and format != "hugging_face":
-        gaps.append(f"here each text gets the prompt {quoted(prompt)}, which you must add.")
-    return " Also, ".join(gaps)
 
 
 def _output_folder(options: ExportOptions) -> OutputFolder:
@@ -108,37 +99,7 @@ def _output_folder(options: ExportOptions) -> OutputFolder:
     return output
 
 
-def _write(predictor: Any, format: str, folder: Path) -> None:
-    task, checkpoint, files = (
-        predictor.task,
-        predictor.start.checkpoint,
-        predictor.tokenizer.files(),
-    )
-    head, config, length = None, task.model.config, {"max_seq_length": predictor.max_length}
-    if predictor.kind == "features":
-        weights = task.stored_weights()
-        for name in read_declared(checkpoint.folder).files:
-            files[name] = storage.read_bytes(posixpath.join(checkpoint.folder, name))
-    else:
-        weights, head = task.exported_weights(), checkpoint.head
-        head = dataclasses.replace(head, settings=head.settings | length)
-    trained = {name: weight for name, weight in weights.items() if name in checkpoint.shapes}
-    about = {"format": format, **length, "head": head}
-    files[EXPORT_FILE] = orjson.dumps(about, option=orjson.OPT_INDENT_2)
-    if format == "hugging_face":
-        hugging_face.write_model(str(folder), config, trained, head, files)
-    elif format == "google":
-        activation = config.hidden_act.removesuffix("_erf")
-        config = dataclasses.replace(config, hidden_act=activation)
-        files[google.CONFIG] = config.to_json_string().encode()
-        writing.write_folder(str(folder), files)
-        google.write_checkpoint(str(folder / "bert_model.ckpt"), config, trained, 0)
-    else:
-        writing.write_folder(str(folder), files)
-        serving.write_saved_model(predictor, str(folder))
-
-
-def _outputs(predictor: Any, options: ExportOptions, folder: str) -> serving.Outputs:
+def _outputs(predictor: Any, options: ExportOptions, folder: str) -> dict[str, tf.Tensor]:
     """Of the export, with its own config and tokenizer where it is loaded with them."""
     if options.format == "saved_model":
         loaded = tf.saved_model.load(folder)
@@ -146,25 +107,25 @@ def _outputs(predictor: Any, options: ExportOptions, folder: str) -> serving.Out
     alone = {"vocab_file": None, "bert_config_file": None, "do_lower_case": None}
     settings = dataclasses.replace(predictor.options, init_checkpoint=folder, **alone)
     copy = type(predictor)(find_start(settings), settings)
-    return serving.serve(copy, **_samples(copy))
+    return copy.task.serve(**_samples(copy))
 
 
 def _samples(predictor: Any) -> dict[str, tf.Tensor]:
     sequences = predictor.texts(_SAMPLES).cut(max(min(predictor.max_length, 64), 6))
     lengths = sequences.ids.lengths
     (ids, mask), (types, _) = (p.padded(lengths.max()) for p in (sequences.ids, sequences.segments))
-    if predictor.kind == "pretraining":
-        ids[lengths > 2, 1] = predictor.mask_id
+    if predictor.tokenizer.mask_id is not None:
+        ids[lengths > 2, 1] = predictor.tokenizer.mask_id
     arrays = (tf.constant(array.astype(np.int32)) for array in (ids, mask, types))
-    return dict(zip(serving.INPUTS, arrays, strict=True))
+    return dict(zip(INPUTS, arrays, strict=True))
 
 
-def _difference(expected: serving.Outputs, actual: serving.Outputs) -> float:
+def _difference(expected: dict[str, tf.Tensor], actual: dict[str, tf.Tensor]) -> float:
     """The largest. Ids are left out, since two words of nearly equal score may change places."""
     differences = []
     for name in (name for name, values in expected.items() if values.dtype.is_floating):
         ours, theirs = expected[name].numpy(), actual[name].numpy()
-        scale = np.abs(ours[ours != serving.PADDING_LOGIT]).max(initial=1)
+        scale = np.abs(ours[ours != PADDING_LOGIT]).max(initial=1)
         differences.append(np.abs(ours - theirs).max() / scale if ours.shape == theirs.shape else 1)
     return float(np.max(differences))
 

@@ -19,7 +19,13 @@ from bert.errors import UserError, counted
 from bert.files.lines import count_checked_lines, read_lines
 from bert.inference.predictor import Input, Predictor
 from bert.inference.reader import input_path, split_pair
-from bert.tasks.embedding.network import Features, parse_layers, unit_length, word_vectors
+from bert.tasks.embedding.network import (
+    Features,
+    VectorSettings,
+    parse_layers,
+    unit_length,
+    word_vectors,
+)
 from bert.tasks.embedding.predictor import Embedder, require_encoder
 from bert.text.words import Words, split_words
 
@@ -68,7 +74,8 @@ def _pools(options: FeatureOptions) -> bool:
 class _States(Predictor[Iterator[object]]):
     """The original's `features`: of tokens, or of words with their offsets."""
 
-    takes_pairs = None
+    network, takes_pairs = Features, None
+    task: Features
 
     def __init__(self, start: Start, options: FeatureOptions) -> None:
         super().__init__(start, options)
@@ -78,7 +85,7 @@ class _States(Predictor[Iterator[object]]):
         self.layers = parse_layers(options.layers, count) if options.layers else last
         self.word_pooling, self.normalize = options.word_pooling, options.normalize
         self.chunk_characters = _VALUES_AT_ONCE // (len(self.layers) * start.config.hidden_size)
-        head = Head("features", settings={"layers": self.layers})
+        head = Head("features", settings=VectorSettings(layers=tuple(self.layers)))
         self.task = self.build(Features, head, ORIGINAL_LENGTH)
         if start.checkpoint and declares(start.checkpoint.folder):
             logger.info("For this model's sentence vectors, add --pooling=auto or write to .npy.")

@@ -6,13 +6,14 @@ import ctypes
 import gc
 import importlib
 import os
+import pkgutil
 import platform
 import sys
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from bert.errors import UserError
+from bert.runtime.cpu import cpu_features
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 # XLA's loops would fill half of one AVX-512 register at a time. These make it four whole ones.
@@ -21,21 +22,21 @@ _WIDE_LOOPS = (
 )
 _UNUSED_BY_KERAS = ("matplotlib", "sklearn", "scipy", "pandas", "h5py", "jax", "IPython")
 
-until_exit = contextlib.ExitStack()  # what the command holds until it ends: a lock, its workers
 
+def with_tensorflow(name: str) -> Callable[..., None]:
+    """The function `module:function`, imported only when called, so that --help needn't wait."""
 
-@contextlib.contextmanager
-def tensorflow() -> Iterator[None]:
-    """Around a command that uses TensorFlow."""
-    tf = load_tensorflow()
-    try:
-        with until_exit:
-            yield
-    except (tf.errors.ResourceExhaustedError, MemoryError):
-        raise UserError(
-            "There is too little memory. Train with a smaller --micro_batch_size, and evaluate or "
-            "predict with a smaller batch size."
-        ) from None
+    def call(*arguments: Any) -> None:
+        tf = load_tensorflow()
+        try:
+            pkgutil.resolve_name(name)(*arguments)
+        except (tf.errors.ResourceExhaustedError, MemoryError):
+            raise UserError(
+                "There is too little memory. Train with a smaller --micro_batch_size, and evaluate "
+                "or predict with a smaller batch size."
+            ) from None
+
+    return call
 
 
 def load_tensorflow() -> Any:
@@ -69,12 +70,6 @@ def load_tensorflow() -> Any:
     tf.get_logger().setLevel("ERROR")
     tf.config.experimental.enable_tensor_float_32_execution(False)  # float32 means float32
     return tf
-
-
-def cpu_features() -> set[str]:
-    """Linux's names for what the CPU can do. Elsewhere none are known."""
-    info = Path("/proc/cpuinfo")
-    return set(info.read_text().split()) if info.exists() else set()
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from bert.checkpoints.hugging_face import CONFIG, write_model
 from bert.checkpoints.layout import MODEL_FOLDER
 from bert.checkpoints.loading import Checkpoint
 from bert.checkpoints.names import SLOTS
+from bert.checkpoints.options import ModelOptions
 from bert.checkpoints.start import find_start
 from bert.corpus.documents import Corpus, CorpusOptions
 from bert.corpus.vocabulary import SAMPLE_CHARACTERS, sample_lines, train_tokenizer
@@ -20,7 +21,6 @@ from bert.files import storage, writing
 from bert.files.json_files import read_settings
 from bert.files.output_folder import OutputFolder
 from bert.options import option
-from bert.tasks.options import ModelOptions
 from bert.text.extension import extend_tokenizer
 from bert.text.loading import TOKENIZER_FILES, has_vocabulary
 from bert.text.tokenizer import CONFIG_FILE, SAVED_BY_US, Tokenizer
@@ -111,8 +111,7 @@ def _write_new_vocabulary(corpus: Corpus, options: TrainVocabOptions) -> None:
 
 
 def _extend_model(corpus: Corpus, options: TrainVocabOptions) -> None:
-    shared = {name: value for name, value in vars(options).items() if name in ModelOptions.fields()}
-    start = find_start(ModelOptions(**shared))
+    start = find_start(ModelOptions.taken_from(options))
     assert start.checkpoint
     checkpoint, old = start.checkpoint, start.tokenizer
     if has_vocabulary(checkpoint.folder):

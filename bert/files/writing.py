@@ -15,18 +15,8 @@ from bert.files.storage import exists, explained, is_dir, is_remote, list_dir
 PARTIAL = ".partial"
 _PARTIAL_NAME = re.compile(r"\.[0-9a-f]{16}\.partial")
 
-_discards_writes = False
-
-
-def discard_writes() -> None:
-    """From now on this process changes no file. Of several workers, all but one call it."""
-    global _discards_writes
-    _discards_writes = True
-
 
 def make_dirs(path: str) -> None:
-    if _discards_writes:
-        return
     with explained("create the folder", path):
         if is_remote(path):
             remote.call("makedirs", path)
@@ -36,8 +26,6 @@ def make_dirs(path: str) -> None:
 
 def remove(path: str) -> None:
     """Removes a file, if it is there."""
-    if _discards_writes:
-        return
     with explained("remove", path), contextlib.suppress(FileNotFoundError):
         remote.call("remove", path) if is_remote(path) else os.remove(path)
 
@@ -53,8 +41,8 @@ def remove_partials(folder: str) -> None:
 def atomic_writer(path: str) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete and durable. Makes its folder."""
     with explained("write", path):
-        if _discards_writes or storage.is_stream(path):
-            with open(os.devnull if _discards_writes else path, "wb") as file:
+        if storage.is_stream(path):
+            with open(path, "wb") as file:
                 yield file
             return
         target = storage.resolved(path)
@@ -71,8 +59,6 @@ def write_bytes(path: str, data: bytes) -> None:
 
 def append(path: str, data: bytes) -> None:
     """Durable, but a kill may leave a part of `data`. An object store has to write it all again."""
-    if _discards_writes:
-        return
     if is_remote(path) or not exists(path):
         write_bytes(path, (storage.read_bytes(path) if exists(path) else b"") + data)
         return
@@ -86,8 +72,6 @@ def write_folder(path: str, files: Mapping[str, bytes], stale: Iterable[str] = (
     Nothing changes until all the new files are durable. If several differ, the last file goes first
     and comes last, so make it the one without which readers refuse the folder.
     """
-    if _discards_writes:
-        return
     paths = {storage.resolved(posixpath.join(path, name)): data for name, data in files.items()}
     changed = [each for each, data in paths.items() if not holds(each, data)]
     doomed = [posixpath.join(path, name) for name in stale]
@@ -107,7 +91,7 @@ def write_folder(path: str, files: Mapping[str, bytes], stale: Iterable[str] = (
 
 def check_output(path: str, inputs: Iterable[str] = ()) -> None:
     """Fails now if the file `path` can't be written later, or if writing it would lose an input."""
-    if _discards_writes or storage.is_stream(path):
+    if storage.is_stream(path):
         return
     target = storage.resolved(path)
     check_not_input(path, inputs, "Choose another output path.")

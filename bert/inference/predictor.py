@@ -22,7 +22,7 @@ from bert.nn.block import narrow_blocks
 from bert.runtime.devices import find_device
 from bert.runtime.forks import check_not_forked
 from bert.runtime.forward import Forward
-from bert.runtime.task import SomeTask, build_task
+from bert.runtime.task import SomeTask, Task, build_task
 from bert.text.fitting import CutCount, Texts
 from bert.text.tokenizer import warn_if_many_unknown
 
@@ -38,15 +38,20 @@ _END: Any = object()
 class Predictor(Generic[Result]):
     """A subclass calls `build` in its `__init__`, and defines `run`. A result is a dataclass."""
 
-    kind: ClassVar[str]  # of the head that it needs
+    network: ClassVar[type[Task]]  # the task whose head it needs
     options_class: ClassVar[type[PredictorOptions]] = PredictorOptions
     takes_pairs: bool | None = False  # None takes both texts and pairs
     takes_words = False  # an input may be a list of words
     columns: tuple[Sequence[str], Sequence[str]] = (), ()  # where a table has the two, if known
+    prompt = ""  # what goes before each text
+    caveat = ""  # why other programs can give other answers with this model, if they can
     chunk_characters = 1 << 18
+
+    task: Task
 
     def __init__(self, start: Start, options: PredictorOptions) -> None:
         self.start, self.options, self.tokenizer = start, options, start.tokenizer
+        self.kind = self.network.kind
 
     @classmethod
     def load(cls, source: str | os.PathLike[str], **settings: Any) -> Self:
@@ -104,12 +109,12 @@ class Predictor(Generic[Result]):
         """A result for each of one or more inputs that have no `problem`."""
         raise NotImplementedError
 
-    def trained_head(self) -> Head:
-        if head := self.start.named_head(self.kind):
-            return head
+    def trained_head(self) -> Head[Any]:
+        if head := self.start.named_head(self.network.kind):
+            return head.typed(self.network.settings_class)
         raise UserError(
-            f"There is no trained {self.kind} head in {self.options.init_checkpoint}, so the "
-            f"answers of a {type(self).__name__} would be random. Give a model that has one."
+            f"There is no trained {self.network.kind} head in {self.options.init_checkpoint}, so "
+            f"the answers of a {type(self).__name__} would be random. Give a model that has one."
         )
 
     def build(
@@ -117,16 +122,27 @@ class Predictor(Generic[Result]):
     ) -> SomeTask:
         """Sets `max_length`: as asked, else as trained, else the default or the model's limit."""
         options, config = self.options, self.start.config
-        trained = head.settings.get("max_seq_length") or default_length or config.max_length
+        trained = head.settings.max_seq_length or default_length or config.max_length
         self.max_length = length = self.start.max_length(options.max_seq_length, trained)
         self.cuts = CutCount(length)
-        settings = {**head.settings, "max_seq_length": length}
-        device = find_device(options, training=False)
-        task = build_task(task_class, dataclasses.replace(head, settings=settings), self.start)
+        device = find_device(options.precision, training=False)
+        task = build_task(task_class, head.with_settings(max_seq_length=length), self.start)
+        self.weight_names = list(self.kept_weights(task))
         self.engine = prediction_engine(device, options.precision, length)
         narrow_blocks(task, self.engine.precision)
         self.forward = Forward(task, self.engine, options.batch_size)
         return task
+
+    def kept_weights(self, task: Task) -> Iterable[str]:
+        """The names of those that a copy of this model holds."""
+        return task.exported_weights()
+
+    def kept_parts(self) -> tuple[Head[Any] | None, dict[str, bytes]]:
+        """The head that a copy of this model declares, and its files beside the tokenizer's."""
+        head = self.start.head(self.network.kind)
+        assert head
+        settings = head.settings | {"max_seq_length": self.max_length}
+        return dataclasses.replace(head, settings=settings), {}
 
     def texts(self, chunk: list[Input], prefix: str = "") -> Texts:
         first = [prefix + (item if isinstance(item, str) else item[0]) for item in chunk]

@@ -25,7 +25,7 @@ Cell = str | int | float | Share | list[str | Mark]
 
 
 @dataclass(frozen=True)
-class Table:
+class Listing:
     """Short values. The first row's keys name the columns, and the page says what it leaves out."""
 
     title: str
@@ -73,7 +73,7 @@ class Chart:
     is_scatter: bool = False
 
 
-Block = Table | Cards | Matrix | Chart
+Panel = Listing | Cards | Matrix | Chart
 
 
 def excerpt(text: str, marks: Iterable[tuple[int, int, bool, str]], focus: int) -> list[str | Mark]:

@@ -12,13 +12,13 @@ from importlib import resources
 from typing import Any
 
 from bert.files import display
-from bert.report.blocks import Block, Cell
+from bert.report.blocks import Cell, Panel
 
 MOST_ROWS, MOST_CARDS, MOST_CHARACTERS = 300, 50, 600
 
 
 def render(
-    title: str, subtitle: str, scores: Mapping[str, Cell], sections: Mapping[str, Sequence[Block]]
+    title: str, subtitle: str, scores: Mapping[str, Cell], sections: Mapping[str, Sequence[Panel]]
 ) -> bytes:
     """A section without blocks is left out."""
     import jinja2

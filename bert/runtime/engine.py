@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import LONG_ROW, Batch, Shapes
-from bert.commands.process import cpu_features
 from bert.config import BertConfig
 from bert.nn.fusion import fusing
+from bert.runtime.cpu import cpu_features
 
 _SECONDS_WORTH_COMPILING = 1.5
 _CPU_BYTES, _GPU_BYTES = 3e9, 10e9

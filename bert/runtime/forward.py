@@ -39,24 +39,24 @@ class Forward:
         compiles = engine.whole_step and self.replicas.count > 1
         self._outputs = self.replicas.trace(engine, compiled(outputs) if compiles else outputs)
 
-    def __call__(self, examples: Examples, progress: str | None = None) -> dict[str, Ragged]:
-        """Each target's outputs, with a row for each example, in the examples' order."""
+    def __call__(self, examples: Examples, progress: str | None = None) -> dict[str, Any]:
+        """The task's outputs, each as `Ragged` with a row for each example, in their order."""
         check_not_forked()
         targets, examples = examples.targets, examples.divided(self.engine.batch_tokens)
-        results: dict[str, np.ndarray] = {}
+        results: dict[str, Any] = {}
         hidden = None if progress else True  # None shows the bar on a terminal only
         with tqdm(desc=progress, total=len(examples), disable=hidden, leave=False) as bar:
             for part, outputs in itertools.chain.from_iterable(self._passes(examples)):
-                for name, tensor in outputs.items():
-                    values, positions = tensor.numpy(), examples.targets[name].positions
-                    if name not in results:
-                        shape = (len(positions.values), *values.shape[1:])
-                        results[name] = np.zeros(shape, values.dtype)
-                    places = positions.places(part)
-                    results[name][places] = values[: len(places)]
+                results = results or {n: _blank(outputs[n], targets[n].positions) for n in outputs}
+                for name, tensors in outputs.items():
+                    places = examples.targets[name].positions.places(part)
+                    for rows, tensor in zip(
+                        *map(tf.nest.flatten, (results[name], tensors)), strict=True
+                    ):
+                        rows.values[places] = tensor.numpy()[: len(places)]
                 bar.update(len(part) * self.replicas.workers.count)
         merge = self.replicas.workers.merge
-        return {name: targets[name].positions.with_values(merge(results[name])) for name in results}
+        return tf.nest.map_structure(lambda rows: rows.with_values(merge(rows.values)), results)
 
     def _passes(self, examples: Examples) -> Iterator[list[tuple[np.ndarray, Any]]]:
         """For each pass, the examples and outputs of each of this worker's devices."""
@@ -88,3 +88,13 @@ class Forward:
             groups.append(order[start : start + min(count, replicas * (self.batch_size or count))])
             start += len(groups[-1])
         return groups
+
+
+def _blank(tensors: Any, positions: Ragged) -> Any:
+    """Room for these outputs at every position."""
+
+    def zeros(tensor: tf.Tensor) -> Ragged:
+        shape = len(positions.values), *tensor.shape[1:]
+        return positions.with_values(np.zeros(shape, tensor.dtype.as_numpy_dtype))
+
+    return tf.nest.map_structure(zeros, tensors)

@@ -1,15 +1,15 @@
 """What the trainer and the forward loop need from a task."""
 
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import keras
 import tensorflow as tf
 
-from bert.batch import Batch
-from bert.checkpoints.head import Head
+from bert.batch import Batch, Target
+from bert.checkpoints.head import Head, Settings
 from bert.checkpoints.names import HEADS
 from bert.checkpoints.start import Start
-from bert.modeling import BertModel, Model, fill_weights
+from bert.modeling import BertModel, BertOutput, Model, fill_weights
 from bert.nn.dropout import derive, dropout
 from bert.nn.grid import select
 from bert.nn.layers import Layer, Logits, Style, named_weights
@@ -18,20 +18,27 @@ _OWN = "task/"  # the start of the names of weights that no other program has a 
 
 
 class Task(Layer):
-    """A model with a head. A task has no loops and no flags.
+    """A model with a head: its kind, settings, loss and outputs. It has no loops and no flags.
 
-    A subclass adds its head's layers as attributes, whose names are their names in checkpoints.
     All the dicts here have an entry for each of the batch's targets, with a row for each slot.
     """
 
-    architecture: type[Model] = BertModel
+    kind: ClassVar[str]  # of its head, as a model's files record it
+    settings_class: ClassVar[type[Settings]] = Settings
+    architecture: ClassVar[type[Model]] = BertModel
     compiles = True  # XLA can take it whole: no shape depends on values
     uses_pooler = True
+    usually_starts_anew = False  # from random weights
     logits_per_token = 0.0  # where they are many enough to count in memory
 
-    def __init__(self, model: Any, head: Head) -> None:
+    def __init__(self, model: Any, head: Head[Any], start: Start) -> None:
         super().__init__()
-        self.model, self.head = model, head
+        self.model, self.start = model, start
+        self.head: Head[Any] = head.typed(self.settings_class)
+        self.add_layers()
+
+    def add_layers(self) -> None:
+        """Adds the head's layers as attributes, whose names are their names in checkpoints."""
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, Any]:
         """The head, applied to the last layer's states."""
@@ -41,16 +48,27 @@ class Task(Layer):
         """Float32, and not yet weighted."""
         raise NotImplementedError
 
-    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
-        """What the forward loop brings back from the device."""
+    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, Any]:
+        """What the forward loop brings back for each target: a tensor, or several by name."""
         return logits
+
+    def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
+        """Named outputs from padded inputs, each [batch, length]. This is what exports compute."""
+        raise NotImplementedError
+
+    def token_logits(self, target: str, states: tf.Tensor) -> Any:
+        """Outside training, where a head on tokens reads nothing from its batch."""
+        batch = Batch(None, {target: Target(None, None, None, None)}, None)  # type: ignore[arg-type]
+        return self.logits({target: states}, batch)[target]
+
+    def encoder_outputs(self, encoded: BertOutput) -> dict[str, tf.Tensor]:
+        pooled = {"pooled_output": encoded.pooled_output} if self.start.has_pooler else {}
+        return {"sequence_output": encoded.sequence_output, **pooled}
 
     def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
         slots = [target.slots for target in batch.targets.values()]
         last = self.model.encode(batch.tokens, precision, batch.noise, tf.concat(slots, 0))[-1]
         states = tf.split(last, [tf.size(part) for part in slots])
-        if self.head.kind == "classifier" and self.model.config.model_type.endswith("roberta"):
-            states = [self.dropped(states[0], batch, "label", purpose=-2)]  # before its pooler too
         return self.logits(dict(zip(batch.targets, states, strict=True)), batch)
 
     def units(self) -> dict[str, float]:
@@ -84,7 +102,7 @@ def build_task(
     task_class: type[SomeTask], head: Head, start: Start, seed: int = 0, new_head: bool = False
 ) -> SomeTask:
     """The task, with the checkpoint's weights where it has them."""
-    task = task_class(task_class.architecture(start.config, blank=True), head)
+    task = task_class(task_class.architecture(start.config, blank=True), head, start)
     weights, deviation = task.stored_weights(), start.config.initializer_range
     if start.checkpoint:  # a pooler that the task never reads is not worth reporting as new
         known = task.exported_weights().keys() | start.checkpoint.shapes.keys()

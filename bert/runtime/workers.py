@@ -17,8 +17,7 @@ import numpy as np
 import orjson
 import tensorflow as tf
 
-from bert.errors import UserError
-from bert.files import writing
+from bert.errors import Stopped, UserError
 
 _WATCH_KEY, _MAIN_KEY = 2**30, 2**30 + 1  # clear of a strategy's keys, which count up from 1
 _RUNNING, _DONE, _FAILED = range(3)
@@ -61,11 +60,8 @@ class Workers:
             self.meet()
 
     def prepared(self) -> None:
-        """From here on only the chief writes."""
         if self.is_chief:
             self.meet()
-        else:
-            writing.discard_writes()
 
     def check_same(self, values: dict[str, Any]) -> None:
         def digest(value: Any) -> str:
@@ -88,7 +84,7 @@ class Workers:
         try:
             yield
             state = _DONE
-        except SystemExit:  # a stop that all agreed on, for which the chief may still be saving
+        except Stopped:  # a stop that all agreed on, for which the chief may still be saving
             state = _DONE
             raise
         except (

@@ -48,3 +48,8 @@ def choice_losses(logits: tf.Tensor, target: Target) -> tf.Tensor:
     values = logits - across(tf.math.unsorted_segment_max, tf.stop_gradient(logits), target)
     total = across(tf.math.unsorted_segment_sum, tf.exp(values), target)
     return tf.math.log(total) - across(tf.math.unsorted_segment_sum, values * target.labels, target)
+
+
+def flat(states: tf.Tensor) -> tf.Tensor:
+    """[batch, length, width] -> [tokens, width]"""
+    return tf.reshape(states, [-1, states.shape[-1]])

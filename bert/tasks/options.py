@@ -1,76 +1,20 @@
-"""The flags that commands share. `None` leaves a value to the model, the data or the task."""
+"""The flags that training commands share. `None` leaves a value to the model or the data."""
 
 import logging
 
+from bert.checkpoints.options import ModelOptions
 from bert.errors import UserError
-from bert.options import InputOptions, Options, option
+from bert.options import InputOptions, option
 
 logger = logging.getLogger(__name__)
 
-PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 EVALUATING = "do_eval eval_steps early_stopping_patience"
 _TRAINING_DATA = ("train_file", "corpus", "input_file")
+_INPUT_ENDINGS = ("_file", "_source", "_target", "_checkpoint", "corpus")
 
 
-class ModelOptions(Options):
-    init_checkpoint: str | None = option(
-        default=None,
-        help="A Google checkpoint, a Hugging Face folder, a hub id or an earlier output_dir.",
-    )
-    bert_config_file: str | None = option(
-        default=None,
-        help="A config file, or a size such as base or modern-mini. By default, the checkpoint's.",
-    )
-    vocab_file: str | None = option(
-        default=None,
-        help="A vocab.txt, a SentencePiece model or their folder. By default, the checkpoint's.",
-    )
-    do_lower_case: bool | None = option(
-        default=None, help="Whether to lower-case the text. By default, as the model was trained."
-    )
-    max_seq_length: int | None = option(
-        default=None, minimum=3, help="The most tokens that the model reads at once."
-    )
-    precision: str = option(
-        default="auto",
-        choices=PRECISIONS,
-        help="The type of matrix products. auto trains in mixed precision where the hardware has "
-        "it, and predicts in float32.",
-    )
-
-
-class TrainedModelOptions(ModelOptions):
-    init_checkpoint: str = option(
-        help="An output_dir, a Hugging Face folder, a Google checkpoint or a hub id."
-    )
-
-
-class TpuOptions(Options):
-    use_tpu: bool = option(default=False, help="Run on the TPU of --tpu_name.")
-    tpu_name: str | None = option(
-        default=None, used_by="use_tpu", help="A TPU's name or address. By default, this machine's."
-    )
-    tpu_zone: str | None = option(
-        default=None, used_by="use_tpu", help="The TPU's zone. By default, this machine's."
-    )
-    gcp_project: str | None = option(
-        default=None, used_by="use_tpu", help="The TPU's project. By default, this machine's."
-    )
-    master: str | None = option(
-        default=None, used_by="use_tpu", help="A TPU's grpc:// address, in place of --tpu_name."
-    )
-    num_tpu_cores: int = option(default=8, help="Has no effect: all of a TPU's cores are used.")
-    iterations_per_loop: int = option(default=1000, help="Has no effect.")
-
-    def warn_of_idle_flags(self) -> None:
-        super().warn_of_idle_flags()
-        if self.use_tpu and self.tpu_name and self.master:
-            logger.warning("Not used with --tpu_name: --master.")
-        if self.use_tpu and not self.tpu_name and (self.tpu_zone or self.gcp_project):
-            logger.warning("--tpu_zone and --gcp_project are not used without --tpu_name.")
-
-
-class TrainingOptions(ModelOptions, TpuOptions, InputOptions):
+class TrainingOptions(ModelOptions):
+    encoding: str = InputOptions.flag("encoding")
     output_dir: str = option(help="Where checkpoints and results go. The same command resumes it.")
     overwrite_output_dir: bool = option(
         default=False, used_by="do_train", help="Delete the run in --output_dir, and start again."
@@ -140,6 +84,21 @@ class TrainingOptions(ModelOptions, TpuOptions, InputOptions):
         used_by="do_train",
         help="Stop after this many evaluations with no better score.",
     )
+    use_tpu: bool = option(default=False, help="Run on the TPU of --tpu_name.")
+    tpu_name: str | None = option(
+        default=None, used_by="use_tpu", help="A TPU's name or address. By default, this machine's."
+    )
+    tpu_zone: str | None = option(
+        default=None, used_by="use_tpu", help="The TPU's zone. By default, this machine's."
+    )
+    gcp_project: str | None = option(
+        default=None, used_by="use_tpu", help="The TPU's project. By default, this machine's."
+    )
+    master: str | None = option(
+        default=None, used_by="use_tpu", help="A TPU's grpc:// address, in place of --tpu_name."
+    )
+    num_tpu_cores: int = option(default=8, help="Has no effect: all of a TPU's cores are used.")
+    iterations_per_loop: int = option(default=1000, help="Has no effect.")
 
     def __post_init__(self) -> None:
         """A file that is named for a stage turns that stage on, unless its switch says no."""
@@ -186,8 +145,19 @@ class TrainingOptions(ModelOptions, TpuOptions, InputOptions):
         is_shared = name in _TRAINING_DATA and not vars(self).get("eval_file", True)
         return super().switches_of(name) + ["do_eval"] * is_shared
 
+    def inputs(self) -> list[str]:
+        named = (value for name, value in vars(self).items() if name.endswith(_INPUT_ENDINGS))
+        return [path for path in named if isinstance(path, str)]
 
-class PredictingOptions(TrainingOptions):
+    def warn_of_idle_flags(self) -> None:
+        super().warn_of_idle_flags()
+        if self.use_tpu and self.tpu_name and self.master:
+            logger.warning("Not used with --tpu_name: --master.")
+        if self.use_tpu and not self.tpu_name and (self.tpu_zone or self.gcp_project):
+            logger.warning("--tpu_zone and --gcp_project are not used without --tpu_name.")
+
+
+class FineTuningOptions(TrainingOptions):
     do_predict: bool | None = option(
         default=None,
         help="Predict on the test data. Unless given as false, --predict_file turns it on.",
@@ -201,9 +171,6 @@ class PredictingOptions(TrainingOptions):
         used_by="do_predict",
         help="The most examples predicted at once. By default, by tokens.",
     )
-
-
-class FineTuningOptions(PredictingOptions):
     train_file: str | None = option(default=None, used_by="do_train", help="Your training data.")
     warmup_proportion: float = option(
         default=0.1,
@@ -220,3 +187,63 @@ class FineTuningOptions(PredictingOptions):
     def check_files(self) -> None:
         self.require("do_train", "train_file")
         self.require("do_predict", "predict_file")
+
+
+class OwnDataOptions(FineTuningOptions):
+    eval_file: str | None = option(
+        default=None,
+        used_by=EVALUATING,
+        help="Data to evaluate on, which turns --do_eval on. By default, a share held out of "
+        "--train_file.",
+    )
+    eval_share: float = option(
+        default=0.1,
+        minimum=0,
+        maximum=0.9,
+        used_by="do_train",
+        help="The share of --train_file to hold out when there is no --eval_file.",
+    )
+
+    def outputs(self) -> list[str]:
+        scores = ["class_scores.json"] if self.do_train or self.do_eval else []
+        return [*super().outputs(), *scores, *["predictions.jsonl"] * bool(self.do_predict)]
+
+    def check_files(self) -> None:
+        super().check_files()
+        if self.do_train and self.eval_file and self.eval_share:
+            self.refuse("eval_share", "holds rows out in place of --eval_file. Give one of them.")
+
+
+class FromScratchOptions(TrainingOptions):
+    vocab_size: int | None = option(
+        default=None,
+        minimum=1,
+        used_by="do_train",
+        help="The size of a new vocabulary. By default, the config's.",
+    )
+    train_batch_tokens: int | None = option(
+        default=None,
+        minimum=1,
+        used_by="do_train",
+        help="Tokens in a step: the most of --corpus, or the mean of a translation's targets. By "
+        "default, to suit the run.",
+    )
+    num_train_steps: int | None = option(
+        default=None,
+        minimum=1,
+        used_by="do_train",
+        help="Steps, in place of --num_train_epochs. For pretraining records, 100000 by default.",
+    )
+    num_warmup_steps: int | None = option(
+        default=None,
+        minimum=0,
+        used_by="do_train",
+        help="By default a tenth of the run, and at most 10000, or 4000 for translation.",
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.train_batch_size and self.train_batch_tokens:
+            raise UserError("Give --train_batch_tokens or --train_batch_size, not both.")
+        if self.num_train_steps and self.num_train_epochs is not None:
+            raise UserError("Give --num_train_steps or --num_train_epochs, not both.")

@@ -2,52 +2,64 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any
 
-from bert.commands.options import OwnDataOptions
+import msgspec
+
+from bert.checkpoints.head import Positive, Settings
 from bert.errors import UserError, counted
 from bert.files import storage
 from bert.tables.holding_out import SomeRows, hold_out
 from bert.tasks.job import Job
+from bert.tasks.options import OwnDataOptions
 
 logger = logging.getLogger(__name__)
 
 
+class HeldOut(msgspec.Struct, frozen=True):
+    """By this, a later command holds out the same rows."""
+
+    share: Positive
+    seed: int
+    train_file: str  # its digest
+
+
+class OwnDataSettings(Settings, frozen=True):
+    held_out: HeldOut | None = None
+
+
 def read_own_data(
     job: Job, options: OwnDataOptions, read: Callable[[str, str], SomeRows]
-) -> tuple[dict[str, SomeRows], dict[str, Any]]:
+) -> tuple[dict[str, SomeRows], HeldOut | None]:
     """Those of train, dev and test that are needed, each from `read(path, name)`.
 
-    With them come settings for a new head, by which a later command holds out the same rows.
+    With them comes how rows were held out, for a new head to store.
     """
     held_out, splits = _held_out(job, options), {}
     if options.do_train or held_out:
         splits["train"] = read(str(options.train_file), "train")
     if held_out:
-        train, dev = hold_out(splits.pop("train"), held_out["share"], held_out["seed"])
+        train, dev = hold_out(splits.pop("train"), held_out.share, held_out.seed)
         logger.info(f"Holding out {counted(len(dev), 'row')} of {dev.path} for evaluation.")
         splits = {"train": train, "dev": dev} if options.do_train else {"dev": dev}
     elif options.eval_file and options.may_evaluate:
         splits["dev"] = read(options.eval_file, "dev")
     if options.do_predict:
         splits["test"] = read(str(options.predict_file), "test")
-    return splits, {"held_out": held_out}
+    return splits, held_out
 
 
-def _held_out(job: Job, options: OwnDataOptions) -> dict[str, Any] | None:
-    """The share and seed of the rows to hold out, if any, and the digest of their file."""
+def _held_out(job: Job, options: OwnDataOptions) -> HeldOut | None:
     if options.eval_file or not (options.may_evaluate and (options.do_train or options.do_eval)):
         return None
     if job.trained_head:
-        held_out = job.trained_head.settings.get("held_out") if options.train_file else None
-        if held_out and held_out["train_file"] != _digest(options):
+        held_out = job.trained_head.settings.held_out if options.train_file else None
+        if held_out and held_out.train_file != _digest(options):
             raise UserError(
                 f"{options.train_file} has changed since training, so the rows that were held out "
                 "can't be found again. Give --eval_file."
             )
     elif options.eval_share:
-        share, seed = options.eval_share, options.random_seed
-        held_out = {"share": share, "seed": seed, "train_file": _digest(options)}
+        held_out = HeldOut(options.eval_share, options.random_seed, _digest(options))
     else:
         held_out = None
     if options.do_eval and not held_out:

@@ -20,7 +20,7 @@ from bert.checkpoints.layout import RUN_FILE
 from bert.checkpoints.progress import read_record, run_folder_of
 from bert.files import storage
 from bert.files.json_files import MAX_SETTINGS_BYTES
-from bert.report.blocks import Block, Cards, Cell, Table
+from bert.report.blocks import Cards, Cell, Listing, Panel
 from bert.report.charts import curves, read_series, spelt
 from bert.report.inputs import Facts
 from bert.report.page import render
@@ -49,15 +49,15 @@ class Report:
     task: str
     inputs: Sequence[Facts]
     metrics: Mapping[str, float] = dataclasses.field(default_factory=dict)
-    findings: Sequence[Block] = ()
+    findings: Sequence[Panel] = ()
 
     def write(self, is_stopped: bool = False) -> None:
         """A command that only predicts leaves an earlier report as it is."""
         job, path = self.job, self.job.run.path(PAGE)
-        if job.is_chief and (job.options.do_train or self.metrics or not storage.exists(path)):
+        if job.run.is_chief and (job.options.do_train or self.metrics or not storage.exists(path)):
             command = _command(job) | {"inputs": list(self.inputs)}
             if job.options.do_train:
-                job.run.write_text(RECORD, json.dumps(command, indent=2))
+                job.run.write(RECORD, json.dumps(command, indent=2).encode())
             job.run.write(PAGE, self._page(command, is_stopped))
             logger.info(f"Wrote a report to {path}.")
 
@@ -69,7 +69,7 @@ class Report:
             commands["evaluation" if self.metrics else "prediction"] = command
         inputs = [facts for each in commands.values() for facts in each["inputs"]]
         recipe = {name: value for name, value in run.items() if name not in _NOT_RECIPE}
-        task = job.trained_head.settings if job.trained_head else run["head"]["settings"]
+        task = job.trained_head.stored().settings if job.trained_head else run["head"]["settings"]
         settings = {
             **{f"Flags of {name}": each["flags"] for name, each in commands.items()},
             "Recipe": recipe,
@@ -80,11 +80,11 @@ class Report:
         state = f"the model of step {job.step:,}" if job.step else job.options.init_checkpoint
         if is_stopped:
             state = "interrupted; the same command resumes it"
-        sections: dict[str, Sequence[Block]] = {
+        sections: dict[str, Sequence[Panel]] = {
             "Results": self.findings,
             "Training": curves(series, None if is_stopped else job.step),
             "Text": [Cards("Cut and unknown", {i["Input"]: i for i in inputs}.values())],
-            "Settings": [Table(title, _rows(values)) for title, values in settings.items()],
+            "Settings": [Listing(title, _rows(values)) for title, values in settings.items()],
         }
         title = posixpath.basename(job.run.folder.rstrip("/")).strip(".") or self.task
         subtitle = " · ".join(filter(None, (self.task, state)))
@@ -109,8 +109,8 @@ def _command(job: Job) -> dict[str, Any]:
     options = job.options
     flags = {f"--{n}": _text(value) for n, value in options.given().items() if n != "output_dir"}
     versions = {
-        "devices": f"{job.replicas.count} × {job.device}",
-        "precision": resolve_precision(job.device, options.precision, options.do_train),
+        "devices": f"{job.replicas.count} × {job.hardware.device}",
+        "precision": resolve_precision(job.hardware.device, options.precision, options.do_train),
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
         **{name: _version(name) for name in _PACKAGES},

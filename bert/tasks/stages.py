@@ -1,45 +1,85 @@
-"""The course of every `run_` command, once its inputs are checked and its task is built."""
+"""The course of every training command: plan, train, score, predict and report."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+from bert.checkpoints.start import find_start, resumed_start
+from bert.errors import Stopped
+from bert.files import writing
 from bert.report.inputs import Facts
+from bert.runtime.devices import Hardware
 from bert.runtime.task import Task
-from bert.tasks.job import Job
+from bert.tasks.job import Job, find_trained
+from bert.tasks.options import TrainingOptions
 from bert.tasks.reporting import Report
 from bert.training.feed import Data
+from bert.training.fit import fit
 from bert.training.recipe import Recipe
+from bert.training.run.folder import Run, Saving
 from bert.training.run.history import write_results
 from bert.training.trainer import Evaluation
 
 
-def run_stages(
-    job: Job,
-    task: Task,
-    title: str,
-    inputs: Sequence[Facts],
-    *,
-    training: Callable[[], tuple[Data, Recipe]],
-    evaluation: Evaluation | None,
-    predict: Callable[[], None] = lambda: None,
-    baseline: Mapping[str, float] | None = None,
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What a task makes of its inputs, once it has read and checked them all."""
+
+    task: Task
+    title: str
+    inputs: Sequence[Facts]
+    training: Callable[[], tuple[Data, Recipe]]
+    evaluation: Evaluation | None
+    predict: Callable[[], None] = lambda: None
+    baseline: Mapping[str, float] | None = None  # scores from before training
+
+
+def run_task(
+    public_class: Any, options: TrainingOptions, hardware: Hardware, stop_signals: Sequence[int]
 ) -> None:
-    """Trains under --do_train, scores if there is data for it, predicts under --do_predict, and
-    writes the report. `baseline` holds scores from before training, to list with the others.
-    """
-    report = Report(job, title, inputs)
+    """Every worker runs all of it. The chief plans first, and so is the one to make any cache."""
+    workers, network = hardware.replicas.workers, public_class.network
+    hardware = dataclasses.replace(hardware, micro_batch_size=options.micro_batch_size)
+    saving = options.save_checkpoints_steps, options.save_checkpoints_secs
+    workers.follow()
+    run = Run(
+        options.output_dir,
+        options.inputs(),
+        overwrite=options.overwrite_output_dir,
+        saving=Saving(*saving, options.keep_checkpoint_max),
+        workers=workers,
+        stop_signals=stop_signals,
+    )
+    run.check_free(options.outputs())
+    if run.is_chief:
+        writing.check_output(run.path("report.html"))
+    with run if options.do_train else contextlib.nullcontext():
+        if options.do_train:
+            start = resumed_start(options, run.folder) if run.resumed() else find_start(options)
+            run.check_start(start)
+        else:
+            start = find_trained(options, network.kind, run)
+        job = Job(network, options, start, run, hardware)
+        _run_stages(job, public_class.plan(job, options))
+
+
+def _run_stages(job: Job, plan: Plan) -> None:
+    report = Report(job, plan.title, plan.inputs)
     if job.options.do_train:
+        data, recipe = plan.training()
         try:
-            job.train(task, *training(), evaluation)
-        except SystemExit:  # it was told to stop, and has saved
+            job.step = fit(plan.task, data, plan.evaluation, recipe, job.run, job.hardware).step
+        except Stopped:
             report.write(is_stopped=True)
             raise
-    if evaluation and job.options.do_eval is not False:
-        scores = evaluation.score()
-        metrics = {**scores.metrics, **(baseline or {})}
+    if plan.evaluation and job.options.do_eval is not False:
+        scores = plan.evaluation.score()
+        metrics = {**scores.metrics, **(plan.baseline or {})}
         write_results(job.run, job.step, metrics)
-        report = Report(job, title, inputs, metrics, list(scores.explain()))
+        report = dataclasses.replace(report, metrics=metrics, findings=list(scores.explain()))
     if job.options.stages().get("do_predict"):
-        predict()
+        plan.predict()
     report.write()
 
 

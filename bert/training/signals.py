@@ -2,30 +2,26 @@
 
 import contextlib
 import signal
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from bert.errors import Stopped
 from bert.runtime.workers import Workers
-
-_SIGNALS = signal.SIGINT, signal.SIGTERM
-
-
-class Stopped(Exception):
-    """Its argument is the signal's number."""
 
 
 @contextlib.contextmanager
-def deferred_stop(workers: Workers) -> Iterator[Callable[..., bool]]:
+def deferred_stop(workers: Workers, signals: Sequence[int]) -> Iterator[Callable[..., bool]]:
     """Gives `poll`, which all workers call together. A second signal acts at once, as usual."""
     received: list[int] = []
 
     def poll(wish: bool = False) -> bool:
         """Raises `Stopped` if any worker has had a signal. Else says whether any has the wish."""
-        own = np.array([wish, *(number in received for number in _SIGNALS)], np.int32)
+        own = np.array([wish, *(number in received for number in signals)], np.int32)
         wishes, *counts = workers.sum(own)
         if any(counts):
-            raise Stopped(_SIGNALS[np.argmax(counts)])
+            raise Stopped(signals[int(np.argmax(counts))])
         return bool(wishes)
 
     def restore() -> None:
@@ -36,7 +32,8 @@ def deferred_stop(workers: Workers) -> Iterator[Callable[..., bool]]:
         received.append(number)
         restore()
 
-    earlier = {number: signal.signal(number, defer) for number in _SIGNALS}
+    gets_signals = threading.current_thread() is threading.main_thread()
+    earlier = {number: signal.signal(number, defer) for number in signals if gets_signals}
     idle, workers.between_batches = workers.between_batches, poll
     try:
         yield poll

@@ -3,19 +3,19 @@
 import dataclasses
 import logging
 import math
-import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bert.errors import Stopped
 from bert.training.feed import Feed
 from bert.training.meter import Meter
 from bert.training.recipe import Recipe
 from bert.training.run.history import History
 from bert.training.run.saver import Saver
-from bert.training.signals import Stopped, deferred_stop
+from bert.training.signals import deferred_stop
 from bert.training.step import Step
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Trainer:
         self, step: Step, recipe: Recipe, saver: Saver, evaluation: Evaluation | None
     ) -> None:
         self.step, self.recipe, self.saver, self.evaluation = step, recipe, saver, evaluation
-        self.workers = saver.workers
+        self.workers = saver.run.workers
         total = recipe.num_train_steps
         self.averaged = range(total, 0, -max(total // _AVERAGING_PARTS, 1))
         self.averaged = self.averaged[: recipe.averaged_checkpoints]
@@ -59,14 +59,14 @@ class Trainer:
             logger.info(f"{verb} at step {progress.step}.")
         if not progress.finished:
             meter = Meter(self.recipe, progress, self.history, self.step.scales_loss)
-            with meter.bar, deferred_stop(self.workers) as poll:
+            with meter.bar, deferred_stop(self.workers, self.saver.run.stop_signals) as poll:
                 try:
                     self._loop(feed, meter, poll)
-                except Stopped as stop:
+                except Stopped:
                     meter.report()
                     self._save()
                     logger.info(f"Stopped and saved at step {progress.step}. Rerun to resume.")
-                    sys.exit(128 + stop.args[0])
+                    raise
         was_averaged = progress.is_averaged
         self._choose_weights()
         self.saver.write_model(self.step.task.stored_weights())
@@ -101,10 +101,10 @@ class Trainer:
             self._end_step(meter, poll)
 
     def _end_step(self, meter: Meter, poll: Callable[..., bool]) -> None:
-        progress, options = self.progress, self.saver.run.options
+        progress, saving = self.progress, self.saver.run.saving
         total = self.recipe.num_train_steps
-        is_overdue = poll(time.perf_counter() - self._saved_at > options.save_checkpoints_secs)
-        saves = is_overdue or self._is_due(options.save_checkpoints_steps)
+        is_overdue = poll(time.perf_counter() - self._saved_at > saving.seconds)
+        saves = is_overdue or self._is_due(saving.steps)
         saves |= progress.step in self.averaged
         report_steps = min(max(total // _LEAST_REPORTS, 1), _MOST_STEPS_BETWEEN_REPORTS)
         evaluates = progress.owes_evaluation

@@ -19,7 +19,7 @@ from bert.optimization import create_optimizer
 from bert.ragged import Ragged
 from bert.runtime.engine import choose_engine
 from bert.runtime.replicas import Replicas
-from bert.tasks.classification.network import Classifier
+from bert.tasks.classification.network import ClassifierNetwork
 from bert.tasks.masked_lm.network import MaskedLM
 from bert.training.step import Step
 
@@ -38,13 +38,13 @@ def export(folder: Path, size: str, name: str) -> None:
     encoder = BertModel(load_config(size), blank=True)
     if name.startswith("pretrain"):
         task, target, lengths = (
-            MaskedLM(encoder, Head("pretraining")),
+            MaskedLM(encoder, Head("pretraining"), None),
             "masked_lm",
             [limit] * count,
         )
         places = [np.sort(random.permutation(limit)[: round(0.15 * limit)]) for _ in lengths]
     else:
-        task = Classifier(encoder, Head("classifier", ("0", "1"), "single_label"))
+        task = ClassifierNetwork(encoder, Head("classifier", ("0", "1"), "single_label"), None)
         lengths = random.normal(mean, mean / 4, count).clip(8, limit).astype(int)
         target, places = "label", [[0]] * count
     ids = Ragged.from_rows([random.integers(encoder.config.vocab_size, size=n) for n in lengths])

@@ -8,9 +8,9 @@ import pytest
 from bert.checkpoints.configs import load_config
 from bert.checkpoints.declarations import read_declared
 from bert.checkpoints.loading import open_own
+from bert.checkpoints.options import ModelOptions
 from bert.checkpoints.start import find_start
 from bert.errors import UserError
-from bert.tasks.options import ModelOptions
 
 
 @pytest.fixture

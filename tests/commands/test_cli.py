@@ -9,9 +9,9 @@ import pytest
 from conftest import run_bert
 
 from bert.commands import cli
-from bert.commands.options import ClassifierOptions
 from bert.errors import UserError
 from bert.options import InputOptions
+from bert.tasks.classification.options import ClassifierOptions
 
 
 def parse(words):

@@ -5,9 +5,12 @@ import logging
 import pytest
 
 from bert.commands import cli
-from bert.commands.options import ClassifierOptions, SquadOptions, TaggerOptions
 from bert.errors import UserError
-from bert.tasks.masked_lm.options import PretrainingOptions, TranslationOptions
+from bert.tasks.answering.options import SquadOptions
+from bert.tasks.classification.options import ClassifierOptions
+from bert.tasks.masked_lm.options import PretrainingOptions
+from bert.tasks.tagging.options import TaggerOptions
+from bert.tasks.translation.options import TranslationOptions
 
 GLUE = ClassifierOptions, "--do_train --task_name=mrpc --data_dir=d"
 TABLES = ClassifierOptions, "--do_train --train_file=t"

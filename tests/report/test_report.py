@@ -13,14 +13,16 @@ from bert.checkpoints.head import Head
 from bert.files.squad import Gold, Question, Squad
 from bert.report.blocks import Mark
 from bert.report.charts import curves, read_series, scatter
+from bert.report.classes import MISTAKES
 from bert.report.page import render
 from bert.tables.conll import Sentence
 from bert.tables.rows import Rows
 from bert.tasks.answering.decoding import Prediction, ScoredSpan
+from bert.tasks.answering.report import answer_findings
 from bert.tasks.classification.report import MISTAKES, classifier_findings
 from bert.tasks.tagging.entities import entity_scores
 from bert.tasks.tagging.network import Tagged
-from bert.tasks.tagging.report import answer_findings, tagger_findings
+from bert.tasks.tagging.report import tagger_findings
 from bert.training.run.history import History
 
 

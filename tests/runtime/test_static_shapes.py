@@ -25,7 +25,7 @@ def test_a_gpu_run_meets_a_handful_of_shapes(command, small_model, tmp_path, mon
         return 1.0, 1.0
 
     monkeypatch.setattr(Step, "__call__", record)
-    monkeypatch.setattr("bert.tasks.job.find_device", lambda *_: "GPU")
+    monkeypatch.setattr("bert.runtime.devices.find_device", lambda *_, **__: "GPU")
     flags = {"bert_config_file": small_model / "bert_config.json", "precision": "float32"}
     flags |= {"vocab_file": small_model / "vocab.txt", "output_dir": tmp_path}
     run_bert(command, "--do_train", num_train_epochs=10, **flags | RUNS[command])

@@ -112,7 +112,7 @@ def die_while_preparing():
 
 
 def prepare_for_ever():
-    mock.patch("bert.tasks.job.find_start", lambda _: signal.pause()).start()
+    mock.patch("bert.tasks.stages.find_start", lambda _: signal.pause()).start()
 
 
 def test_when_a_worker_dies_the_other_exits_and_the_run_resumes(runs, one, two, tmp_path):

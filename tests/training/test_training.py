@@ -32,7 +32,9 @@ import tensorflow as tf
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 from training.test_training import {engine}
 
-with mock.patch("bert.tasks.job.choose_engine", {engine}):
+with mock.patch("bert.tasks.job.choose_engine", {engine}), mock.patch(
+    "bert.training.fit.choose_engine", {engine}
+):
     run_bert("run_classifier", **{flags!r})
 """
 
@@ -61,7 +63,7 @@ def for_gpu(device, *arguments, **keywords):
 @pytest.fixture
 def fused(monkeypatch):
     """Runs as brief as these would otherwise compile nothing."""
-    monkeypatch.setattr("bert.tasks.job.rough_seconds", lambda *_: 100)
+    monkeypatch.setattr("bert.training.fit.rough_seconds", lambda *_: 100)
 
 
 def final_tensors(folder):
@@ -167,7 +169,8 @@ def test_two_devices_equal_one(flags, plain, tmp_path, engine, more):
 
 
 def test_the_gpu_layout_equals_the_cpu_layout(flags, plain, tmp_path, monkeypatch):
-    monkeypatch.setattr("bert.tasks.job.choose_engine", for_gpu)
+    for module in "tasks.job", "training.fit":
+        monkeypatch.setattr(f"bert.{module}.choose_engine", for_gpu)
     run_bert("run_classifier", output_dir=tmp_path, **flags)
     assert_same_run(tmp_path, plain)
 

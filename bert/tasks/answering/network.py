@@ -8,22 +8,30 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import Batch
-from bert.checkpoints.head import Head
-from bert.modeling import BertModel
 from bert.runtime.forward import Forward
 from bert.runtime.task import Task
 from bert.tasks.answering.decoding import Prediction, Rules, decode
-from bert.tasks.answering.windows import Windows
-from bert.tasks.groups import choice_losses
+from bert.tasks.answering.windows import SpanSettings, Windows
+from bert.tasks.groups import choice_losses, flat
 
+PADDING_LOGIT = -1e4
 _WINDOWS_AT_ONCE = 512
 
 
 class SpanFinder(Task):
-    def __init__(self, model: BertModel, head: Head) -> None:
-        super().__init__(model, head)
-        self.uses_pooler = model.is_modern  # all of ModernBERT's heads start with that layer
+    kind, settings_class = "span", SpanSettings
+
+    def add_layers(self) -> None:
+        self.uses_pooler = self.model.is_modern  # all of ModernBERT's heads start with that layer
         self.span = self.output_layer(2)
+
+    def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
+        states = self.model(input_ids, input_mask, token_type_ids).sequence_output
+        logits = tf.reshape(
+            self.token_logits("span", flat(states)), [*tf.unstack(tf.shape(input_ids)), 2]
+        )
+        logits = tf.where(tf.cast(input_mask, tf.bool)[..., None], logits, PADDING_LOGIT)
+        return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
         hidden = self.model.pooler(states["span"]) if self.uses_pooler else states["span"]

@@ -8,21 +8,28 @@ import numpy as np
 from tqdm import tqdm
 
 from bert.checkpoints.head import Head
-from bert.commands.options import SquadOptions
 from bert.errors import UserError
-from bert.files import writing
 from bert.files.squad import Squad, read_squad
 from bert.report.inputs import Facts, describe
 from bert.tasks.answering import metrics as span_metrics
 from bert.tasks.answering.decoding import Prediction, Rules
 from bert.tasks.answering.labels import check_answers, label_windows
 from bert.tasks.answering.network import SpanFinder, answer
-from bert.tasks.answering.windows import DEFAULT_SETTINGS, Windows, make_windows
+from bert.tasks.answering.options import SquadOptions
+from bert.tasks.answering.report import answer_findings
+from bert.tasks.answering.windows import (
+    LENGTH,
+    QUERY_LENGTH,
+    STRIDE,
+    SpanSettings,
+    Windows,
+    make_windows,
+)
 from bert.tasks.job import Job
-from bert.tasks.stages import run_stages
-from bert.tasks.tagging.report import answer_findings
+from bert.tasks.recipes import original_recipe
+from bert.tasks.stages import Plan
 from bert.text.sequences import special_count
-from bert.training.recipe import Recipe, original_recipe
+from bert.training.recipe import Recipe
 from bert.training.trainer import Evaluation, Scores
 
 logger = logging.getLogger(__name__)
@@ -30,16 +37,13 @@ logger = logging.getLogger(__name__)
 PREDICTIONS, N_BEST, NULL_ODDS = "predictions.json", "nbest_predictions.json", "null_odds.json"
 
 
-def run_squad(options: SquadOptions) -> None:
-    job = Job(options, "span", [options.train_file, options.predict_file])
+def plan_squad(job: Job, options: SquadOptions) -> Plan:
     files = _read_files(options)
-    for name in (PREDICTIONS, N_BEST, NULL_ODDS) if options.do_predict else ():
-        writing.check_output(job.run.path(name))
     settings = _settings(job, options, files.get("train"))
     windows = {name: _windows(job, squad, settings) for name, squad in files.items()}
     inputs = [facts for n in files for facts in _describe(n, files[n], windows[n], settings)]
     if train := files.get("train"):
-        abstains, verbose = settings["abstains"], options.verbose_logging
+        abstains, verbose = settings.abstains, options.verbose_logging
         windows["train"] = label_windows(windows["train"], train, abstains, verbose)
     test = files.get("predict")
     rules = _rules(options, settings, test) if test else Rules()
@@ -63,8 +67,7 @@ def run_squad(options: SquadOptions) -> None:
     if test and test.is_labelled:
         fingerprint = windows["predict"].fingerprint
         evaluation = Evaluation(lambda: _scores(test, answer_all(), rules), "f1", fingerprint)
-    title = "Question answering"
-    run_stages(job, task, title, inputs, training=training, evaluation=evaluation, predict=predict)
+    return Plan(task, "Question answering", inputs, training, evaluation, predict)
 
 
 def _read_files(options: SquadOptions) -> dict[str, Squad]:
@@ -87,45 +90,44 @@ def _read_files(options: SquadOptions) -> dict[str, Squad]:
     return files
 
 
-def _settings(job: Job, options: SquadOptions, train: Squad | None) -> dict[str, Any]:
+def _settings(job: Job, options: SquadOptions, train: Squad | None) -> SpanSettings:
     """Each comes from its flag, else from the trained model, else from the data or the default."""
-    stored = job.trained_head.settings if job.trained_head else {}
-    settings = {
-        name: getattr(options, name) or stored.get(name, default)
-        for name, default in DEFAULT_SETTINGS.items()
-    }
-    settings["max_seq_length"] = job.max_length(DEFAULT_SETTINGS["max_seq_length"])
-    abstains = train.is_version_2 if train else stored.get("abstains", False)
-    return settings | {"abstains": options.abstains(abstains)}
+    stored = job.trained_head.settings if job.trained_head else SpanSettings()
+    return SpanSettings(
+        max_seq_length=job.max_length(LENGTH),
+        doc_stride=options.doc_stride or stored.doc_stride or STRIDE,
+        max_query_length=options.max_query_length or stored.max_query_length or QUERY_LENGTH,
+        abstains=options.abstains(train.is_version_2 if train else stored.abstains),
+    )
 
 
-def _rules(options: SquadOptions, settings: dict[str, Any], test: Squad) -> Rules:
-    threshold = options.null_threshold(settings["abstains"] or test.is_version_2)
+def _rules(options: SquadOptions, settings: SpanSettings, test: Squad) -> Rules:
+    threshold = options.null_threshold(settings.abstains or test.is_version_2)
     if threshold is not None:
         logger.info("A question may get no answer, as in SQuAD 2.0 (--version_2_with_negative).")
     return Rules(options.n_best_size, options.max_answer_length, threshold)
 
 
-def _windows(job: Job, squad: Squad, settings: dict[str, Any]) -> Windows:
+def _windows(job: Job, squad: Squad, settings: SpanSettings) -> Windows:
     _, questions, contexts, _ = zip(*squad.questions, strict=True)
     windows = make_windows(job.start.tokenizer, questions, contexts, settings)
     logger.info(f"{squad.path}: {len(questions):,} questions in {len(windows):,} windows.")
     if cut := np.count_nonzero(windows.question_ids.lengths > windows.question_lengths):
         logger.warning(
             f"{squad.path}: {cut:,} questions are cut to "
-            f"--max_query_length={settings['max_query_length']} tokens."
+            f"--max_query_length={settings.max_query_length} tokens."
         )
     return windows
 
 
-def _describe(name: str, squad: Squad, windows: Windows, settings: dict[str, Any]) -> list[Facts]:
+def _describe(name: str, squad: Squad, windows: Windows, settings: SpanSettings) -> list[Facts]:
     """A context's length counts its longest question, with which it shares each window."""
     tokenizer, questions = windows.tokenizer, windows.question_ids
-    contexts, limit = windows.context_ids, settings["max_seq_length"]
+    contexts, limit = windows.context_ids, settings.max_seq_length
     asked = np.zeros(len(contexts), int)
     np.maximum.at(asked, windows.context_of, windows.question_lengths)
     lengths = contexts.lengths + asked + special_count(tokenizer, pair=True)
-    own = questions.lengths, settings["max_query_length"]
+    own = questions.lengths, settings.max_query_length
     return [
         describe(f"{name} questions", squad.path, tokenizer, [questions], *own),
         describe(f"{name} contexts", squad.path, tokenizer, [contexts], lengths, limit, True),
@@ -145,12 +147,12 @@ def _scores(test: Squad, predictions: list[Prediction], rules: Rules) -> Scores:
 def _write_predictions(job: Job, test: Squad, predictions: list[Prediction], rules: Rules) -> None:
     def write(name: str, values: list[Any]) -> None:
         by_id = {question.id: value for question, value in zip(test.questions, values, strict=True)}
-        job.run.write_text(name, json.dumps(by_id, indent=4) + "\n")  # ASCII, as the original's
+        job.run.write(name, f"{json.dumps(by_id, indent=4)}\n".encode())  # ASCII, as the original's
 
     write(PREDICTIONS, [each.answer.text for each in predictions])
     write(N_BEST, [[candidate._asdict() for candidate in each.candidates] for each in predictions])
     if rules.null_threshold is None:
-        writing.remove(job.run.path(NULL_ODDS))  # an earlier run's would not match
+        job.run.remove([NULL_ODDS])  # an earlier run's would not match
     else:
         write(NULL_ODDS, [each.null_odds for each in predictions])
     logger.info(f"Wrote {len(predictions):,} answers to {job.run.path(PREDICTIONS)}.")

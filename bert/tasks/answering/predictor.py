@@ -1,15 +1,15 @@
 """`bert.QuestionAnswerer`: the part of a context that answers a question, at any length."""
 
-import dataclasses
 from dataclasses import dataclass
 
 from bert.checkpoints.start import Start
-from bert.inference.options import AnswerOptions
 from bert.inference.predictor import Input, Predictor
 from bert.tasks.answering import decoding as span_decoding
-from bert.tasks.answering import network as span
 from bert.tasks.answering.decoding import Prediction, Rules
-from bert.tasks.answering.windows import DEFAULT_SETTINGS, make_windows
+from bert.tasks.answering.network import SpanFinder, answer
+from bert.tasks.answering.options import AnswerOptions
+from bert.tasks.answering.plan import plan_squad
+from bert.tasks.answering.windows import LENGTH, QUERY_LENGTH, make_windows
 from bert.text.fitting import CutCount
 
 
@@ -30,16 +30,15 @@ class Answer(Candidate):
 class QuestionAnswerer(Predictor[Answer]):
     """An input is a pair: the question, then the context."""
 
-    kind, options_class = "span", AnswerOptions
+    network, options_class, plan = SpanFinder, AnswerOptions, plan_squad
     takes_pairs, columns = True, (["question"], ["context"])
 
     def __init__(self, start: Start, options: AnswerOptions) -> None:
         super().__init__(start, options)
         head = self.trained_head()
-        settings = DEFAULT_SETTINGS | head.settings
-        self.task = self.build(span.SpanFinder, dataclasses.replace(head, settings=settings))
-        self.cuts = CutCount(settings["max_query_length"])
-        threshold = options.null_threshold(head.settings.get("abstains", False))
+        self.task = self.build(SpanFinder, head, LENGTH)
+        self.cuts = CutCount(head.settings.max_query_length or QUERY_LENGTH)
+        threshold = options.null_threshold(head.settings.abstains)
         self.top_k, kept = options.top_k, max(options.top_k, Rules.n_best_size)
         self.rules = Rules(kept, options.max_answer_length, threshold)
 
@@ -47,7 +46,7 @@ class QuestionAnswerer(Predictor[Answer]):
         questions, contexts = zip(*chunk, strict=True)
         windows = make_windows(self.tokenizer, questions, contexts, self.task.head.settings)
         self.cuts.add(windows.question_ids.lengths, "That is the limit for a question.")
-        return list(map(self._answer, span.answer(self.forward, windows, self.rules)))
+        return list(map(self._answer, answer(self.forward, windows, self.rules)))
 
     def _answer(self, prediction: Prediction) -> Answer:
         def fields(each: span_decoding.ScoredSpan) -> tuple[str, float, int, int]:

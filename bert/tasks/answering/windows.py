@@ -6,18 +6,24 @@ it. Token ids are copied out only for the windows of a batch.
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from bert.batch import Examples, Labels
+from bert.checkpoints.head import Count, Settings
 from bert.errors import UserError
 from bert.ragged import Ragged, ranges
 from bert.text.sequences import join, second_start, special_count, windows
 from bert.text.tokenizer import Tokenizer
 
-DEFAULT_SETTINGS = {"max_seq_length": 384, "doc_stride": 128, "max_query_length": 64}
+LENGTH, STRIDE, QUERY_LENGTH = 384, 128, 64
+
+
+class SpanSettings(Settings, frozen=True):
+    doc_stride: Count = 0
+    max_query_length: Count = 0
+    abstains: bool = False  # whether a question may get no answer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,10 +92,10 @@ def make_windows(
     tokenizer: Tokenizer,
     questions: Sequence[str],
     contexts: Sequence[str],
-    settings: Mapping[str, Any],
+    settings: SpanSettings,
 ) -> Windows:
-    """`contexts` has one for each question, and `settings` the keys of `DEFAULT_SETTINGS`."""
-    length, query_length = settings["max_seq_length"], settings["max_query_length"]
+    """`contexts` has one for each question."""
+    length, query_length = settings.max_seq_length, settings.max_query_length or QUERY_LENGTH
     room = length - special_count(tokenizer, pair=True)
     if room <= query_length:
         raise UserError(
@@ -101,7 +107,7 @@ def make_windows(
     context_ids, offsets = tokenizer.encode_with_offsets(numbers)
     question_ids = tokenizer.encode(map(str.strip, questions))
     kept = np.minimum(question_ids.lengths, query_length)
-    parts = windows(context_ids.lengths[context_of], room - kept, settings["doc_stride"])
+    parts = windows(context_ids.lengths[context_of], room - kept, settings.doc_stride or STRIDE)
     labels = np.zeros((len(parts[0]), 2), np.int64)
     return Windows(
         tokenizer, contexts, question_ids, kept, context_of, context_ids, offsets, *parts, labels

@@ -4,15 +4,17 @@ import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 from bert.checkpoints.head import Head
 from bert.checkpoints.start import SCORE
-from bert.commands.options import ClassifierOptions
 from bert.errors import UserError, listed, quoted
-from bert.tables.columns import Columns, choose_columns, read_rows
+from bert.tables.columns import ColumnOptions, Columns, choose_columns, read_rows
 from bert.tables.rows import Rows, to_number
 from bert.tasks.classification.glue import load_task
 from bert.tasks.classification.metrics import DEFAULT_METRICS
+from bert.tasks.classification.network import ClassifierSettings
+from bert.tasks.classification.options import ClassifierOptions
 from bert.tasks.job import Job
 from bert.tasks.own_data import read_own_data
 
@@ -23,7 +25,7 @@ logger = logging.getLogger(__name__)
 class Splits:
     """A split that the run doesn't need is absent. The first of `dev` or `test` is the main one."""
 
-    head: Head
+    head: Head[ClassifierSettings]
     metrics: tuple[str, ...]
     train: Rows | None
     dev: Mapping[str, Rows]
@@ -40,7 +42,9 @@ def _named_task(options: ClassifierOptions, trained: Head | None) -> Splits:
     name, folder = str(options.task_name), str(options.data_dir)
     task = load_task(name, folder, options.language, options.encoding)
     labels = task.labels or SCORE
-    head = Head("classifier", labels, "single_label" if task.labels else "regression")
+    head = Head(
+        "classifier", labels, "single_label" if task.labels else "regression", ClassifierSettings()
+    )
     if trained:
         head = dataclasses.replace(trained, labels=_in_model_order(trained, head, task.name))
     evaluates = options.do_eval or options.evaluates_in_training
@@ -87,11 +91,11 @@ def _tables(job: Job, options: ClassifierOptions) -> Splits:
             raise UserError(f"{path}: every row has the same label, so there is nothing to learn.")
         return rows
 
-    rows, settings = read_own_data(job, options, read)
+    rows, held_out = read_own_data(job, options, read)
     if not (head := job.trained_head):
         is_score = columns.problem_type == "regression"
         labels = SCORE if is_score else tuple(rows["train"].label_names())
-        settings = {"columns": columns.stored(), **settings}
+        settings = ClassifierSettings(columns=columns, held_out=held_out)
         head = Head("classifier", labels, columns.problem_type, settings)
     if "dev" in rows:
         rows["dev"].check_labels(head.labels)
@@ -102,21 +106,21 @@ def _tables(job: Job, options: ClassifierOptions) -> Splits:
 
 def _columns(options: ClassifierOptions, trained: Head | None) -> Columns:
     """Those that the model was trained with, unless flags name others."""
+    flags = ColumnOptions.taken_from(options)
     if not trained:
-        return choose_columns(str(options.train_file), options)
-    if stored := trained.settings.get("columns"):
-        named = {
+        return choose_columns(str(options.train_file), flags)
+    if stored := trained.settings.columns:
+        named: dict[str, Any] = {
             role: [name.strip() for name in flag.split(",")]
             for role in ("text", "text_pair", "label")
-            if (flag := getattr(options, f"{role}_column")) and flag != ",".join(stored[role])
+            if (flag := getattr(flags, f"{role}_column"))
+            not in (None, ",".join(getattr(stored, role)))
         }
-        separator = options.label_separator or stored["label_separator"]
-        text, pair, label = (named.get(n, stored[n]) for n in ("text", "text_pair", "label"))
-        flags = stored.get("flags", 0)
-        return Columns(text, pair, label, str(trained.problem_type), separator, flags)
+        named["label_separator"] = flags.label_separator or stored.label_separator
+        return dataclasses.replace(stored, problem_type=str(trained.problem_type), **named)
     path = (options.eval_file or options.train_file) if options.do_eval else options.predict_file
-    options = dataclasses.replace(options, problem_type=trained.problem_type)
-    columns = choose_columns(str(path), options, labelled=bool(options.do_eval))
+    flags = dataclasses.replace(flags, problem_type=trained.problem_type)
+    columns = choose_columns(str(path), flags, labelled=bool(options.do_eval))
     return dataclasses.replace(columns, problem_type=str(trained.problem_type))
 
 

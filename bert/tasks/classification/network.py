@@ -1,21 +1,22 @@
 """A label, several labels or a score for each text or pair of texts."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
 from bert.batch import Batch, Examples
-from bert.checkpoints.head import Head
+from bert.checkpoints.head import Head, Positive
 from bert.errors import UserError
-from bert.modeling import BertModel
 from bert.nn.layers import Affine
 from bert.nn.losses import cross_entropy
 from bert.ragged import Ragged
 from bert.runtime.task import Task
+from bert.tables.columns import Columns
 from bert.tasks.classification.metrics import label_array
 from bert.tasks.groups import across, first_tokens, grouped, once_each
+from bert.tasks.own_data import OwnDataSettings
 from bert.text.fitting import Texts
 
 MOST_WINDOWED_TOKENS = 65_536  # the logits of all a row's windows are held at once
@@ -30,15 +31,26 @@ def check_windowed(length: int, subject: str) -> None:
         )
 
 
-class Classifier(Task):
+class ClassifierSettings(OwnDataSettings, frozen=True):
+    columns: Columns | None = None
+    long_text: Literal["cut", "windows"] | None = None
+    class_weights: list[Positive] | None = None
+    score_unit: Positive | None = None  # about the deviation of a regression's scores
+    activation: Literal["sigmoid"] | None = None  # this and the prompt as a cross-encoder declares
+    prompt: str = ""
+
+
+class ClassifierNetwork(Task):
     """A text that is read in windows gets each label's highest logit, or the mean of its scores."""
 
-    def __init__(self, model: BertModel, head: Head) -> None:
-        super().__init__(model, head)
-        self.classifier = self.output_layer(len(head.labels))
-        weights = head.settings.get("class_weights") or [1] * len(head.labels)
-        self.class_weights = np.array(weights, np.float32)
-        self.unit = head.settings.get("score_unit", 1.0)
+    kind, settings_class = "classifier", ClassifierSettings
+    head: Head[ClassifierSettings]
+
+    def add_layers(self) -> None:
+        settings, count = self.head.settings, len(self.head.labels)
+        self.classifier = self.output_layer(count)
+        self.class_weights = np.array(settings.class_weights or [1] * count, np.float32)
+        self.unit = settings.score_unit or 1.0
 
     def units(self) -> dict[str, float]:
         """Prices or probabilities train as if standardised, and the stored head is a plain one."""
@@ -50,11 +62,9 @@ class Classifier(Task):
         self.classifier.bias.assign([mean])  # type: ignore[union-attr]
 
     def encode(self, texts: Texts, labels: list[Any] | None = None, length: int = 0) -> Examples:
-        length, counts = (
-            length or self.head.settings["max_seq_length"],
-            np.ones(len(texts.first), int),
-        )
-        if self.head.settings.get("long_text") == "windows":
+        length = length or self.head.settings.max_seq_length
+        counts = np.ones(len(texts.first), int)
+        if self.head.settings.long_text == "windows":
             sequences, counts = texts.in_windows(length)
         else:
             sequences = texts.cut(length)
@@ -75,7 +85,10 @@ class Classifier(Task):
         return self.logits({"label": means}, batch)
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
-        pooled = self.model.pooler(tf.cast(states["label"], tf.float32))
+        summary = states["label"]
+        if self.model.config.model_type.endswith("roberta"):
+            summary = self.dropped(summary, batch, "label", purpose=-2)
+        pooled = self.model.pooler(tf.cast(summary, tf.float32))
         logits = self.classifier(self.dropped(pooled, batch, "label")).sum()
         is_score = self.head.problem_type == "regression"
         combine = tf.math.unsorted_segment_mean if is_score else tf.math.unsorted_segment_max
@@ -92,8 +105,13 @@ class Classifier(Task):
         each = tf.nn.weighted_cross_entropy_with_logits(labels, logits, self.class_weights)
         return tf.reduce_mean(each, axis=1)
 
+    def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
+        pooled = self.model(input_ids, input_mask, token_type_ids).pooled_output
+        logits = self.classifier(pooled).sum()
+        return {"logits": logits, "scores": self.scores(logits)}
+
     def scores(self, logits: tf.Tensor) -> tf.Tensor:
-        if self.head.settings.get("activation") == "sigmoid":  # as a cross-encoder declares
+        if self.head.settings.activation == "sigmoid":
             return tf.sigmoid(logits)
         to_scores = {"single_label": tf.nn.softmax, "multi_label": tf.sigmoid}
         return to_scores.get(str(self.head.problem_type), tf.identity)(logits)

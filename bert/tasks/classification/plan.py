@@ -1,6 +1,5 @@
 """`run_classifier`: reads and checks every split first, then trains, evaluates and predicts."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,43 +9,43 @@ import numpy as np
 from bert.ahead import chunked
 from bert.batch import Examples
 from bert.checkpoints.head import Head
-from bert.commands.options import ClassifierOptions
 from bert.errors import UserError
 from bert.ragged import blocks
-from bert.report.blocks import Block
+from bert.report.blocks import Panel
 from bert.report.inputs import Facts, describe
-from bert.runtime.engine import LEEWAY, choose_engine, rough_seconds
+from bert.runtime.engine import LEEWAY
 from bert.runtime.forward import Forward
 from bert.tables.rows import Rows
 from bert.tasks.classification import metrics
 from bert.tasks.classification.data import Splits, class_weights, read_splits
 from bert.tasks.classification.glue import submission_text
-from bert.tasks.classification.network import CUT_REMEDY, Classifier, check_windowed
+from bert.tasks.classification.network import CUT_REMEDY, ClassifierNetwork, check_windowed
+from bert.tasks.classification.options import ClassifierOptions
 from bert.tasks.classification.report import classifier_findings
 from bert.tasks.classification.score_file import ScoreFile
 from bert.tasks.job import Job
-from bert.tasks.stages import as_eval_results, run_stages
+from bert.tasks.recipes import original_recipe, suited_recipe
+from bert.tasks.stages import Plan, as_eval_results
 from bert.text.fitting import Texts, report_cut
-from bert.training.recipe import Recipe, original_recipe, suited_recipe
+from bert.training.fit import training_engine
+from bert.training.recipe import Recipe
 from bert.training.trainer import Evaluation, Scores
 
 ORIGINAL_LENGTH = 128
 _LOGITS_AT_ONCE = 1 << 22
 
 
-def run_classifier(options: ClassifierOptions) -> None:
-    files = options.train_file, options.eval_file, options.predict_file, options.data_dir
-    job = Job(options, "classifier", files)
+def plan_classifier(job: Job, options: ClassifierOptions) -> Plan:
     splits = read_splits(job, options)
     rows = {**({"train": splits.train} if splits.train else {}), **splits.dev, **splits.test}
-    prompt, tokenizer = splits.head.settings.get("prompt", ""), job.start.tokenizer
+    prompt, tokenizer = splits.head.settings.prompt, job.start.tokenizer
     texts = {
         name: Texts.encode(tokenizer, [prompt + text for text in own.first], own.second)
         for name, own in rows.items()
     }
     head = _with_settings(job, options, splits, texts)
     inputs = [_check_text(name, rows[name], texts[name], head) for name in rows]
-    task = job.build(Classifier, head)
+    task = job.build(ClassifierNetwork, head)
     examples = {n: task.encode(texts.pop(n), rows[n].labels, _length(head, n)) for n in rows}
 
     def training() -> tuple[Examples, Recipe]:
@@ -56,7 +55,7 @@ def run_classifier(options: ClassifierOptions) -> None:
         else:
             recipe = suited_recipe(options, count, job.start.config, bool(splits.dev))
         _check_memory(job, head, rows["train"], examples["train"], recipe)
-        if "score_unit" in head.settings and not options.task_name:
+        if head.settings.score_unit:
             _start_near_scores(job, task, rows["train"])
         return examples["train"], recipe
 
@@ -68,40 +67,33 @@ def run_classifier(options: ClassifierOptions) -> None:
 
     evaluation = _evaluation(job, task, splits, examples) if splits.dev else None
     title = f"Classifier, {head.problem_type}".replace("_", "-")
-    run_stages(job, task, title, inputs, training=training, evaluation=evaluation, predict=predict)
+    return Plan(task, title, inputs, training, evaluation, predict)
 
 
 def _with_settings(
     job: Job, options: ClassifierOptions, splits: Splits, texts: Mapping[str, Texts]
 ) -> Head:
-    head, train = splits.head, splits.train
-    settings: dict[str, Any] = {"long_text": "cut", **head.settings}
-    if options.long_text != "auto":
-        settings["long_text"] = options.long_text
-    if options.task_name:
-        settings["max_seq_length"] = job.max_length(ORIGINAL_LENGTH)
-    else:
-        settings["max_seq_length"] = job.suited_length({n: t.lengths for n, t in texts.items()})
-    if (
-        train
-        and not (options.task_name or options.max_seq_length)
-        and settings["long_text"] == "cut"
-    ):
-        settings |= job.with_full_length(settings["max_seq_length"])
+    head, train, settings = splits.head, splits.train, splits.head.settings
+    long_text = settings.long_text or "cut" if options.long_text == "auto" else options.long_text
+    lengths = {name: own.lengths for name, own in texts.items()}
+    length = job.max_length(ORIGINAL_LENGTH) if options.task_name else job.suited_length(lengths)
+    head = head.with_settings(long_text=long_text, max_seq_length=length)
+    if train and not (options.task_name or options.max_seq_length) and long_text == "cut":
+        head = head.with_settings(**job.with_full_length(length))
     if train and options.class_weights:
-        settings["class_weights"] = class_weights(options.class_weights, head, train)
+        head = head.with_settings(class_weights=class_weights(options.class_weights, head, train))
     if train and head.problem_type == "regression" and not options.task_name:
-        settings["score_unit"] = 2.0 ** round(np.log2(np.std(train.labels or 0) or 1))
-    return dataclasses.replace(head, settings=settings)
+        head = head.with_settings(score_unit=2.0 ** round(np.log2(np.std(train.labels or 0) or 1)))
+    return head
 
 
 def _length(head: Head, split: str) -> int:
-    return head.train_length if split == "train" else head.settings["max_seq_length"]
+    return head.settings.train_length if split == "train" else head.settings.max_seq_length
 
 
 def _check_text(name: str, rows: Rows, texts: Texts, head: Head) -> Facts:
     length, lengths = _length(head, name), texts.lengths
-    if in_windows := head.settings["long_text"] == "windows":
+    if in_windows := head.settings.long_text == "windows":
         check_windowed(lengths.max(), f"{rows.path}, line {rows.lines[lengths.argmax()]}: the text")
     else:
         report_cut(f"{rows.path} ({name})", lengths, length, CUT_REMEDY)
@@ -111,17 +103,14 @@ def _check_text(name: str, rows: Rows, texts: Texts, head: Head) -> Facts:
 
 def _check_memory(job: Job, head: Head, rows: Rows, examples: Examples, recipe: Recipe) -> None:
     """A row's windows train in one pass, since its loss depends on them all."""
-    options, config, length = job.options, job.start.config, head.train_length
-    resumes = job.run.has_model() and not options.overwrite_output_dir
+    options, config, length = job.options, job.start.config, head.settings.train_length
     longest = int(examples.ids.lengths.argmax())
-    if (tokens := len(examples.ids[longest])) <= length or options.micro_batch_size or resumes:
+    tokens = len(examples.ids[longest])
+    if tokens <= length or options.micro_batch_size or job.run.resumed():
         return
-    tokens_per_step = recipe.train_batch_size * examples.mean_length
-    seconds = rough_seconds(config, recipe.num_train_steps, tokens_per_step)
-    engine = choose_engine(job.device, options.precision, length, True, seconds)
-    if (slots := engine.shapes.round_up(tokens + 1)) > LEEWAY * engine.most_tokens(
-        config, length, 0
-    ):
+    engine = training_engine(config, length, examples, recipe, job.hardware)
+    slots = engine.shapes.round_up(tokens + 1)
+    if slots > LEEWAY * engine.most_tokens(config, length, 0):
         raise UserError(
             f"{rows.path}, line {rows.lines[longest]}: the text's windows hold {tokens:,} tokens, "
             f"and training on them needs about "
@@ -131,7 +120,7 @@ def _check_memory(job: Job, head: Head, rows: Rows, examples: Examples, recipe: 
 
 
 def _run(
-    task: Classifier, forward: Forward, examples: Examples, progress: str
+    task: ClassifierNetwork, forward: Forward, examples: Examples, progress: str
 ) -> tuple[ScoreFile, float]:
     """The scores and the mean loss, from as many rows at a time as the labels leave room for."""
     scores, losses = ScoreFile(len(task.head.labels)), []
@@ -144,14 +133,14 @@ def _run(
     return scores, float(np.concatenate(losses).mean())
 
 
-def _start_near_scores(job: Job, task: Classifier, rows: Rows) -> None:
+def _start_near_scores(job: Job, task: ClassifierNetwork, rows: Rows) -> None:
     old = None if job.has_new(task.head) else job.start.head("classifier")
-    old_unit = old.settings.get("score_unit", 1.0) if old else 1.0
-    task.fit_scale(float(np.mean(rows.labels or 0)), old_unit)
+    old_unit = old and old.typed(task.settings_class).settings.score_unit
+    task.fit_scale(float(np.mean(rows.labels or 0)), old_unit or 1.0)
 
 
 def _evaluation(
-    job: Job, task: Classifier, splits: Splits, examples: Mapping[str, Examples]
+    job: Job, task: ClassifierNetwork, splits: Splits, examples: Mapping[str, Examples]
 ) -> Evaluation:
     head, forward = task.head, job.forward(task, job.options.eval_batch_size)
 
@@ -161,7 +150,7 @@ def _evaluation(
         measured = metrics.measure_all(splits.metrics, head, truth, scores) | {"loss": loss}
         return Scores(measured, functools.partial(explain, rows, truth, scores))
 
-    def explain(rows: Rows, truth: Any, scores: ScoreFile) -> list[Block]:
+    def explain(rows: Rows, truth: Any, scores: ScoreFile) -> list[Panel]:
         if head.problem_type != "regression":
             outcomes = metrics.compare(head, truth, scores).outcomes
             job.run.write_json("class_scores.json", metrics.outcome_scores(head, outcomes))
@@ -190,6 +179,8 @@ def _write_predictions(job: Job, splits: Splits, name: str, scores: ScoreFile) -
     lines = ("\t".join(map(str, row)) + "\n" for part in parts() for row in part[:, columns])
     job.run.write_lines(f"test{suffix}_results.tsv", map(str.encode, lines))
     if submission := splits.submission_files.get(name):
-        job.run.write_text(submission, submission_text(metrics.named_predictions(head, scores[:])))
+        job.run.write(
+            submission, submission_text(metrics.named_predictions(head, scores[:])).encode()
+        )
     records = (record for part in parts() for record in metrics.classifications(head, part))
     job.run.write_predictions(records, f"predictions{suffix}.jsonl")

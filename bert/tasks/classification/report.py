@@ -2,22 +2,19 @@
 
 import collections
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from bert.checkpoints.head import Head
-from bert.report.blocks import Block, Cards, Cell, Matrix, Share, Table
+from bert.report.blocks import Cards, Cell, Listing, Panel
 from bert.report.charts import scatter
+from bert.report.classes import MISTAKES, confusion, score_table
 from bert.tables.rows import Rows
 from bert.tasks.classification import metrics
 from bert.tasks.classification.score_file import ScoreTable
 
-MISTAKES = "Most confident mistakes"
-_FEW_LABELS, _MOST_LABELS = 12, 100
 
-
-def classifier_findings(head: Head, rows: Rows, scores: ScoreTable) -> list[Block]:
+def classifier_findings(head: Head, rows: Rows, scores: ScoreTable) -> list[Panel]:
     """`scores` are [N, C]."""
     truth = metrics.label_array(head, rows.labels, len(rows))
     if head.problem_type == "regression":
@@ -53,50 +50,7 @@ def _verdict(head: Head, truth: np.ndarray, scores: np.ndarray) -> dict[str, Cel
     }
 
 
-def score_table(by_class: Mapping[str, Mapping[str, Any]], called: str, things: str) -> Table:
-    """A class that is neither true nor predicted anywhere has no score to speak of, so is last."""
-    ordered = sorted(by_class.items(), key=lambda item: (not item[1]["support"], item[1]["f1"]))
-    rows: list[dict[str, Cell]] = [
-        {
-            called: label,
-            **{name.capitalize(): Share(own[name]) for name in ("precision", "recall", "f1")},
-            things: own["support"],
-        }
-        for label, own in ordered
-    ]
-    return Table(f"Scores by {called.lower()}", rows, "The lowest F1 comes first.")
-
-
-def confusion(
-    labels: Sequence[str], pairs: Mapping[tuple[int, int], int], things: str, remark: str = ""
-) -> list[Block]:
-    """From counts by (true, predicted). Of many labels, the most confused come first, in pairs."""
-    wrong = sorted((pair for pair in pairs if pair[0] != pair[1]), key=lambda p: (-pairs[p], p))
-    order = list(range(len(labels)))
-    note = f"Counts of {things}: true on the left, predicted on top. {remark}".strip()
-    if len(labels) > _FEW_LABELS:
-        order = list(dict.fromkeys([*(label for pair in wrong for label in pair), *order]))
-        order = order[:_MOST_LABELS]
-        part = f" {len(order)} of the {len(labels):,} are shown." * (len(order) < len(labels))
-        note += f" The most confused labels come first; scroll for the others.{part}"
-    places = {label: place for place, label in enumerate(order)}
-    counts, totals = np.zeros((len(order), len(order)), int), np.zeros(len(labels), int)
-    for (true, predicted), count in pairs.items():
-        totals[true] += count
-        if true in places and predicted in places:
-            counts[places[true], places[predicted]] = count
-    shares = counts / np.maximum(totals[order], 1)[:, None]
-    matrix = Matrix("Confusion matrix", [labels[label] for label in order], counts, shares, note)
-    if len(labels) <= _FEW_LABELS:
-        return [matrix]
-    rows: list[dict[str, Cell]] = [
-        {"True": labels[true], "Predicted": labels[given], things.capitalize(): pairs[true, given]}
-        for true, given in wrong
-    ]
-    return [matrix, Table("Most common confusions", rows)]
-
-
-def _outcome_table(labels: Sequence[str], outcomes: metrics.Outcomes, rows: int) -> Block:
+def _outcome_table(labels: Sequence[str], outcomes: metrics.Outcomes, rows: int) -> Panel:
     """Labels don't compete, so each has a confusion matrix of its own, here as one row."""
     counts = {outcome.capitalize(): own for outcome, own in outcomes._asdict().items()}
     counts["Absent"] = rows - sum(outcomes)
@@ -105,10 +59,10 @@ def _outcome_table(labels: Sequence[str], outcomes: metrics.Outcomes, rows: int)
         for index in np.argsort(-counts["Missed"] - counts["Extra"], kind="stable")
     ]
     note = "Counts of rows. Extra: predicted, but not true. Absent: neither."
-    return Table("Confusion by class", table, note)
+    return Listing("Confusion by class", table, note)
 
 
-def _regression(rows: Rows, truth: np.ndarray, predicted: np.ndarray) -> list[Block]:
+def _regression(rows: Rows, truth: np.ndarray, predicted: np.ndarray) -> list[Panel]:
     errors = np.abs(predicted - truth)
     largest = (
         _example(rows, row, {"True": truth[row], "Predicted": predicted[row]})
@@ -118,7 +72,7 @@ def _regression(rows: Rows, truth: np.ndarray, predicted: np.ndarray) -> list[Bl
         {"Rows": f"{share:.0%}", "Off by at most": np.quantile(errors, share, method="higher")}
         for share in (0.25, 0.5, 0.75, 0.9, 0.99, 1)
     ]
-    blocks = scatter(truth, predicted), Table("Size of the errors", quantiles)
+    blocks = scatter(truth, predicted), Listing("Size of the errors", quantiles)
     return [*blocks, Cards("Largest errors", largest, rows.path)]
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import FILLER, Batch, Examples, Labels
-from bert.checkpoints.head import Head
+from bert.checkpoints.head import Settings
 from bert.errors import UserError
-from bert.modeling import BertModel
 from bert.ragged import Ragged, ranges
 from bert.runtime.forward import Forward
 from bert.runtime.task import Task
+from bert.tasks.groups import flat
 from bert.text.sequences import Sequences
 from bert.text.words import Words
 
@@ -22,10 +22,17 @@ REDUCTIONS = {
 }
 
 
-class Features(Task):
-    """A vector for each token, with `settings["layers"]` side by side in it."""
+class VectorSettings(Settings, frozen=True):
+    layers: tuple[int, ...] = ()  # side by side in a vector
+    pooling: tuple[str, ...] = ()  # the ways to pool, whose results go side by side
+    normalize: bool = False
+    dimensions: int | None = None  # how many of the first values to keep
 
-    uses_pooler = False
+
+class Features(Task):
+    """A vector for each token."""
+
+    kind, settings_class, uses_pooler = "features", VectorSettings, False
 
     def encode(self, sequences: Sequences, positions: Ragged | None = None) -> Examples:
         if positions is None:
@@ -37,19 +44,23 @@ class Features(Task):
         return {"states": tf.gather(states, batch.targets["states"].slots)}
 
     def chosen(self, layers: Any) -> tf.Tensor:
-        states = tf.concat([layers[index] for index in self.head.settings["layers"]], axis=-1)
+        states = tf.concat([layers[index] for index in self.head.settings.layers], axis=-1)
         return tf.cast(states, tf.float32)
 
 
 class Pooled(Features):
-    """A vector for each sequence, from its one target token and those after it.
+    """A vector for each sequence, from its one target token and those after it."""
 
-    `settings["pooling"]` lists the ways to pool, whose results are put side by side.
-    """
+    def add_layers(self) -> None:
+        self.uses_pooler = "pooler" in self.head.settings.pooling
 
-    def __init__(self, model: BertModel, head: Head) -> None:
-        super().__init__(model, head)
-        self.uses_pooler = "pooler" in head.settings["pooling"]
+    def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
+        encoded, mask = self.model(input_ids, input_mask, token_type_ids), tf.cast(input_mask, bool)
+        rows = tf.range(tf.shape(input_ids)[0])
+        owners = tf.reshape(tf.where(mask, rows[:, None], FILLER), [-1])
+        firsts = rows * tf.shape(input_ids)[1] + tf.argmax(mask, 1, tf.int32)
+        states = flat(self.chosen(encoded.all_encoder_layers))
+        return self.encoder_outputs(encoded) | {"embedding": self.pool(states, owners, firsts)}
 
     def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
         tokens, slots = batch.tokens, batch.targets["states"].slots
@@ -69,20 +80,20 @@ class Pooled(Features):
             return REDUCTIONS[way](states, owners, tf.size(slots))
 
         settings = self.head.settings
-        vectors = tf.concat([pooled(way) for way in settings["pooling"]], axis=1)
-        vectors = tf.math.l2_normalize(vectors, 1) if settings["normalize"] else vectors
-        return vectors[:, : settings["dimensions"]]
+        vectors = tf.concat([pooled(way) for way in settings.pooling], axis=1)
+        vectors = tf.math.l2_normalize(vectors, 1) if settings.normalize else vectors
+        return vectors[:, : settings.dimensions]
 
 
 def word_vectors(task: Features, forward: Forward, words: Words, pooling: str) -> Ragged:
     """Each sentence's vectors: of its words' `first` tokens, or the `mean` of their tokens."""
     settings, firsts = task.head.settings, words.firsts.values
     if not len(firsts):
-        width = len(settings["layers"]) * task.model.config.hidden_size
+        width = len(settings.layers) * task.model.config.hidden_size
         return words.firsts.with_values(np.zeros((0, width), np.float32))
     count = len(words.ids.values)
     tokens = Words(words.tokenizer, words.ids, words.ids.with_values(np.arange(count)))
-    states = forward(task.encode(*tokens.in_windows(settings["max_seq_length"])))["states"].values
+    states = forward(task.encode(*tokens.in_windows(settings.max_seq_length)))["states"].values
     if pooling == "first":
         return words.firsts.with_values(states[firsts])
     sizes = np.diff(firsts, append=count).astype(np.float32)

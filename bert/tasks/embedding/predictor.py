@@ -1,21 +1,31 @@
 """`bert.Embedder`: a vector for each text, pooled as the model declares, or one for each word."""
 
 import functools
-from collections.abc import Sequence
+import posixpath
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, overload
 
 import numpy as np
 
 from bert.checkpoints.declarations import read_declared
-from bert.checkpoints.head import Head
+from bert.checkpoints.head import Head, Settings
 from bert.checkpoints.start import Start
 from bert.errors import UserError, listed, quoted
-from bert.inference.options import EmbedderOptions
+from bert.files import storage
 from bert.inference.predictor import Input, Inputs, Predictor
 from bert.ragged import Ragged
 from bert.runtime.forward import Forward
-from bert.tasks.embedding.network import Features, Pooled, parse_layers, unit_length, word_vectors
+from bert.runtime.task import Task
+from bert.tasks.embedding.network import (
+    Features,
+    Pooled,
+    VectorSettings,
+    parse_layers,
+    unit_length,
+    word_vectors,
+)
+from bert.tasks.embedding.options import EmbedderOptions
 from bert.text.sequences import FIRST_START
 from bert.text.words import Span, Words, split_words
 
@@ -35,7 +45,8 @@ class WordVectors:
 
 
 class Embedder(Predictor[Embedding]):
-    kind, options_class, takes_pairs = "features", EmbedderOptions, None
+    network, options_class, takes_pairs = Pooled, EmbedderOptions, None
+    task: Pooled
 
     def __init__(self, start: Start, options: EmbedderOptions) -> None:
         super().__init__(start, options)
@@ -50,13 +61,24 @@ class Embedder(Predictor[Embedding]):
             _check_pooler(start, layers)
         width = len(pooling) * len(layers) * start.config.hidden_size
         self.width = min(width, declared.dimensions or width)
-        settings = {"layers": layers, "pooling": pooling, "dimensions": self.width}
-        settings["normalize"] = (
-            declared.normalize if options.normalize is None else options.normalize
+        settings = VectorSettings(
+            layers=tuple(layers),
+            pooling=pooling,
+            normalize=declared.normalize if options.normalize is None else options.normalize,
+            dimensions=self.width,
         )
-        trained = start.checkpoint.head.settings if start.checkpoint.head else {}
-        length = declared.max_length or trained.get("max_seq_length") or start.declared_length
-        self.task = self.build(Pooled, Head(self.kind, settings=settings), length)
+        head = start.checkpoint.head
+        trained = head.typed(Settings).settings.max_seq_length if head else None
+        length = declared.max_length or trained or start.declared_length
+        self.task = self.build(Pooled, Head(Pooled.kind, settings=settings), length)
+
+    def kept_weights(self, task: Task) -> Iterable[str]:
+        return task.stored_weights()
+
+    def kept_parts(self) -> tuple[None, dict[str, bytes]]:
+        assert self.start.checkpoint
+        folder, names = self.start.checkpoint.folder, self.declared.files
+        return None, {name: storage.read_bytes(posixpath.join(folder, name)) for name in names}
 
     def embed(
         self, texts: Inputs, *, prompt_name: str | None = None, prompt: str | None = None
@@ -80,7 +102,7 @@ class Embedder(Predictor[Embedding]):
             sentences, offsets = zip(*map(split_words, chunk), strict=True)
             words = Words.encode(self.tokenizer, [self._cased(each) for each in sentences])
             vectors = word_vectors(*self._by_token, words, pooling)
-            if self.task.head.settings["normalize"]:
+            if self.task.head.settings.normalize:
                 vectors = vectors.with_values(unit_length(vectors.values))
             results += map(WordVectors, sentences, offsets, vectors)
         return results[0] if isinstance(texts, str) else results
@@ -102,7 +124,7 @@ class Embedder(Predictor[Embedding]):
 
     @functools.cached_property
     def _by_token(self) -> tuple[Features, Forward]:
-        task = Features(self.task.model, self.task.head)
+        task = Features(self.task.model, self.task.head, self.start)
         return task, Forward(task, self.engine, self.options.batch_size)
 
     def _cased(self, texts: Sequence[str]) -> Sequence[str]:

@@ -5,25 +5,23 @@ import functools
 import logging
 import math
 
+import msgspec
 import numpy as np
 
 from bert.checkpoints.head import Head
 from bert.config import BertConfig
 from bert.corpus.cache import open_cache
-from bert.corpus.documents import Corpus
+from bert.corpus.documents import Corpus, CorpusOptions
 from bert.corpus.masking import mask_tokens
 from bert.errors import UserError
 from bert.files import storage
-from bert.tasks.from_scratch import (
-    asked_steps,
-    own_or_new_tokenizer,
-    plain_recipe,
-    suited_batch_tokens,
-)
 from bert.tasks.job import Job
 from bert.tasks.masked_lm.documents import DocumentData
+from bert.tasks.masked_lm.network import Masking, PretrainingSettings
 from bert.tasks.masked_lm.options import PretrainingOptions
-from bert.training.recipe import Recipe, size_beside_base
+from bert.tasks.recipes import asked_steps, plain_recipe, size_beside_base, suited_batch_tokens
+from bert.tasks.vocabulary import own_or_new_tokenizer
+from bert.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -46,13 +44,12 @@ def plan_for_corpus(
 
     mask = functools.partial(mask_tokens, tokenizer=tokenizer, probability=ORIGINAL_MASKED_SHARE)
     share = ORIGINAL_MASKED_SHARE if job.start.checkpoint else MASKED_SHARE
-    masking = {
-        "probability": options.masked_lm_prob or share,
-        "whole_words": options.do_whole_word_mask,
-        "max_predictions": options.max_predictions_per_seq,
-    }
+    probability, whole_words = options.masked_lm_prob or share, options.do_whole_word_mask
+    masking = Masking(probability, whole_words, options.max_predictions_per_seq)
     cache = open_cache(corpus, tokenizer, cache_dir)
-    train = DocumentData(cache, tokenizer, length, functools.partial(mask, **masking))
+    train = DocumentData(
+        cache, tokenizer, length, functools.partial(mask, **msgspec.structs.asdict(masking))
+    )
     if eval_corpus:
         eval_cache = (
             cache if eval_corpus is corpus else open_cache(eval_corpus, tokenizer, cache_dir)
@@ -64,24 +61,25 @@ def plan_for_corpus(
         tokens = np.diff(train.held_out).sum()
         logger.info(f"Holding out {tokens:,} tokens ({tokens / cache.num_tokens:.1%}) to evaluate.")
     held_out_of = None if eval_corpus else corpus.fingerprint
-    settings = {"max_seq_length": length, "masking": masking, "held_out_of": held_out_of}
+    settings = PretrainingSettings(max_seq_length=length, masking=masking, held_out_of=held_out_of)
     recipe = _recipe(options, job.start.config, train)
     return Head("pretraining", settings=settings), train, held_out, recipe
 
 
 def _corpora(job: Job, options: PretrainingOptions, cache_dir: str) -> tuple[Corpus, Corpus | None]:
     """The text to train on, which never includes the text to evaluate on, and that text."""
-    eval_corpus = Corpus(options.eval_file, options) if options.eval_file else None
+    reading = CorpusOptions.taken_from(options)
+    eval_corpus = Corpus(options.eval_file, reading) if options.eval_file else None
     if eval_corpus and not options.do_train:
         return eval_corpus, eval_corpus
     patterns = str(options.corpus)
     without = [cache_dir, *(eval_corpus.paths if eval_corpus else ())]
     if not any(storage.is_inside(part, options.output_dir) for part in patterns.split(",")):
         without.append(options.output_dir)
-    corpus = Corpus(patterns, options, without=without)
+    corpus = Corpus(patterns, reading, without=without)
     if not job.trained_head:
-        job.identify("corpus", corpus.fingerprint)
-    elif job.trained_head.settings.get("held_out_of", corpus.fingerprint) != corpus.fingerprint:
+        job.run.identify("corpus", corpus.fingerprint)
+    elif job.trained_head.settings.held_out_of not in (msgspec.UNSET, corpus.fingerprint):
         raise UserError("The model's run held nothing out of this very corpus. Give --eval_file.")
     return corpus, eval_corpus
 

@@ -2,32 +2,36 @@
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from bert.batch import Batch, Examples, Labels
 from bert.nn.layers import Affine
-from bert.ragged import Ragged
-from bert.tasks.masked_lm.network import MaskedLM
+from bert.tasks.masked_lm.network import MaskedLM, PretrainingSettings
 from bert.text.words import Words
 
 
+class FillingSettings(PretrainingSettings, frozen=True):
+    top_k: int = 0
+
+
 class MaskFilling(MaskedLM):
-    """Its settings have `top_k`, and `words`: the tokenizer's size, which the table may exceed."""
+    settings_class = FillingSettings
 
     def encode(self, masks: Words) -> Examples:
-        sequences, positions = masks.in_windows(self.head.settings["max_seq_length"])
+        sequences, positions = masks.in_windows(self.head.settings.max_seq_length)
         return Examples(sequences.ids, sequences.segments, {"masked_lm": Labels.at(positions)})
 
-    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
-        scores, ids = self.likeliest(logits["masked_lm"])
-        return {"masked_lm": tf.stack([tf.cast(ids, tf.float32), scores], axis=1)}
+    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, Any]:
+        return {"masked_lm": self._likeliest(logits["masked_lm"])}
 
-    def likeliest(self, logits: Affine) -> tuple[tf.Tensor, tf.Tensor]:
-        scores = tf.nn.softmax(logits.sum())[:, : self.head.settings["words"]]
-        return tf.math.top_k(scores, self.head.settings["top_k"])
+    def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
+        encoded = self.model(input_ids, input_mask, token_type_ids)
+        is_mask = tf.cast(input_mask, tf.bool) & (input_ids == self.start.tokenizer.mask_id)
+        logits = self.token_logits("masked_lm", tf.boolean_mask(encoded.sequence_output, is_mask))
+        return self.encoder_outputs(encoded) | self._likeliest(logits)
 
-    def decode(self, outputs: dict[str, Ragged]) -> tuple[np.ndarray, np.ndarray]:
-        """Ids and probabilities, each [masks, top_k]."""
-        values = outputs["masked_lm"].values
-        return values[:, 0].astype(int), values[:, 1]
+    def _likeliest(self, logits: Affine) -> dict[str, tf.Tensor]:
+        """Each [masks, top_k]. The word table may have spare rows beyond the tokenizer's."""
+        scores = tf.nn.softmax(logits.sum())[:, : self.start.tokenizer.size]
+        scores, ids = tf.math.top_k(scores, self.head.settings.top_k)
+        return {"mask_ids": ids, "mask_scores": scores}

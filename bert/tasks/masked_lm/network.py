@@ -2,27 +2,39 @@
 
 from typing import Any
 
-import numpy as np
+import msgspec
 import tensorflow as tf
 
-from bert.batch import Batch, Examples
-from bert.checkpoints.head import Head
+from bert.batch import Batch
+from bert.checkpoints.head import Positive, Settings
 from bert.modeling import BertModel, Transform
-from bert.nn.fusion import fused
 from bert.nn.layers import Affine, read
 from bert.nn.losses import cross_entropy
-from bert.ragged import Ragged
 from bert.runtime.task import Task
 
 
+class Masking(msgspec.Struct, frozen=True):
+    probability: Positive = 0.15
+    whole_words: bool = False
+    max_predictions: int | None = None
+
+
+class PretrainingSettings(Settings, frozen=True):
+    masking: Masking | None = None
+    next_sentence: bool = False
+    # The fingerprint of the corpus that was held out of. None if the run had an --eval_file.
+    held_out_of: str | msgspec.UnsetType | None = msgspec.UNSET
+
+
 class MaskedLM(Task):
-    def __init__(self, model: BertModel, head: Head) -> None:
-        super().__init__(model, head)
-        self.masked_lm = WordHead(model)
-        share = head.settings.get("masking", {}).get("probability", 0.15)
-        self.logits_per_token = share * model.config.vocab_size
-        self.is_classic = model.config.model_type == "bert"
-        self.uses_pooler = head.settings.get("next_sentence", False)
+    kind, settings_class, usually_starts_anew = "pretraining", PretrainingSettings, True
+
+    def add_layers(self) -> None:
+        settings, config = self.head.settings, self.model.config
+        self.masked_lm = WordHead(self.model)
+        self.logits_per_token = (settings.masking or Masking()).probability * config.vocab_size
+        self.is_classic = config.model_type == "bert"
+        self.uses_pooler = settings.next_sentence
         self.next_sentence = self.output_layer(2) if self.uses_pooler or self.is_classic else None
 
     def exported_weights(self) -> dict[str, Any]:
@@ -41,14 +53,13 @@ class MaskedLM(Task):
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
         return {name: cross_entropy(logits[name], batch.targets[name].labels) for name in logits}
 
-    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, Any]:
         """Each slot's loss and whether it is right, since all the logits would be gigabytes."""
-        return {name: _score(logits[name], batch.targets[name].labels) for name in logits}
-
-    def totals(self, examples: Examples, outputs: dict[str, Ragged]) -> dict[str, np.ndarray]:
-        """Each term's summed loss, number right and weight."""
-        weights = {name: examples.targets[name].weights.values.astype(float) for name in outputs}
-        return {n: np.append(w @ outputs[n].values, w.sum()) for n, w in weights.items()}
+        outputs = {}
+        for name, loss in self.losses(logits, batch).items():
+            is_right = tf.argmax(logits[name].sum(), -1, tf.int32) == batch.targets[name].labels
+            outputs[name] = {"loss": loss, "accuracy": tf.cast(is_right, tf.float32)}
+        return outputs
 
 
 class WordHead(Transform):
@@ -62,9 +73,3 @@ class WordHead(Transform):
     def call(self, hidden: tf.Tensor, words: tf.Tensor) -> Affine:  # type: ignore[override]
         product = tf.matmul(super().call(hidden), tf.cast(words, hidden.dtype), transpose_b=True)
         return Affine(product, read(self.bias))
-
-
-@fused
-def _score(logits: Affine, labels: tf.Tensor) -> tf.Tensor:
-    right = tf.argmax(logits.sum(), -1, tf.int32) == labels
-    return tf.stack([cross_entropy(logits, labels), tf.cast(right, tf.float32)], axis=1)

@@ -1,10 +1,9 @@
-"""The flags of pretraining and of translation, the two commands that usually start from nothing."""
+"""The flags of `run_pretraining`."""
 
 from bert.corpus.documents import CorpusOptions
 from bert.errors import UserError
-from bert.inference.options import SearchOptions
 from bert.options import option
-from bert.tasks.options import EVALUATING, PredictingOptions, TrainingOptions
+from bert.tasks.options import FromScratchOptions
 
 _CORPUS_FLAGS = (
     "train_batch_tokens masked_lm_prob do_whole_word_mask vocab_size vocab_type cache_dir "
@@ -12,42 +11,9 @@ _CORPUS_FLAGS = (
 )
 
 
-class FromScratchOptions(TrainingOptions):
-    vocab_size: int | None = option(
-        default=None,
-        minimum=1,
-        used_by="do_train",
-        help="The size of a new vocabulary. By default, the config's.",
-    )
-    train_batch_tokens: int | None = option(
-        default=None,
-        minimum=1,
-        used_by="do_train",
-        help="Tokens in a step: the most of --corpus, or the mean of a translation's targets. By "
-        "default, to suit the run.",
-    )
-    num_train_steps: int | None = option(
-        default=None,
-        minimum=1,
-        used_by="do_train",
-        help="Steps, in place of --num_train_epochs. For pretraining records, 100000 by default.",
-    )
-    num_warmup_steps: int | None = option(
-        default=None,
-        minimum=0,
-        used_by="do_train",
-        help="By default a tenth of the run, and at most 10000, or 4000 for translation.",
-    )
-
-    def check(self) -> None:
-        super().check()
-        if self.train_batch_size and self.train_batch_tokens:
-            raise UserError("Give --train_batch_tokens or --train_batch_size, not both.")
-        if self.num_train_steps and self.num_train_epochs is not None:
-            raise UserError("Give --num_train_steps or --num_train_epochs, not both.")
-
-
-class PretrainingOptions(FromScratchOptions, CorpusOptions):
+class PretrainingOptions(FromScratchOptions):
+    corpus_format: str = CorpusOptions.flag("corpus_format")
+    text_column: str = CorpusOptions.flag("text_column")
     corpus: str | None = option(
         default=None,
         used_by="do_train",
@@ -111,55 +77,3 @@ class PretrainingOptions(FromScratchOptions, CorpusOptions):
                     "--eval_steps and --early_stopping_patience need held-out records, as "
                     "--eval_file."
                 )
-
-
-class TranslationOptions(FromScratchOptions, PredictingOptions, SearchOptions):
-    train_source: str | None = option(
-        default=None, used_by="do_train", help="Sentences to learn from, one on a line."
-    )
-    train_target: str | None = option(
-        default=None, used_by="do_train", help="Their translations, line for line."
-    )
-    eval_source: str | None = option(
-        default=None, used_by=EVALUATING, help="Sentences to evaluate on, which turn --do_eval on."
-    )
-    eval_target: str | None = option(
-        default=None, used_by=EVALUATING, help="Their reference translations."
-    )
-    predict_file: str | None = option(
-        default=None,
-        used_by="do_predict",
-        help="Lines to translate. translations.txt gets a line for each.",
-    )
-    label_smoothing: float = option(
-        default=0.1,
-        minimum=0,
-        maximum=0.9,
-        used_by="do_train",
-        help="The share of a label spread over all words.",
-    )
-    average_checkpoints: int = option(
-        default=8,
-        minimum=1,
-        maximum=40,
-        used_by="do_train",
-        help="The model is the mean of this many checkpoints, a fortieth of the run apart.",
-    )
-
-    def outputs(self) -> list[str]:
-        names = ["signatures.json"] * self.evaluates + ["translations.txt"] * bool(self.do_predict)
-        return super().outputs() + names
-
-    @property
-    def evaluates(self) -> bool:
-        has_data = self.do_train and (self.eval_source or self.eval_target)
-        return bool(self.do_eval or (has_data and self.may_evaluate))
-
-    def check(self) -> None:
-        super().check()
-        for name, is_read in ("train", self.do_train), ("eval", self.evaluates):
-            if is_read and not (
-                getattr(self, f"{name}_source") and getattr(self, f"{name}_target")
-            ):
-                raise UserError(f"Give both --{name}_source and --{name}_target.")
-        self.require("do_predict", "predict_file")

@@ -2,7 +2,6 @@
 
 import collections
 import logging
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from bert.tasks.masked_lm.head_start import guess_by_frequency, look_at_neighbou
 from bert.tasks.masked_lm.network import MaskedLM
 from bert.tasks.masked_lm.options import PretrainingOptions
 from bert.tasks.masked_lm.records_plan import plan_for_records
-from bert.tasks.stages import run_stages
+from bert.tasks.stages import Plan
 from bert.training.feed import Data
 from bert.training.trainer import Evaluation, Scores
 
@@ -26,8 +25,7 @@ ORIGINAL_EVAL_STEPS, ORIGINAL_EVAL_BATCH_SIZE = 100, 8
 _EVALUATED_AT_ONCE = 4096
 
 
-def run_pretraining(options: PretrainingOptions) -> None:
-    job = Job(options, "pretraining", [options.corpus, options.input_file, options.eval_file])
+def plan_pretraining(job: Job, options: PretrainingOptions) -> Plan:
     plan = plan_for_records if _reads_records(job, options) else plan_for_corpus
     head, train, held_out, recipe = plan(job, options)
     task = job.build(MaskedLM, head)
@@ -41,21 +39,15 @@ def run_pretraining(options: PretrainingOptions) -> None:
             logger.info(f"The held-out loss before training is {loss:.4f}.")
         if not options.init_checkpoint and task.model.is_modern:
             look_at_neighbours(task.model)
-    run_stages(
-        job,
-        task,
-        "Pretraining",
-        _describe(options, train, held_out),
-        training=lambda: (train, recipe),
-        evaluation=evaluation if options.do_eval or recipe.eval_steps or before else None,
-        baseline=before,
-    )
+    scored = evaluation if options.do_eval or recipe.eval_steps or before else None
+    inputs = _describe(options, train, held_out)
+    return Plan(task, "Pretraining", inputs, lambda: (train, recipe), scored, baseline=before)
 
 
 def _reads_records(job: Job, options: PretrainingOptions) -> bool:
     """An --eval_file alone is of the kind that the model was trained on."""
     if job.trained_head and not (options.corpus or options.input_file):
-        return "next_sentence" in job.trained_head.settings
+        return job.trained_head.settings.next_sentence
     return bool(options.input_file)
 
 
@@ -80,7 +72,7 @@ def _evaluation(
     limit = batches and batches * (options.eval_batch_size or ORIGINAL_EVAL_BATCH_SIZE)
 
     def score() -> Scores:
-        metrics = _measure(task, forward, data, limit)
+        metrics = _measure(forward, data, limit)
         if not held_out:
             logger.warning("These scores are on --input_file. --eval_file takes held-out records.")
             metrics["eval_on_training_records"] = 1
@@ -89,17 +81,18 @@ def _evaluation(
     return Evaluation(score, "loss", data.fingerprint, lower_is_better=True)
 
 
-def _measure(task: MaskedLM, forward: Forward, data: Data, limit: int | None) -> dict[str, float]:
+def _measure(forward: Forward, data: Data, limit: int | None) -> dict[str, float]:
     """On a fixed sample of `limit` examples, or on all, with fixed masks."""
     indices = permute(np.arange(min(limit or len(data), len(data))), len(data), seed=0)
-    totals: dict[str, Any] = collections.defaultdict(float)
+    totals: dict[tuple[str, str], float] = collections.defaultdict(float)
+    weights: dict[str, float] = collections.defaultdict(float)
     for start in range(0, len(indices), _EVALUATED_AT_ONCE):
         part = indices[start : start + _EVALUATED_AT_ONCE]
         examples = data.draw(part, keys=part)
-        for name, sums in task.totals(examples, forward(examples, "Evaluating")).items():
-            totals[name] += sums
-    metrics = {"loss": 0.0}
-    for name, (loss, right, weight) in totals.items():
-        metrics |= {f"{name}_loss": loss / weight, f"{name}_accuracy": right / weight}
-        metrics["loss"] += loss / weight
-    return metrics
+        for term, outputs in forward(examples, "Evaluating").items():
+            own = examples.targets[term].weights.values.astype(float)
+            weights[term] += own.sum()
+            for name, rows in outputs.items():
+                totals[term, name] += own @ rows.values
+    metrics = {f"{term}_{name}": total / weights[term] for (term, name), total in totals.items()}
+    return {"loss": sum(metrics[f"{term}_loss"] for term in weights), **metrics}

@@ -3,7 +3,6 @@
 This is the one place where a special token that is typed in a text is not read as text.
 """
 
-import dataclasses
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from bert.inference.options import CandidateOptions
 from bert.inference.predictor import Input, Predictor
 from bert.ragged import Ragged, decimals
 from bert.tasks.masked_lm.mask_filling import MaskFilling
+from bert.tasks.masked_lm.plan import plan_pretraining
 from bert.text.words import Words
 
 
@@ -41,15 +41,16 @@ class Filling:
 class MaskFiller(Predictor[Filling]):
     """Several masks are guessed at once, each without knowing the others' words."""
 
-    kind, options_class = "pretraining", CandidateOptions
+    network, options_class, plan = MaskFilling, CandidateOptions, plan_pretraining
+    task: MaskFilling
 
     def __init__(self, start: Start, options: CandidateOptions) -> None:
         super().__init__(start, options)
         head, size = self.trained_head(), self.tokenizer.size
         self.mask_id = self.tokenizer.require_mask_id()
         self._mask = re.compile(rf"\[MASK\]|{re.escape(self.tokenizer.pieces[self.mask_id])}")
-        own = {"next_sentence": False, "top_k": min(options.top_k, size), "words": size}
-        self.task = self.build(MaskFilling, dataclasses.replace(head, settings=head.settings | own))
+        head = head.with_settings(next_sentence=False, top_k=min(options.top_k, size))
+        self.task = self.build(MaskFilling, head)
 
     def problem(self, item: Input) -> str | None:
         if isinstance(item, str) and item.strip() and not self._mask.search(item):
@@ -60,7 +61,8 @@ class MaskFiller(Predictor[Filling]):
         masks = self._encode(chunk)
         if not len(masks.firsts.values):
             return [Filling([], []) for _ in chunk]
-        ids, scores = self.task.decode(self.forward(self.task.encode(masks)))
+        best = self.forward(self.task.encode(masks))["masked_lm"]
+        ids, scores = best["mask_ids"].values, best["mask_scores"].values
         words = {index: self.tokenizer.decode([index]).strip() for index in np.unique(ids).tolist()}
         guesses = (
             [Guess(words[index], score, index) for index, score in zip(*row, strict=True)]

@@ -8,11 +8,12 @@ from bert.checkpoints.head import Head
 from bert.corpus.records import Records
 from bert.errors import UserError
 from bert.files import storage
-from bert.tasks.from_scratch import asked_steps, plain_recipe
 from bert.tasks.job import Job
+from bert.tasks.masked_lm.network import PretrainingSettings
 from bert.tasks.masked_lm.options import PretrainingOptions
 from bert.tasks.masked_lm.records import RecordData
-from bert.training.recipe import ORIGINAL_BATCH_SIZE, ORIGINAL_RATE, Recipe
+from bert.tasks.recipes import ORIGINAL_BATCH_SIZE, ORIGINAL_RATE, asked_steps, plain_recipe
+from bert.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def plan_for_records(
     length = max(data.records.max_seq_length for data in (train, held_out or train))
     size = options.train_batch_size or ORIGINAL_BATCH_SIZE
     steps = asked_steps(options, len(train), size) or ORIGINAL_STEPS
-    head = Head("pretraining", settings={"max_seq_length": length, "next_sentence": True})
+    head = Head("pretraining", settings=PretrainingSettings(length, next_sentence=True))
     return head, train, held_out, plain_recipe(options, steps, size, ORIGINAL_RATE)
 
 

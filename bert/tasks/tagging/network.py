@@ -12,12 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import Batch, Examples, Labels
-from bert.checkpoints.head import Head
-from bert.modeling import BertModel
 from bert.nn.layers import Affine
 from bert.nn.losses import cross_entropy
-from bert.ragged import Ragged
 from bert.runtime.task import Task
+from bert.tasks.groups import flat
+from bert.tasks.own_data import OwnDataSettings
 from bert.text.words import Words
 
 
@@ -29,15 +28,16 @@ class Tagged(NamedTuple):
     losses: np.ndarray  # meaningful if `encode` was given tags
 
 
-class Tagger(Task):
-    def __init__(self, model: BertModel, head: Head) -> None:
-        super().__init__(model, head)
-        self.uses_pooler = model.is_modern  # ModernBERT puts that transform before every head
-        self.tagger = self.output_layer(len(head.labels))
+class TaggerNetwork(Task):
+    kind, settings_class = "tagger", OwnDataSettings
+
+    def add_layers(self) -> None:
+        self.uses_pooler = self.model.is_modern  # ModernBERT puts that transform before every head
+        self.tagger = self.output_layer(len(self.head.labels))
 
     def encode(self, words: Words, tags: Sequence[Sequence[str]] | None = None) -> Examples:
         """A tag that the head lacks adds no loss."""
-        sequences, positions = words.in_windows(self.head.settings["max_seq_length"])
+        sequences, positions = words.in_windows(self.head.settings.max_seq_length)
         if tags is None:
             return Examples(sequences.ids, sequences.segments, {"tag": Labels.at(positions)})
         labels = self.indices(tags)
@@ -58,16 +58,22 @@ class Tagger(Task):
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
         return {"tag": cross_entropy(logits["tag"], batch.targets["tag"].labels)}
 
-    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
-        """Each word's best tag, its probability and the loss: a tag set may have thousands."""
-        values = logits["tag"].sum()
-        best = tf.cast(tf.argmax(values, axis=1), tf.float32)
+    def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, Any]:
+        """Only each word's best tag, since a tag set may have thousands."""
+        values, loss = logits["tag"].sum(), self.losses(logits, batch)["tag"]
         score = tf.reduce_max(tf.nn.softmax(values), axis=1)
-        return {"tag": tf.stack([best, score, self.losses(logits, batch)["tag"]], axis=1)}
+        return {"tag": {"best": tf.argmax(values, 1, tf.int32), "score": score, "loss": loss}}
 
-    def decode(self, words: Words, outputs: dict[str, Ragged]) -> list[Tagged]:
+    def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
+        states = self.model(input_ids, input_mask, token_type_ids).sequence_output
+        logits = self.token_logits("tag", flat(states)).sum()
+        logits = tf.reshape(logits, [*tf.unstack(tf.shape(input_ids)), logits.shape[-1]])
+        return {"logits": logits, "scores": tf.nn.softmax(logits)}
+
+    def decode(self, words: Words, outputs: dict[str, Any]) -> list[Tagged]:
         names = np.array(self.head.labels, object)
-        return [
-            Tagged(names[rows[:, 0].astype(int)].tolist(), rows[:, 1], rows[:, 2])
-            for rows in words.firsts.with_values(outputs["tag"].values)
-        ]
+        best, scores, losses = (
+            words.firsts.with_values(outputs["tag"][name].values)
+            for name in ("best", "score", "loss")
+        )
+        return list(map(Tagged, (names[own].tolist() for own in best), scores, losses))

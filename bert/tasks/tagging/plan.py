@@ -11,16 +11,16 @@ import numpy as np
 
 from bert.batch import Examples
 from bert.checkpoints.head import Head
-from bert.commands.options import TaggerOptions
 from bert.errors import UserError, listed, quoted
-from bert.report.blocks import Block
+from bert.report.blocks import Panel
 from bert.report.inputs import describe
 from bert.tables.conll import Sentence, read_sentences
 from bert.tables.holding_out import Split
 from bert.tasks.classification.metrics import class_scores
 from bert.tasks.job import Job
-from bert.tasks.own_data import read_own_data
-from bert.tasks.stages import as_eval_results, run_stages
+from bert.tasks.own_data import OwnDataSettings, read_own_data
+from bert.tasks.recipes import suited_recipe
+from bert.tasks.stages import Plan, as_eval_results
 from bert.tasks.tagging.entities import (
     ambiguous,
     complete_tags,
@@ -30,10 +30,11 @@ from bert.tasks.tagging.entities import (
     mentions,
     spellings,
 )
-from bert.tasks.tagging.network import Tagged, Tagger
+from bert.tasks.tagging.network import Tagged, TaggerNetwork
+from bert.tasks.tagging.options import TaggerOptions
 from bert.tasks.tagging.report import tagger_findings
 from bert.text.words import Words
-from bert.training.recipe import Recipe, suited_recipe
+from bert.training.recipe import Recipe
 from bert.training.trainer import Evaluation, Scores
 
 logger = logging.getLogger(__name__)
@@ -41,9 +42,9 @@ logger = logging.getLogger(__name__)
 Sentences = Split[Sentence]  # a sentence's label is the tags that it has
 
 
-def run_tagger(options: TaggerOptions) -> None:
-    job = Job(options, "tagger", [options.train_file, options.eval_file, options.predict_file])
-    splits, settings = read_own_data(job, options, functools.partial(_read, options.encoding))
+def plan_tagger(job: Job, options: TaggerOptions) -> Plan:
+    splits, held_out = read_own_data(job, options, functools.partial(_read, options.encoding))
+    settings = OwnDataSettings(held_out=held_out)
     head = job.trained_head or Head("tagger", _labels(job, splits["train"]), settings=settings)
     splits = {name: _checked(name, split, head.labels) for name, split in splits.items()}
     tokenizer = job.start.tokenizer
@@ -53,8 +54,7 @@ def run_tagger(options: TaggerOptions) -> None:
         describe(name, splits[name].path, tokenizer, [own.ids], own.lengths, length, True)
         for name, own in words.items()
     ]
-    head = dataclasses.replace(head, settings=head.settings | {"max_seq_length": length})
-    task = job.build(Tagger, head)
+    task = job.build(TaggerNetwork, head.with_settings(max_seq_length=length))
 
     def training() -> tuple[Examples, Recipe]:
         examples = task.encode(words["train"], _tags(splits["train"]))
@@ -67,7 +67,7 @@ def run_tagger(options: TaggerOptions) -> None:
         job.run.write_predictions(map(record, splits["test"].rows, results))
 
     dev = _evaluation(job, task, splits["dev"], words["dev"]) if "dev" in splits else None
-    run_stages(job, task, "Tagger", inputs, training=training, evaluation=dev, predict=predict)
+    return Plan(task, "Tagger", inputs, training, dev, predict)
 
 
 def _read(encoding: str, path: str, name: str) -> Sentences:
@@ -132,7 +132,7 @@ def _refuse(split: Sentences, tags: set[str], problem: str) -> None:
                 raise UserError(f"{split.path}, line {line}: tag {quoted(tag)} {problem}")
 
 
-def _evaluation(job: Job, task: Tagger, split: Sentences, words: Words) -> Evaluation:
+def _evaluation(job: Job, task: TaggerNetwork, split: Sentences, words: Words) -> Evaluation:
     gold, has_entities = _tags(split), has_scheme(task.head.labels)
     examples, truth = task.encode(words, gold), task.indices(gold)
     forward = job.forward(task, job.options.eval_batch_size)
@@ -150,7 +150,7 @@ def _evaluation(job: Job, task: Tagger, split: Sentences, words: Words) -> Evalu
         metrics["accuracy"] = float(np.mean(truth == predicted))
         metrics["loss"] = float(losses @ weights / max(weights.sum(), 1))
 
-        def explain() -> list[Block]:
+        def explain() -> list[Panel]:
             job.run.write_json("class_scores.json", by_class)
             return tagger_findings(split.path, split.rows, results, by_class, has_entities)
 

@@ -10,8 +10,9 @@ from bert.checkpoints.start import Start
 from bert.errors import UserError
 from bert.inference.options import PredictorOptions
 from bert.inference.predictor import Input, Inputs, Predictor
-from bert.tasks.tagging import network as tagger
 from bert.tasks.tagging.entities import Mention, has_scheme, mentions
+from bert.tasks.tagging.network import TaggerNetwork
+from bert.tasks.tagging.plan import plan_tagger
 from bert.text.words import Span, Words, split_words
 
 
@@ -24,11 +25,12 @@ class Tagging:
 
 
 class Tagger(Predictor[Tagging]):
-    kind, takes_words = "tagger", True
+    network, plan, takes_words = TaggerNetwork, plan_tagger, True
+    task: TaggerNetwork
 
     def __init__(self, start: Start, options: PredictorOptions) -> None:
         super().__init__(start, options)
-        self.task = self.build(tagger.Tagger, self.trained_head())
+        self.task = self.build(TaggerNetwork, self.trained_head())
         self.labels = self.task.head.labels
 
     def stream(self, inputs: Inputs, second: Iterable[str] | None = None) -> Iterator[Tagging]:

@@ -12,8 +12,8 @@ from bert.errors import UserError
 from bert.files import storage
 from bert.files.lines import read_lines
 from bert.report.inputs import Facts, describe
-from bert.tasks.masked_lm.options import TranslationOptions
 from bert.tasks.translation.network import Pairs
+from bert.tasks.translation.options import TranslationOptions
 from bert.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)

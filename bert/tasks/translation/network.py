@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import Batch, Examples, Labels
+from bert.checkpoints.head import Count, Settings
 from bert.encoder_decoder import EncoderDecoder
 from bert.nn.attention import Scene
 from bert.nn.losses import cross_entropy
@@ -59,8 +60,15 @@ def _zeros_like(rows: Ragged) -> Ragged:
     return rows.with_values(np.zeros(len(rows.values), np.int8))
 
 
+class TranslationSettings(Settings, frozen=True):
+    label_smoothing: float = 0.0
+    length_ratio: float = 0.0  # of the training targets to their sources
+    usual_length: Count = 0  # that nearly all training sources fit in
+
+
 class Translation(Task):
-    architecture = EncoderDecoder
+    kind, settings_class, architecture = "translation", TranslationSettings, EncoderDecoder
+    usually_starts_anew = True
 
     @property
     def logits_per_token(self) -> float:  # type: ignore[override]
@@ -74,7 +82,7 @@ class Translation(Task):
         return {"words": model.generator.logits(states)}
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
-        labels, smoothing = batch.targets["words"].labels, self.head.settings["label_smoothing"]
+        labels, smoothing = batch.targets["words"].labels, self.head.settings.label_smoothing
         return {"words": cross_entropy(logits["words"], labels, smoothing=smoothing)}
 
     def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:

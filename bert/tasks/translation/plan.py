@@ -10,21 +10,17 @@ import numpy as np
 from bert.ahead import chunked
 from bert.checkpoints.head import Head
 from bert.files.lines import count_checked_lines, read_lines
-from bert.report.blocks import Block
-from bert.tasks.from_scratch import (
-    asked_steps,
-    own_or_new_tokenizer,
-    plain_recipe,
-    suited_batch_tokens,
-)
+from bert.report.blocks import Panel
 from bert.tasks.job import Job
-from bert.tasks.masked_lm.options import TranslationOptions
-from bert.tasks.stages import run_stages
+from bert.tasks.recipes import asked_steps, plain_recipe, suited_batch_tokens
+from bert.tasks.stages import Plan
 from bert.tasks.translation.data import ParallelText, encode_pairs, warn_if_misspelt
 from bert.tasks.translation.metrics import Measures
-from bert.tasks.translation.network import Pairs, Translation
+from bert.tasks.translation.network import Pairs, Translation, TranslationSettings
+from bert.tasks.translation.options import TranslationOptions
 from bert.tasks.translation.report import translation_findings
-from bert.tasks.translation.search import Search, Translate, with_search
+from bert.tasks.translation.search import Search, SearchSettings, Translate
+from bert.tasks.vocabulary import own_or_new_tokenizer
 from bert.text.tokenizer import Tokenizer
 from bert.training.recipe import Recipe
 from bert.training.trainer import Evaluation, Scores
@@ -36,9 +32,7 @@ _LINES_AT_ONCE = 10_000
 _USUAL_SHARE = 0.99  # of the sources; a longer line is translated a sentence at a time
 
 
-def run_translation(options: TranslationOptions) -> None:
-    files = options.train_source, options.train_target, options.eval_source, options.eval_target
-    job = Job(options, "translation", [*files, options.predict_file])
+def plan_translation(job: Job, options: TranslationOptions) -> Plan:
     Translation.architecture.check_kind(job.start.config)
     wanted = {"train": options.do_train, "eval": options.evaluates}
     texts = {name: ParallelText.open(name, options) for name in wanted if wanted[name]}
@@ -51,24 +45,22 @@ def run_translation(options: TranslationOptions) -> None:
         data[name], facts = encode_pairs(text, tokenizer, length)
         inputs += facts
     head = job.trained_head or _new_head(options, data["train"])
-    head = dataclasses.replace(head, settings={**head.settings, "max_seq_length": length})
-    task = job.build(Translation, head)
-    search = Search(
-        task.model, with_search(head, job.start, options.beam_size, options.length_penalty)
-    )
+    task = job.build(Translation, head.with_settings(max_seq_length=length))
+    beam = {"beam_size": options.beam_size, "length_penalty": options.length_penalty}
+    search = Search(task.model, task.head.typed(SearchSettings).with_settings(**beam), job.start)
 
     def training() -> tuple[Pairs, Recipe]:
         return data["train"], _recipe(job, options, data["train"])
 
     def predict() -> None:
-        translate = Translate(search, job.forward(search, options.predict_batch_size), tokenizer)
+        translate = Translate(search, job.forward(search, options.predict_batch_size))
         lines = read_lines(str(options.predict_file), options.encoding)
         chunks = chunked(lines, lambda _: 1, _LINES_AT_ONCE)
         results = (each for chunk in chunks for each in translate(chunk, "Translating"))
         job.run.write_lines("translations.txt", (f"{r.translation}\n".encode() for r in results))
 
     dev = _evaluation(job, task, search, texts["eval"], data["eval"]) if "eval" in texts else None
-    run_stages(job, task, "Translation", inputs, training=training, evaluation=dev, predict=predict)
+    return Plan(task, "Translation", inputs, training, dev, predict)
 
 
 def _tokenizer(job: Job, options: TranslationOptions, train: ParallelText | None) -> Tokenizer:
@@ -81,11 +73,11 @@ def _tokenizer(job: Job, options: TranslationOptions, train: ParallelText | None
 
 
 def _new_head(options: TranslationOptions, train: Pairs) -> Head:
-    settings = {
-        "label_smoothing": options.label_smoothing,
-        "length_ratio": round(len(train.target.values) / len(train.source.values), 2),
-        "usual_length": math.ceil(np.quantile(train.source.lengths, _USUAL_SHARE)),
-    }
+    settings = TranslationSettings(
+        label_smoothing=options.label_smoothing,
+        length_ratio=round(len(train.target.values) / len(train.source.values), 2),
+        usual_length=math.ceil(np.quantile(train.source.lengths, _USUAL_SHARE)),
+    )
     return Head("translation", settings=settings)
 
 
@@ -112,7 +104,7 @@ def _evaluation(
 ) -> Evaluation:
     """Every line is translated. The loss is on `pairs`, which leaves out the longest."""
     size = job.options.eval_batch_size
-    translate = Translate(search, job.forward(search, size), job.start.tokenizer)
+    translate = Translate(search, job.forward(search, size))
     sources, references = map(list, text.sides())
     measures = Measures(references)
 
@@ -120,7 +112,7 @@ def _evaluation(
         losses = job.forward(task, size)(pairs.draw(np.arange(len(pairs))))["words"].values
         answers = [each.translation for each in translate(sources, "Evaluating")]
 
-        def explain() -> list[Block]:
+        def explain() -> list[Panel]:
             job.run.write_json("signatures.json", signatures := measures.signatures())
             logger.info("\n".join(f"  {name}: {text}" for name, text in signatures.items()))
             return translation_findings(sources, references, answers, signatures)

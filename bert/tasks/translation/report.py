@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from bert.report.blocks import Block, Cards, Cell
+from bert.report.blocks import Cards, Cell, Panel
 from bert.tasks.translation.metrics import sentence_scores
 
 
@@ -11,7 +11,7 @@ def translation_findings(
     references: Sequence[str],
     answers: Sequence[str],
     signatures: Mapping[str, str],
-) -> list[Block]:
+) -> list[Panel]:
     scored = zip(sentence_scores(answers, references), sources, references, answers, strict=True)
     rows: list[dict[str, Cell]] = [
         {"Source": source, "Reference": reference, "Model": answer, "chrF": score}

@@ -8,16 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import FILLER, Batch, Labels
-from bert.checkpoints.head import Head
-from bert.checkpoints.start import Start
 from bert.corpus.sentences import split_sentences
 from bert.encoder_decoder import EncoderDecoder
 from bert.ragged import Ragged
 from bert.runtime.forward import Forward
 from bert.runtime.task import Task
-from bert.tasks.translation.network import source_examples
+from bert.tasks.translation.network import TranslationSettings, source_examples
 from bert.text.sequences import windows
-from bert.text.tokenizer import Tokenizer
 
 _MOST_GROWTH, _SPARE_TOKENS = 2.0, 10
 
@@ -28,24 +25,15 @@ class Translated:
     score: float  # log-probability / length ** length_penalty; the mean over a long line's parts
 
 
-def with_search(head: Head, start: Start, beam_size: int, length_penalty: float) -> Head:
-    """A head for `Search`, with the keywords of `EncoderDecoder.search` among its settings."""
-    tokenizer = start.tokenizer
-    special = [index for index in tokenizer.special_ids.tolist() if index != tokenizer.sep_id]
-    search = {
-        "start_id": tokenizer.cls_id,
-        "end_id": tokenizer.sep_id,
-        "beam_size": beam_size,
-        "length_penalty": length_penalty,
-        "banned_ids": [*special, *range(tokenizer.size, start.config.vocab_size)],
-    }
-    return dataclasses.replace(head, settings=head.settings | {"search": search})
+class SearchSettings(TranslationSettings, frozen=True):
+    beam_size: int = 0
+    length_penalty: float = 0.0
 
 
 class Search(Task):
     """Decodes the sources in a batch. Each has an entry for every token that it may come to."""
 
-    architecture = EncoderDecoder
+    kind, settings_class, architecture = "translation", SearchSettings, EncoderDecoder
     compiles = False
 
     def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
@@ -60,24 +48,34 @@ class Search(Task):
 
         sentence = tf.maximum(tf.gather(tokens.sequence, target.slots), 0)
         limits = tf.math.unsorted_segment_sum(target.weights, sentence, grid[0])
+        tokenizer, settings = self.start.tokenizer, self.head.settings
+        special = [index for index in tokenizer.special_ids.tolist() if index != tokenizer.sep_id]
         found = self.model.search(
-            memory, mask, max_length=limits, precision=precision, **self.head.settings["search"]
+            memory,
+            mask,
+            start_id=tokenizer.cls_id,
+            end_id=tokenizer.sep_id,
+            max_length=limits,
+            beam_size=settings.beam_size,
+            length_penalty=settings.length_penalty,
+            banned_ids=[*special, *range(tokenizer.size, self.model.config.vocab_size)],
+            precision=precision,
         )
         places = tf.stack([sentence, tf.range(tf.size(sentence)) - target.leaders], 1)
-        ids = tf.cast(tf.gather_nd(found.ids, places), tf.float32)  # exact up to 16 million
-        return {"words": tf.stack([ids, tf.gather(found.scores, sentence)], 1)}
+        ids, scores = tf.gather_nd(found.ids, places), tf.gather(found.scores, sentence)
+        return {"words": {"id": ids, "score": scores}}
 
 
 class Translate:
     """Call it with lines. A blank one stays blank, and a long one goes a sentence at a time."""
 
-    def __init__(self, task: Search, forward: Forward, tokenizer: Tokenizer) -> None:
-        self.forward, self.tokenizer = forward, tokenizer
+    def __init__(self, task: Search, forward: Forward) -> None:
+        self.forward, self.tokenizer = forward, task.start.tokenizer
         settings = task.head.settings
-        self.room = settings["max_seq_length"] - 1
+        self.room = settings.max_seq_length - 1
         # A model drops most of a line that is much longer than those it learnt from.
-        self.usual_length = min(settings.get("usual_length", self.room), self.room)
-        self.growth = _MOST_GROWTH * max(settings.get("length_ratio", 1.0), 1.0)
+        self.usual_length = min(settings.usual_length or self.room, self.room)
+        self.growth = _MOST_GROWTH * max(settings.length_ratio, 1.0)
         self.longest = task.model.config.max_length
 
     def __call__(self, lines: Sequence[str], progress: str | None = None) -> list[Translated]:
@@ -114,8 +112,7 @@ class Translate:
         examples = source_examples(self.tokenizer, sentences)
         found = self.forward(dataclasses.replace(examples, targets={"words": entries}), progress)
         results = []
-        for row in found["words"]:
-            ids = row[:, 0].astype(int)
+        for ids, scores in zip(found["words"]["id"], found["words"]["score"], strict=True):
             text = self.tokenizer.decode(ids[ids != self.tokenizer.sep_id].tolist())
-            results.append(Translated(" ".join(text.split()), float(row[0, 1])))  # on one line
+            results.append(Translated(" ".join(text.split()), float(scores[0])))  # on one line
         return results

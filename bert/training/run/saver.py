@@ -23,8 +23,7 @@ from bert.checkpoints.tensors import DamagedCheckpointError
 from bert.errors import UserError
 from bert.files import storage
 from bert.runtime.task import Task
-from bert.runtime.workers import Workers
-from bert.training.run.folder import RunFolder
+from bert.training.run.folder import Run
 
 logger = logging.getLogger(__name__)
 
@@ -33,21 +32,19 @@ _BEST = "best"
 
 @dataclass(frozen=True)
 class Saver:
-    run: RunFolder
+    run: Run
     task: Task
-    tokenizer_files: Mapping[str, bytes]
-    workers: Workers
     _unsaved_best: dict[str, np.ndarray] = field(default_factory=dict)
 
     def keep_best(self) -> None:
         """In memory until the next checkpoint, so that frequent evaluations write nothing."""
-        if self.workers.is_chief:
+        if self.run.is_chief:
             for name, weight in self.task.stored_weights().items():
                 self._unsaved_best[name] = np.array(weight)
 
     def save(self, state: Mapping[str, Any], progress: Progress, needed: Collection[int]) -> None:
         """Old checkpoints go only once the new one is durable, and those of `needed` steps stay."""
-        if not self.workers.is_chief:
+        if not self.run.is_chief:
             return
         best = self._unsaved_best
         if best and progress.best_step:
@@ -70,7 +67,7 @@ class Saver:
 
     def _remove_old(self, needed: Collection[int]) -> None:
         folder, complete = self.run.folder, complete_checkpoints(self.run.folder)
-        newest, bests = list(complete)[-self.run.options.keep_checkpoint_max :], set()
+        newest, bests = list(complete)[-self.run.saving.kept :], set()
         for step in newest:
             with contextlib.suppress(DamagedCheckpointError):
                 bests.add(read_progress(complete[step]).best_step)
@@ -85,16 +82,18 @@ class Saver:
         self.run.write(f"model.ckpt-{progress.step}.json", progress_json(progress))
 
     def write_model(self, values: Mapping[str, Any]) -> None:
-        if self.workers.is_chief:
+        if self.run.is_chief:
             task = self.task
             weights = {name: values[name] for name in task.exported_weights()}
-            files = model_files(task.model.config, weights, task.head, self.tokenizer_files)
+            files = model_files(
+                task.model.config, weights, task.head.stored(), task.start.tokenizer_files
+            )
             self.run.replace(files, MODEL_FOLDER)
 
     def restore(self, state: Mapping[str, Any]) -> Progress:
         """Loads the newest checkpoint that is whole, if there is any."""
-        progress = self._restore(state) if self.workers.is_chief else None
-        progress = Progress(**self.workers.chiefs_json(progress))
+        progress = self._restore(state) if self.run.is_chief else None
+        progress = Progress(**self.run.workers.chiefs_json(progress))
         if progress.step:
             self._share(state)
         return progress
@@ -139,7 +138,7 @@ class Saver:
 
     def _load_mean(self, prefixes: list[str]) -> None:
         weights, count = self.task.trained_weights(), 0
-        if self.workers.is_chief:
+        if self.run.is_chief:
             totals: dict[str, np.ndarray] = {}
             for prefix in prefixes:
                 try:
@@ -162,8 +161,8 @@ class Saver:
         return open_own(source, self.task.model.config)
 
     def _share(self, variables: Mapping[str, Any]) -> None:
-        for variable in variables.values() if self.workers.count > 1 else ():
-            variable.assign(self.workers.chiefs_array(np.asarray(variable)))
+        for variable in variables.values() if self.run.workers.count > 1 else ():
+            variable.assign(self.run.workers.chiefs_array(np.asarray(variable)))
 
     def _prefix(self, step: int, stem: str = "model") -> str:
         return self.run.path(f"{stem}.ckpt-{step}")

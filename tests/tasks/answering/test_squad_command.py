@@ -157,7 +157,7 @@ def test_the_softmax_covers_one_windows_real_tokens():
     weights = batch.targets["span"].weights
     assert len(weights) > len(examples.ids.values)
     logits = np.random.default_rng(0).normal(0, 100, (len(weights), 2)).astype(np.float32)
-    task = span.SpanFinder(BertModel(BertConfig(**CONFIG), blank=True), Head("span"))
+    task = span.SpanFinder(BertModel(BertConfig(**CONFIG), blank=True), Head("span"), None)
     losses = task.losses({"span": logits}, batch)["span"].numpy()
     expected = [
         -log_softmax(own, axis=0)[labels, [0, 1]].mean()

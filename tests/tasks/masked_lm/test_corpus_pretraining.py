@@ -14,11 +14,11 @@ from bert.checkpoints.loading import open_checkpoint
 from bert.corpus.cache import open_cache
 from bert.corpus.documents import Corpus
 from bert.corpus.masking import mask_tokens
-from bert.tasks.job import Job
 from bert.tasks.masked_lm.documents import DocumentData
 from bert.tasks.masked_lm.head_start import look_at_neighbours
 from bert.text.loading import load_tokenizer
 from bert.text.wordpiece import wordpiece_tokenizer
+from bert.training.fit import FitResult
 
 TOKENIZER = wordpiece_tokenizer(VOCABULARY, lower_case=True)
 PHRASES = ["ann lives in paris.", "bob works in rome.", "the film was great.", "a meal is fine."]
@@ -175,7 +175,13 @@ def test_continuing_resets_no_weight(text, pretrained, tmp_path):
 
 def test_a_short_run_continues_at_a_lower_rate(text, pretrained, tmp_path, monkeypatch):
     rates = []
-    monkeypatch.setattr(Job, "train", lambda *given: rates.append(given[3].learning_rate))
+
+    def fit(task, train, dev, recipe, run, hardware):
+        rates.append(recipe.learning_rate)
+        run.write_json("run.json", {"format_version": 2, "head": {"settings": {}}})
+        return FitResult(0)
+
+    monkeypatch.setattr("bert.tasks.stages.fit", fit)
     flags = {"corpus": text, "init_checkpoint": pretrained[0], "train_batch_tokens": 256}
     flags |= {"cache_dir": pretrained[0] / "cache", "max_seq_length": 32}
     monkeypatch.setattr("bert.tasks.masked_lm.plan._measure", lambda *_: {"masked_lm_loss": 0.0})

@@ -15,7 +15,7 @@ import bert
 from bert import BertConfig, BertModel
 from bert.checkpoints.head import Head
 from bert.tasks.tagging.entities import complete_tags, entity_scores, find_entities, has_scheme
-from bert.tasks.tagging.network import Tagger, Words
+from bert.tasks.tagging.network import Words
 from bert.text.loading import load_tokenizer
 from bert.text.wordpiece import wordpiece_tokenizer
 
@@ -108,7 +108,9 @@ def test_every_word_is_one_target_at_its_first_token(encoder, length):
     sentences = [rng.choices(list(first_pieces), k=size) for size in (0, 1, 5, 0, 60, 300, 2)]
     sentences.append(["Ann"] * (length - 1))
     tags = [rng.choices("abc", k=len(sentence)) for sentence in sentences]
-    task = Tagger(encoder, Head("tagger", ("a", "b"), settings={"max_seq_length": length}))
+    task = TaggerNetwork(
+        encoder, Head("tagger", ("a", "b"), settings={"max_seq_length": length}), None
+    )
     examples = task.encode(Words.encode(TOKENIZER, sentences), tags)
     positions, labels, weights = examples.targets["tag"]
     read = np.concatenate([ids[at] for ids, at in zip(examples.ids, positions, strict=True)])

@@ -1,8 +1,7 @@
-"""What pretraining and translation work out alike: the vocabulary, the batch and the steps."""
+"""The vocabulary of a model that starts from nothing, learnt from its training text."""
 
 import dataclasses
 import hashlib
-import math
 import posixpath
 from collections.abc import Iterable
 from typing import Any
@@ -11,13 +10,9 @@ from bert.corpus.vocabulary import train_tokenizer
 from bert.errors import UserError
 from bert.files import storage, writing
 from bert.tasks.job import Job
-from bert.tasks.masked_lm.options import FromScratchOptions
+from bert.tasks.options import FromScratchOptions
 from bert.text.loading import has_vocabulary, load_tokenizer
 from bert.text.tokenizer import CONFIG_FILE, Tokenizer
-from bert.training.recipe import Recipe, learning_rate
-
-ORIGINAL_WARMUP_STEPS = 10_000
-_LEAST_BATCH_TOKENS, _MOST_BATCH_TOKENS = 1024, 131_072
 
 
 def own_or_new_tokenizer(
@@ -54,33 +49,3 @@ def _as_in_training(job: Job) -> Tokenizer:
     own, folder = job.start.tokenizer, job.run.folder
     first = load_tokenizer(folder) if job.run.settings() and has_vocabulary(folder) else own
     return first if (first.pieces, first.lower_case) == (own.pieces, own.lower_case) else own
-
-
-def asked_steps(options: FromScratchOptions, examples: int, batch_size: int) -> int | None:
-    if options.num_train_epochs is None:
-        return options.num_train_steps
-    return max(math.ceil(options.num_train_epochs * examples / batch_size), 1)
-
-
-def suited_batch_tokens(options: FromScratchOptions, tokens_to_see: float) -> int:
-    """The flag, or else about as many tokens in a step as there are steps."""
-    balanced = 2 ** round(math.log2(options.num_train_steps or math.sqrt(tokens_to_see)))
-    return options.train_batch_tokens or min(max(balanced, _LEAST_BATCH_TOKENS), _MOST_BATCH_TOKENS)
-
-
-def plain_recipe(
-    options: FromScratchOptions,
-    steps: int,
-    size: int,
-    rate: float,
-    most_warmup: int = ORIGINAL_WARMUP_STEPS,
-) -> Recipe:
-    warmup = options.num_warmup_steps
-    return Recipe(
-        num_train_steps=steps,
-        num_warmup_steps=min(steps // 10, most_warmup) if warmup is None else warmup,
-        train_batch_size=size,
-        learning_rate=learning_rate(options, rate),
-        eval_steps=options.eval_steps or (options.early_stopping_patience and max(steps // 20, 1)),
-        early_stopping_patience=options.early_stopping_patience,
-    )

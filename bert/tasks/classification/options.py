@@ -1,0 +1,64 @@
+"""The flags of `run_classifier`, and the settings of `bert.Classifier`."""
+
+import re
+
+from bert.errors import UserError
+from bert.inference.options import PredictorOptions
+from bert.options import option
+from bert.tables.columns import ColumnOptions
+from bert.tasks.classification.glue import TASKS
+from bert.tasks.options import OwnDataOptions
+
+_TABLE_FLAGS = "text_column text_pair_column label_column problem_type label_separator eval_share"
+
+
+class LongTextOptions(PredictorOptions):
+    long_text: str = option(
+        default="auto",
+        choices=("auto", "cut", "windows"),
+        help="Whether a classifier cuts text past the length, or reads it in windows. auto cuts, "
+        "unless the model was trained with windows.",
+    )
+
+
+class ClassifierOptions(OwnDataOptions):
+    text_column: str | None = ColumnOptions.flag("text_column")
+    text_pair_column: str | None = ColumnOptions.flag("text_pair_column")
+    label_column: str | None = ColumnOptions.flag("label_column")
+    problem_type: str | None = ColumnOptions.flag("problem_type")
+    label_separator: str | None = ColumnOptions.flag("label_separator")
+    long_text: str = LongTextOptions.flag("long_text")
+    task_name: str | None = option(
+        default=None,
+        help="cola, sst-2, mrpc, sts-b, qqp, mnli, qnli, rte, wnli, xnli, or file.py:MyProcessor.",
+    )
+    data_dir: str | None = option(default=None, help="The folder with the files of --task_name.")
+    language: str = option(default="zh", help="XNLI's language.")
+    class_weights: str | None = option(
+        default=None, used_by="do_train", help="balanced, or weights by label, as in spam=5,ham=1."
+    )
+
+    def outputs(self) -> list[str]:
+        names, given = ["test_results.tsv"], re.sub("[-_]", "", self.task_name or "").lower()
+        for task in (task for task in TASKS if task.name.lower().replace("-", "") == given):
+            names += (f"{task.name}{ending}.tsv" for ending in task.variants.values())
+            for ending in list(task.variants)[1:]:
+                names += f"test{ending}_results.tsv", f"predictions{ending}.jsonl"
+        return super().outputs() + names * bool(self.do_predict)
+
+    def check_files(self) -> None:
+        if bool(self.task_name) == bool(self.train_file or self.eval_file or self.predict_file):
+            raise UserError(
+                "Give either --task_name with --data_dir, or tables of your own as --train_file, "
+                "--eval_file and --predict_file."
+            )
+        if (self.task_name or "").lower() != "xnli":
+            self.refuse("language", "is for --task_name=xnli.")
+        if self.problem_type not in (None, "multi_label"):
+            self.refuse("label_separator", "is for --problem_type=multi_label.")
+        self.require("data_dir", "task_name")
+        self.require("task_name", "data_dir")
+        if self.task_name:
+            self.refuse(_TABLE_FLAGS, "is for tables of your own, not for --task_name.")
+        else:
+            super().check_files()
