@@ -141,7 +141,6 @@ class Model(keras.Model):
 class BertModel(Model):
     def add_layers(self, config: BertConfig, style: Style) -> None:
         family, width = config.family, config.hidden_size
-        self.is_modern = family.heads_share_pooler
         self.blocks = [self._block(index) for index in range(config.num_hidden_layers)]
         self.final_norm = Norm(width, style) if family.pre_norm else None
         activation = family.pooler_activation or config.hidden_act

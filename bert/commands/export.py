@@ -49,7 +49,7 @@ def export_model(options: ExportOptions) -> None:
     chosen, settings = choose_predictor(start, options)
     if chosen.network.serve is Task.serve:
         raise UserError(f"A {chosen.network.kind} model can't be exported. Use its model/ folder.")
-    if options.format == "google" and start.config.model_type != "bert":
+    if options.format == "google" and not start.config.family.fits_google_layout:
         raise UserError(
             f"Google's layout has no place for a {start.config.model_type} model. Choose "
             "--format=hugging_face or --format=saved_model."
@@ -114,8 +114,8 @@ def _samples(predictor: Any) -> dict[str, tf.Tensor]:
     sequences = predictor.texts(_SAMPLES).cut(max(min(predictor.max_length, 64), 6))
     lengths = sequences.ids.lengths
     (ids, mask), (types, _) = (p.padded(lengths.max()) for p in (sequences.ids, sequences.segments))
-    if predictor.tokenizer.mask_id is not None:
-        ids[lengths > 2, 1] = predictor.tokenizer.mask_id
+    if "mask" in predictor.tokenizer.roles:
+        ids[lengths > 2, 1] = predictor.tokenizer.require_mask_id()
     arrays = (tf.constant(array.astype(np.int32)) for array in (ids, mask, types))
     return dict(zip(INPUTS, arrays, strict=True))
 

@@ -154,7 +154,7 @@ def _read_weights(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     if unused := [name for name in checkpoint.unused if not name.endswith(SLOTS)]:
         logger.warning(f"Leaving out {len(unused)} tensor(s) of no known use, such as {unused[0]}.")
     tensors = {n: checkpoint.read(n) for n in checkpoint.shapes if not n.endswith(SLOTS)}
-    if checkpoint.config.model_type == "modernbert":  # its pooler may be only a second name
+    if checkpoint.config.family.heads_share_pooler:  # its pooler may be only a second name
         for layer in "dense/kernel", "norm/gamma":
             transform = tensors.get(f"masked_lm/{layer}")
             if transform is not None and np.array_equal(transform, tensors[f"pooler/{layer}"]):

@@ -51,7 +51,6 @@ class Predictor(Generic[Result]):
 
     def __init__(self, start: Start, options: PredictorOptions) -> None:
         self.start, self.options, self.tokenizer = start, options, start.tokenizer
-        self.kind = self.network.kind
 
     @classmethod
     def load(cls, source: str | os.PathLike[str], **settings: Any) -> Self:

@@ -19,7 +19,7 @@ from bert.tables.conll import Sentence
 from bert.tables.rows import Rows
 from bert.tasks.answering.decoding import Prediction, ScoredSpan
 from bert.tasks.answering.report import answer_findings
-from bert.tasks.classification.report import MISTAKES, classifier_findings
+from bert.tasks.classification.report import classifier_findings
 from bert.tasks.tagging.entities import entity_scores
 from bert.tasks.tagging.network import Tagged
 from bert.tasks.tagging.report import tagger_findings

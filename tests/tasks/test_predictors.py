@@ -282,12 +282,12 @@ def test_answers_are_those_of_do_predict(load, models, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"max_seq_length": "64"}, {"doc_stride": 0}, {"columns": {"text": "a"}}]
+    "setting", [{"max_seq_length": "64"}, {"score_unit": 0}, {"columns": {"text": "a"}}]
 )
 def test_a_setting_of_another_shape_is_named(models, tmp_path, setting):
     path = shutil.copytree(models / "reviews", tmp_path / "model") / "config.json"
     config = json.loads(path.read_text())
     config["bert_toolkit"]["settings"] |= setting
     path.write_text(json.dumps(config))
-    with pytest.raises(bert.UserError, match=f"its setting {next(iter(setting))} is"):
+    with pytest.raises(bert.UserError, match=f"settings are not valid.*{next(iter(setting))}"):
         bert.Classifier.load(path.parent)

@@ -22,7 +22,7 @@ class SpanFinder(Task):
     kind, settings_class = "span", SpanSettings
 
     def add_layers(self) -> None:
-        self.uses_pooler = self.model.is_modern  # all of ModernBERT's heads start with that layer
+        self.uses_pooler = self.model.config.family.heads_share_pooler
         self.span = self.output_layer(2)
 
     def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:

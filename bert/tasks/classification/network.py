@@ -86,7 +86,7 @@ class ClassifierNetwork(Task):
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
         summary = states["label"]
-        if self.model.config.model_type.endswith("roberta"):
+        if self.model.config.family.dropout_before_pooler:
             summary = self.dropped(summary, batch, "label", purpose=-2)
         pooled = self.model.pooler(tf.cast(summary, tf.float32))
         logits = self.classifier(self.dropped(pooled, batch, "label")).sum()

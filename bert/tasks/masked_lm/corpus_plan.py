@@ -97,7 +97,7 @@ def _recipe(options: PretrainingOptions, config: BertConfig, data: DocumentData)
             f"{steps * size * length:,}, in {steps * size / len(data):.3g} passes."
         )
     # Post-norm blocks diverge more easily, and a trained model has more to lose.
-    is_bold = is_new and config.model_type == "modernbert"
+    is_bold = is_new and config.family.pre_norm
     rate = _rate(config, size * length) * (2 if is_bold else 1 / 4)
     if not is_new:  # a short run has too few steps to recover from its first ones
         rate *= min(steps / _STEPS_TO_RECOVER, 1)

@@ -26,7 +26,9 @@ class MaskFilling(MaskedLM):
 
     def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
         encoded = self.model(input_ids, input_mask, token_type_ids)
-        is_mask = tf.cast(input_mask, tf.bool) & (input_ids == self.start.tokenizer.mask_id)
+        is_mask = tf.cast(input_mask, tf.bool) & (
+            input_ids == self.start.tokenizer.require_mask_id()
+        )
         logits = self.token_logits("masked_lm", tf.boolean_mask(encoded.sequence_output, is_mask))
         return self.encoder_outputs(encoded) | self._likeliest(logits)
 

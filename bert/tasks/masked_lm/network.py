@@ -33,7 +33,7 @@ class MaskedLM(Task):
         settings, config = self.head.settings, self.model.config
         self.masked_lm = WordHead(self.model)
         self.logits_per_token = (settings.masking or Masking()).probability * config.vocab_size
-        self.is_classic = config.model_type == "bert"
+        self.is_classic = config.family.has_next_sentence
         self.uses_pooler = settings.next_sentence
         self.next_sentence = self.output_layer(2) if self.uses_pooler or self.is_classic else None
 

@@ -37,7 +37,7 @@ def plan_pretraining(job: Job, options: PretrainingOptions) -> Plan:
         if options.init_checkpoint and options.do_eval is not False:
             before["masked_lm_loss_before"] = loss = evaluation.score().metrics["masked_lm_loss"]
             logger.info(f"The held-out loss before training is {loss:.4f}.")
-        if not options.init_checkpoint and task.model.is_modern:
+        if not options.init_checkpoint and task.model.config.family.positions == "rotary":
             look_at_neighbours(task.model)
     scored = evaluation if options.do_eval or recipe.eval_steps or before else None
     inputs = _describe(options, train, held_out)

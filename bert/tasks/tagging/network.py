@@ -32,7 +32,7 @@ class TaggerNetwork(Task):
     kind, settings_class = "tagger", OwnDataSettings
 
     def add_layers(self) -> None:
-        self.uses_pooler = self.model.is_modern  # ModernBERT puts that transform before every head
+        self.uses_pooler = self.model.config.family.heads_share_pooler
         self.tagger = self.output_layer(len(self.head.labels))
 
     def encode(self, words: Words, tags: Sequence[Sequence[str]] | None = None) -> Examples:
