@@ -45,6 +45,8 @@ class TokenCache:
 
     def __init__(self, folder: str) -> None:
         summary = read_json(posixpath.join(folder, _SUMMARY))
+        if summary["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{folder} was written by a newer bert-toolkit. Upgrade, or remove it.")
         self.fingerprint: str = summary["fingerprint"]
         self.token_counts = np.array(summary["token_counts"])  # by id
         self.ids, self.sentence_bounds, self.document_bounds, self.document_sentences = (

@@ -15,7 +15,7 @@ import bert
 from bert import BertConfig, BertModel
 from bert.checkpoints.head import Head
 from bert.tasks.tagging.entities import complete_tags, entity_scores, find_entities, has_scheme
-from bert.tasks.tagging.network import Words
+from bert.tasks.tagging.network import TaggerNetwork, Words
 from bert.text.loading import load_tokenizer
 from bert.text.wordpiece import wordpiece_tokenizer
 
