@@ -58,7 +58,7 @@ def model_files(
     outputs = tensors[f"{kind}/bias"].shape[0] if kind in ("classifier", "tagger") else 0
     settings = head.settings if head else {}
     # A tagger reads every word, in windows. Other programs cut, so they get the model's limit.
-    length = None if kind == "tagger" else settings.get("max_seq_length")
+    length = config.max_length if kind == "tagger" else settings.get("max_seq_length")
     return {
         **for_model(tokenizer_files, config, length),
         **prompt_files(settings.get("prompt")),

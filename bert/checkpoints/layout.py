@@ -16,6 +16,12 @@ HUGGING_FACE_FILES = (
     *(hugging_face.CONFIG, hugging_face.WEIGHTS, hugging_face.SHARD_INDEX, *TOKENIZER_FILES),
     *declarations.DECLARING_FILES,
 )
+WRITTEN_TOKENIZER_FILES = (
+    "vocab.txt",
+    "sentencepiece.model",
+    "tokenizer.json",
+    "tokenizer_config.json",
+)
 SAVED_MODEL_FILES = ("saved_model.pb", "fingerprint.pb")
 _PATTERNS = (
     *HUGGING_FACE_FILES,

@@ -100,7 +100,8 @@ def check_finished(source: str) -> None:
 def run_folder_of(folder: str) -> str:
     """Where the run's files are, if a run made the model in this folder."""
     parent, name = posixpath.split(folder.rstrip("/"))
-    return (parent or ".") if name == MODEL_FOLDER else folder
+    is_part = name == MODEL_FOLDER and not storage.exists(posixpath.join(folder, RUN_FILE))
+    return (parent or ".") if is_part else folder
 
 
 def newest_progress(folder: str) -> Progress | None:

@@ -11,7 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from bert.checkpoints import google, hugging_face
-from bert.checkpoints.layout import EXPORT_FILE, HUGGING_FACE_FILES, SAVED_MODEL_FILES
+from bert.checkpoints.declarations import DECLARING_FILES
+from bert.checkpoints.layout import (
+    EXPORT_FILE,
+    HUGGING_FACE_FILES,
+    SAVED_MODEL_FILES,
+    WRITTEN_TOKENIZER_FILES,
+)
 from bert.checkpoints.start import find_start
 from bert.commands.choice import choose_predictor
 from bert.commands.options import ExportOptions
@@ -27,10 +33,11 @@ logger = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4  # as a share of an output's largest value, or of 1
 GELU_TOLERANCE = 0.05
-_FILES = (  # of any format
-    *(EXPORT_FILE, *HUGGING_FACE_FILES, "1_Pooling/config.json", google.CONFIG),
-    *(*SAVED_MODEL_FILES, "variables/variables.*", "bert_model.ckpt.*"),
-)
+_FORMATS = {  # the files of each, beside export.json and the tokenizer's
+    "saved_model": (*SAVED_MODEL_FILES, "variables/variables.*"),
+    "hugging_face": (hugging_face.CONFIG, hugging_face.WEIGHTS),
+    "google": (google.CONFIG, "bert_model.ckpt.*"),
+}
 # Case, accents and other scripts show a tokenizer that has changed, and lengths show the padding.
 _SAMPLES = [
     ("Does the Café in Zürich open at 9:30?", "It opens at ten, unhurriedly. 北京!"),
@@ -88,13 +95,16 @@ def export_model(options: ExportOptions) -> None:
 def _output_folder(options: ExportOptions) -> OutputFolder:
     """Only an earlier export is ever replaced."""
     folder = options.output_dir
-    is_export = "format" in read_settings(posixpath.join(folder, EXPORT_FILE), optional=True)
-    output = OutputFolder(folder, "export", unrecorded=_FILES if is_export else ())
+    about, earlier = read_settings(posixpath.join(folder, EXPORT_FILE), optional=True), []
+    if about.keys() == {"format", "max_seq_length", "head"}:
+        earlier = [EXPORT_FILE, *WRITTEN_TOKENIZER_FILES, *_FORMATS.get(str(about["format"]), ())]
+        earlier += [*DECLARING_FILES, "1_Pooling/config.json"] * (about["head"] is None)
+    output = OutputFolder(folder, "export", unrecorded=earlier)
     if output.written() and not options.overwrite_output_dir:
         raise UserError(f"{folder} holds an export. Replace it with --overwrite_output_dir.")
     if not output.written() and storage.exists(folder) and storage.list_dir(folder):
         raise UserError(f"{folder} is not empty. Choose a new --output_dir.")
-    output.check_free(_FILES)
+    output.check_free([EXPORT_FILE, *HUGGING_FACE_FILES, *_FORMATS[options.format]])
     writing.check_output(folder.rstrip("/") + writing.PARTIAL)
     return output
 

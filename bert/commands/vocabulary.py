@@ -9,7 +9,7 @@ import numpy as np
 
 from bert.checkpoints import google
 from bert.checkpoints.hugging_face import CONFIG, write_model
-from bert.checkpoints.layout import MODEL_FOLDER
+from bert.checkpoints.layout import EXPORT_FILE, MODEL_FOLDER, WRITTEN_TOKENIZER_FILES
 from bert.checkpoints.loading import Checkpoint
 from bert.checkpoints.names import SLOTS
 from bert.checkpoints.options import ModelOptions
@@ -89,10 +89,10 @@ def train_vocab(options: TrainVocabOptions) -> None:
 def _write_new_vocabulary(corpus: Corpus, options: TrainVocabOptions) -> None:
     folder = options.output_dir
     config = read_settings(posixpath.join(folder, CONFIG_FILE), optional=True)
-    earlier = TOKENIZER_FILES if config.get(SAVED_BY_US) else ()
+    earlier = WRITTEN_TOKENIZER_FILES if config.get(SAVED_BY_US) else ()
     output = OutputFolder(folder, "vocabulary", corpus.paths, earlier)
     output.check_free(TOKENIZER_FILES)
-    if output.matching(TOKENIZER_FILES) and output.matching([CONFIG, google.CONFIG]):
+    if output.matching(TOKENIZER_FILES) and output.matching([CONFIG, google.CONFIG, EXPORT_FILE]):
         raise UserError(
             f"{options.output_dir} holds a model, which needs the vocabulary that it has. "
             "Choose another --output_dir."

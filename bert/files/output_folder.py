@@ -38,7 +38,8 @@ class OutputFolder:
         return posixpath.join(self.folder, name)
 
     def written(self) -> list[str]:
-        return self._lists().get(self.owner, self._unrecorded)
+        lists = self._lists()
+        return lists.get(self.owner, []) if lists else self._unrecorded
 
     def matching(self, patterns: Iterable[str]) -> list[str]:
         """The names that exist. A file in the place of a pattern's subfolder counts too."""

@@ -63,7 +63,9 @@ class Job:
         if stored and "train_seq_length" not in stored["head"]["settings"]:
             return {}  # a run goes on as it began
         limit = LONG_ROW if self.replicas.one_program else self.start.config.max_length
-        limit = min(limit, self.start.declared_length or limit)
+        head = self.start.checkpoint and self.start.checkpoint.head
+        if not (head and head.settings.get("max_seq_length")):  # else it only suited another task
+            limit = min(limit, self.start.declared_length or limit)
         return {"max_seq_length": max(self.max_length(limit), length), "train_seq_length": length}
 
     def has_new(self, head: Head[Any]) -> bool:

@@ -132,3 +132,33 @@ def test_an_export_that_cuts_where_the_model_would_not_says_so(models, tmp_path)
     flags = {"output_dir": tmp_path / "out", "format": "hugging_face"}
     log = run_bert("export_model", init_checkpoint=config.parent, **flags)
     assert "can answer differently" in log and "within" not in log
+
+
+def test_a_folder_of_the_originals_owns_only_the_originals_names(runs, small_model, tmp_path):
+    for path in small_model.glob("bert_model.ckpt.*"):
+        shutil.copy(path, tmp_path / path.name.replace("bert_model.ckpt", "model.ckpt-9"))
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "model.ckpt-9"')
+    names = ["predictions.jsonl", "report.html", "metrics.jsonl", "translations.txt"]
+    command, flags = runs["classifier"]
+    flags = flags | {"num_train_epochs": 1, "overwrite_output_dir": True}
+    kept = run_among(leave(tmp_path, names, random.Random(0)), tmp_path, command, **flags)
+    assert list(kept) == ["translations.txt"] and not list(tmp_path.glob("model.ckpt-9*"))
+
+
+def test_only_our_own_export_json_makes_a_folder_an_export(models, tmp_path):
+    (tmp_path / "export.json").write_text('{"format": "csv"}')
+    flags = {"init_checkpoint": models / "reviews", "overwrite_output_dir": True}
+    with pytest.raises(SystemExit, match="is not empty"):
+        run_bert("export_model", **flags, output_dir=tmp_path)
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_a_vocabulary_never_replaces_an_exports(runs, models, tmp_path, is_recorded):
+    shutil.copytree(models / "encoder", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "config.json").rename(tmp_path / "export.json")
+    if is_recorded:
+        (tmp_path / "written_files.json").write_text('{"written_by": {"export": ["vocab.txt"]}}')
+    before = contents(tmp_path)
+    with pytest.raises(SystemExit, match="another --output_dir"):
+        run_bert("train_vocab", **runs["vocabulary"][1], output_dir=tmp_path)
+    assert contents(tmp_path) == before

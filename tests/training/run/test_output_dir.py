@@ -213,7 +213,7 @@ def test_a_folder_that_is_deleted_during_training_is_named_and_stays_deleted(fla
 
 
 def test_a_stopped_run_is_used_only_by_its_checkpoints_name(flags, tmp_path):
-    out = tmp_path / "new"
+    out = tmp_path / "model"  # which is also the name of a run's subfolder
     flags |= {"output_dir": out, "num_train_epochs": 5, "eval_steps": 1}
     with at_step(2, lambda: signal.raise_signal(signal.SIGTERM)), pytest.raises(SystemExit):
         train(**flags)
@@ -239,3 +239,12 @@ def test_a_length_that_only_suited_the_training_rows_cuts_no_other_text(flags, t
     assert model.predict(text) == whole != cut
     train(**flags | {"output_dir": tmp_path / "set", "max_seq_length": 32})
     assert bert.Classifier.load(tmp_path / "set").predict(text) == cut
+
+
+def test_a_length_that_suited_the_starting_models_task_is_not_inherited(flags, models, tmp_path):
+    start = shutil.copytree(models / "pretrained", tmp_path / "start")  # trained at 24 tokens
+    config = json.loads((start / "tokenizer_config.json").read_text())
+    del config["saved_by_bert_toolkit"]  # so that its declared length counts
+    (start / "tokenizer_config.json").write_text(json.dumps(config))
+    train(**flags | {"init_checkpoint": start, "output_dir": tmp_path / "new"})
+    assert bert.Classifier.load(tmp_path / "new").max_length == 128
