@@ -29,7 +29,7 @@ FEW = 0.05  # of the rows
 _FLAGS = {"0": False, "false": False, "1": True, "true": True}
 _NOT_LABELS = (
     "is a vector of numbers. List the labels' names, or give every row of the training file the"
-    " same number of flags, each 0 or 1."
+    " same number of flags, each 0 or 1. If these are names, give --problem_type=multi_label."
 )
 _COLLECTIONS = (list, tuple, set, frozenset, Mapping)
 # A string or a number, as Python and NumPy print them: ['a' 'b'], [1. 0.], [np.int64(1), 2].
@@ -38,22 +38,33 @@ _ITEM = re.compile(
     r"""(\s+(?=['"\d-]))?"""
 )
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.'\s])\d{3}(\1\d{3})*([.,]\d+)?")  # 1,200.5
-_LOOKS_STRUCTURED = re.compile(
-    r"""(?=.*(,|\.\.\.))[a-z]*(\[.*\]|\(.*\)|\{.*\})|[\[({]['"].*""", re.DOTALL
-)
+_LOOKS_STRUCTURED = re.compile(r"""(?=.*(,|\.\.\.))[a-z]*[\[({].*[\])}]|[\[({]['"].*""", re.DOTALL)
+_INTERVAL = re.compile(r"""[\[(][^,'"]+,[^,'"]+[\])]""")
+_MEAN = re.compile(r"\b(av(g|erage)|mean|m[eé]dia|mittel|moyenne|promedio|durchschnitt)", re.I)
 
 
 def guess_problem_type(rows: Rows, separator: str, named_as_score: bool) -> str:
     """Lists and joined labels mean multi-label, and fractions a regression."""
+    bracketed = {cell for cell in map(_text, rows.labels or ()) if cell.startswith(("[", "("))}
+    is_half_open = any(cell[0] + cell[-1] in ("[)", "(]") for cell in bracketed)
+    if is_half_open and all(map(_INTERVAL.fullmatch, bracketed)):
+        return "single_label"  # bins, as in [0, 10) and [10, 20]
     cells = _parse(rows, count_flags(rows))
+    # Items in quotes are names, as in ["401.9"]. A list from JSON no longer shows its quotes.
+    are_names = [isinstance(c, str) and c.endswith(("']", '"]')) for c in rows.labels or ()]
     are_lists = [isinstance(cell, tuple) and len(cell) != 1 for cell in cells]
     if any(are_lists):
+        is_even = len({len(cell) for cell in cells if cell}) == 1
         for index in itertools.compress(range(len(cells)), are_lists):
             amounts = [n for item in cells[index] if (n := to_number(item)) is not None]
-            is_vector = len(set(amounts)) < len(amounts) or any(n % 1 for n in amounts)
-            if is_vector and len(amounts) == len(cells[index]):
+            is_vector = len(set(amounts)) < len(amounts) or (
+                is_even and any(n % 1 for n in amounts)
+            )
+            if is_vector and len(amounts) == len(cells[index]) and not are_names[index]:
                 raise _error(rows, index, _NOT_LABELS)
         return _unless_few(rows, are_lists, "multi_label")
+    if all(are_names):
+        return "single_label"
 
     texts = [cell if isinstance(cell, str) else cell[0] for cell in cells]
     _refuse_totals(rows, texts)
@@ -133,6 +144,9 @@ def read_labels(
                 raise _error(rows, index, _NOT_LABELS)
         names = _spellings(rows, [name for each in sets for name in each], known)
         labels = [tuple(dict.fromkeys(names[name] for name in each if name)) for each in sets]
+        if known is None and len(rows) > 1 and len(set(map(frozenset, labels))) == 1:
+            remedy = "List only the labels that apply to a row, or write flags as 0 and 1."
+            raise _error(rows, 0, f"has the same labels as every other row. {remedy}")
         return dataclasses.replace(rows, labels=labels)
     classes = _classes(rows, flags, known or ())
     names = _spellings(rows, classes, known)
@@ -172,14 +186,20 @@ def _text(value: Any) -> str:
     return "" if is_missing else unicodedata.normalize("NFC", str(value).strip())
 
 
+def _folded(name: str) -> str:
+    """What Pos, pos and "pos." share."""
+    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip("\0").split())
+    return re.sub(r"(?<=\w)\.$", "", plain)
+
+
 @functools.lru_cache(1 << 16)
 def _key(name: str) -> str:
-    """What the spellings of one label share: Pos and pos, or 1 and 1.0, but not 007 and 7."""
-    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip("\0").split())
+    """Like `_folded`, and the same for 1 and 1.0, but not for 007 and 7."""
+    plain = _folded(name)
     if re.fullmatch(r"-?\d(\.\d+)?e\+\d\d", plain):  # as NumPy and spreadsheets save numbers
         plain = str(float(plain))
-    found = re.fullmatch(r"\+?(-?\d+)(?:\.0*|,00?)?|(.*\w)\.", plain)
-    return (found[1] or found[2]) if found else plain
+    found = re.fullmatch(r"\+?(-?\d+)(?:\.0*|,00?)?", plain)
+    return found[1] if found else plain
 
 
 def _flag(value: Any) -> bool | None:
@@ -292,12 +312,16 @@ def _spellings(rows: Rows, names: Sequence[str], known: Sequence[str] | None) ->
     """Maps `pos` and `POS` to the `known` label `Pos`, or else to their most common spelling."""
     counts = Counter(names)
     labels = sorted(counts, key=lambda name: (-counts[name], len(name))) if known is None else known
-    by_key: dict[str, list[str]] = {}
+    keys = set(map(_key, filter(None, labels)))
+    # Beside 401.9 or V10, the labels 250 and 250.0 are two codes.
+    are_whole = all(key.removeprefix("-").isdecimal() for key in keys)
+    key_of = _flag if keys <= _FLAGS.keys() else _key if are_whole else _folded
+    by_key: dict[object, list[str]] = {}
     for label in labels:
-        by_key.setdefault(_key(label), []).append(label)
+        by_key.setdefault(key_of(label), []).append(label)
     spellings = {}
     for name in counts:
-        alike = by_key.get(_key(name), [name])
+        alike = by_key.get(key_of(name), [name])
         # A model may know both Pos and pos. Only an exact name can then say which is meant.
         spellings[name] = alike[0] if known is None or len(alike) == 1 else name
     if changes := [f"{name} as {label}" for name, label in spellings.items() if name != label]:
@@ -320,7 +344,7 @@ def _unless_few(rows: Rows, deciding: list[bool], problem_type: str) -> str:
 def _refuse_other_separators(rows: Rows, texts: list[str], values: list[str]) -> None:
     """`a#b` beside `a` and `b` may be both, if most of what that mark joins are labels."""
     labels = set(values)
-    for mark in sorted({letter for cell in values for letter in cell if not letter.isalnum()}):
+    for mark in sorted(set(re.findall(r"[^\w-]", "".join(values)))):  # - and _ make one name
         joined = {cell: parts for cell in values if len(parts := _split(cell, mark)) > 1}
         every = {part for parts in joined.values() for part in parts}
         cell = next((cell for cell, parts in joined.items() if labels.issuperset(parts)), None)
@@ -333,19 +357,28 @@ def _refuse_other_separators(rows: Rows, texts: list[str], values: list[str]) ->
 
 def _refuse_totals(rows: Rows, cells: list[str], known: Sequence[str] = ()) -> None:
     """A spreadsheet may end in rows with a caption, and the sum, mean or count of those above."""
-    numbers = {cell: to_number(cell) for cell in set(cells)}
+    counts = Counter(cells)
     for start in range(max(len(cells) - 5, 4), len(cells)):
-        cell, above = cells[start], cells[:start]
-        is_caption = len(rows.first[start].split()) <= 3 and len(rows.first[start]) <= 30
-        if not (is_caption and (number := numbers[cell])) or cell in above or cell in known:
+        cell, above, caption = cells[start], cells[:start], rows.first[start]
+        if not (number := to_number(cell)) or counts[cell] > 1 or cell in known:
             continue
-        values = [value for each in above if (value := numbers[each]) is not None]
-        decimals = len(re.sub(r"^[^.,]*.?", "", cell))
-        summaries = {"sum": sum(values), "mean": sum(values) / (len(values) or 1)}
-        if len(set(above)) < start:  # unlike classes that are listed once each: 0, 1, 2, 3, 4
-            summaries["count"] = start
+        values = [value for value in map(to_number, above) if value is not None]
+        size, decimals = len(caption.split()), _decimals(cell)
+        is_short = size <= 3 and len(caption) <= 30
+        # An ordinary row may hit the mean by chance, so something else must set it apart.
+        stands_out = is_short and (
+            _MEAN.search(caption)
+            or decimals > max(map(_decimals, above))
+            or sum(len(text.split()) <= size for text in rows.first[:start]) < FEW * start
+        )
+        summaries = {
+            "sum": (stands_out or sum(map(bool, values)) > 3) and sum(values),
+            "mean": stands_out and values and sum(values) / len(values),
+            # Classes that are listed once each end in their count too: 0, 1, 2, 3, 4.
+            "count": is_short and len(set(above)) < start == number and start,
+        }
         for name, value in summaries.items():
-            if abs(number - value) <= 0.51 * 0.1 ** max(decimals, 2):
+            if value and abs(number - value) <= 0.51 * 0.1**decimals:
                 lines = zip(rows.lines[start:], rows.first[start:], strict=True)
                 last = ", ".join(f"line {line} {quoted(text)}" for line, text in lines)
                 raise _error(
@@ -354,3 +387,7 @@ def _refuse_totals(rows: Rows, cells: list[str], known: Sequence[str] = ()) -> N
                     f"is the {name} of the labels above, so the last rows look like totals"
                     f" ({last}). Remove them or, if they are examples, move them up.",
                 )
+
+
+def _decimals(number: str) -> int:
+    return len(re.sub(r"^[^.,]*.?", "", number))

@@ -63,6 +63,11 @@ def load(path, **flags):
         (["0.0", "1.0"], ["0.0", "1.0"]),
         (["good", "very good", "bad", "very bad"], ["good", "very good", "bad", "very bad"]),
         (["0,250", "1,500"], [0.25, 1.5]),
+        (["[0, 10)", "[10, 20]", "over 20"], ["[0, 10)", "[10, 20]", "over 20"]),
+        ([True, 1, 1, False, False, 0], ["1", "1", "1", "false", "false", "false"]),
+        ([["38.9", "25.1"], ["38.9"]], [("38.9", "25.1"), ("38.9",)]),
+        (['["38.9"]', "['25.1']"], ["38.9", "25.1"]),
+        (["pop", "rock", "pop-rock", "rock_pop"], ["pop", "rock", "pop-rock", "rock_pop"]),
     ],
 )
 def test_cells_are_parsed(table, cells, expected):
@@ -84,6 +89,8 @@ def test_cells_are_parsed(table, cells, expected):
         ([{"red": 0.7}, {"red": 1}], 'line 1: .*"0.7" for "red"'),
         ([[0.2, 0.8], [0.6, 0.4]], "line 1: .*vector of numbers"),
         ([[1, 0, 0], [0, 1]], "line 1: .*vector of numbers"),
+        ([[1, -1], [-1, 1]], "line 1: .*same labels as every other row"),
+        (["[1, 2)", "[1, 2, 3]"], "line 2: .*not a list that can be read"),
         (["1;0;0", "0;1"], "line 2: .*vector of numbers"),
         (["2.5", *["1", "2"] * 15], "line 2: .*=regression, but only 1 row of 31"),
         (["a;b", *["a", "b"] * 15], "line 2: .*=multi_label, but only 1 row of 31"),
@@ -115,6 +122,27 @@ def test_flags_settle_a_doubt(table):
 def test_totals_are_refused_whatever_they_are_called(table, last, cause, flags):
     with pytest.raises(UserError, match=cause):
         load(table(["1", "2"] * 3, last), **flags)
+
+
+@pytest.mark.parametrize("last", [("The number of all good reviews", "22"), ("Schnitt", "3.1")])
+def test_a_total_may_be_rounded_or_have_a_long_caption(table, last):
+    with pytest.raises(UserError, match="look like totals"):
+        load(table(["1.5", "2.5", "3", "3", "3", "4", "5"], [last]))
+
+
+def test_no_word_of_a_lexicon_is_a_total():
+    generator, words = random.Random(0), [f"w{n}" for n in range(60)]
+    for _ in range(300):
+        cells = [f"{generator.gauss(0.5, 0.15):.2f}" for _ in words]
+        labels.read_labels(Rows("a", list(range(60)), words, labels=cells), "regression")
+    rows = Rows("a", list(range(6)), words[:6], labels=list("001122"))
+    assert labels.read_labels(rows, "single_label").labels == list("001122")
+
+
+@pytest.mark.parametrize("other", ["38.9", "V10"])
+def test_codes_that_look_like_one_number_stay_apart(table, other):
+    codes = ["25", "25.0", "25.00", other]
+    assert load(table(codes), problem_type="single_label").labels == codes
 
 
 def test_a_row_without_a_text_makes_no_class(table):
