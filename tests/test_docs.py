@@ -4,9 +4,9 @@ import pkgutil
 import re
 
 import pytest
-from examples import EXAMPLES, NOT_RUN, PAGES, ROOT, SHELL_COMMANDS, Clone, assert_same_shape
 
 from bert.__main__ import COMMANDS
+from examples import EXAMPLES, NOT_RUN, PAGES, ROOT, SHELL_COMMANDS, Clone, assert_same_shape
 from scripts import write_flag_reference
 
 

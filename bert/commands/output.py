@@ -15,8 +15,9 @@ from tqdm import tqdm
 from bert.errors import UserError, counted
 from bert.files import storage, writing
 from bert.files.display import spreadsheet_cell, visible_json
+from bert.files.formats import extension
 from bert.files.json_files import json_line
-from bert.tables.table import BINARY_TABLES, Fields, extension
+from bert.tables.table import BINARY_TABLES, Fields
 
 logger = logging.getLogger(__name__)
 

@@ -11,21 +11,52 @@ import orjson
 
 from bert.errors import UserError
 from bert.files import storage
+from bert.files.formats import extension
 from bert.files.lines import read_lines, read_pieces
 
 MAX_JSON_BYTES = 1_000_000_000
 MAX_SETTINGS_BYTES = 50_000_000  # room for a few hundred thousand labels
 _LONG_NUMBER = re.compile(r"[:,\[]\s*-?\d{19}")
-_ARRAY_REMEDY = "expected one JSON object on each line. An array converts with: jq -c '.[]'"
+_ARRAY_REMEDY = "expected one JSON object on each line. An array is read only from a .json file."
+_BETWEEN_ITEMS = re.compile(r"\s*[\[,]\s*")
+_JSON_NAMES = ("jsonl", "ndjson", "json")
 
 
 def read_json(path: str, encoding: str | None = None, *, limit: int = MAX_JSON_BYTES) -> Any:
+    return _parse(_read_whole(path, encoding, limit), path, 1, "JSON")
+
+
+def is_json_array(path: str, encoding: str | None) -> bool:
+    if extension(path) not in _JSON_NAMES or storage.is_stream(path):
+        return False
+    return next(filter(None, map(str.lstrip, read_pieces(path, encoding, 100))), "")[:1] == "["
+
+
+def read_json_array(path: str, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object, with the line on which it starts."""
+    text = _read_whole(path, encoding, MAX_JSON_BYTES).decode()
+    count = len(_parse(text, path, 1, "a JSON array of objects"))
+    decoder = json.JSONDecoder(parse_int=_whole_number)  # unlike orjson, it tells positions
+    line, start, end = 1, 0, 0
+    for number in range(1, count + 1):
+        previous, start = start, next(_BETWEEN_ITEMS.finditer(text, end)).end()
+        line += text.count("\n", previous, start)
+        item, end = decoder.raw_decode(text, start)
+        if not isinstance(item, dict):
+            raise UserError(
+                f"{path}, line {line}: item {number} of the array is {item!r:.40}. Each must be an "
+                'object, such as {"text": "Good"}.'
+            )
+        yield line, item
+
+
+def _read_whole(path: str, encoding: str | None, limit: int) -> bytearray:
     text = bytearray()
     for piece in read_pieces(path, encoding, 1 << 20):
         text += piece.encode()
         if len(text) > limit:
             raise UserError(f"{path} is over the limit of {limit:,} bytes for such a JSON file.")
-    return _parse(text, path, 1, "JSON")
+    return text
 
 
 def read_settings(path: str, *, optional: bool = False) -> dict[str, Any]:
@@ -53,8 +84,7 @@ def read_json_lines(path: str, encoding: str | None = None) -> Iterator[tuple[in
 
 
 def is_json_lines(path: str, first_line: str) -> bool:
-    named = path.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json"))
-    return named or bool(re.match(r'\s*\{\s*"', first_line))
+    return extension(path) in _JSON_NAMES or bool(re.match(r'\s*\{\s*"', first_line))
 
 
 def parse_objects(lines: Iterable[str], path: str) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from bert.errors import UserError, quoted
 from bert.files import storage
+from bert.files.formats import extension
+from bert.files.frames import Source, objects_of
 from bert.files.json_files import is_json_lines, parse_objects
 from bert.files.squad import read_squad
 from bert.inference.predictor import Input, Predictor
@@ -23,7 +25,6 @@ from bert.tables.separated import SAMPLE_LINES
 from bert.tables.table import (
     Fields,
     Table,
-    extension,
     from_objects,
     from_separated,
     is_plain_text,
@@ -56,14 +57,15 @@ def split_pair(line: str) -> Input:
 class Reader:
     """Settles the format and the columns from the first rows. Each pass reads the file again."""
 
-    path: str
+    source: Source
     model: Predictor[Any]
     options: ColumnOptions
     input_format: str | None = None
     finds_pairs: bool = True  # whether columns such as `query` and `text` are a pair without flags
 
     def __post_init__(self) -> None:
-        self.is_stream = storage.is_stream(self.path)
+        self.path = str(self.source)
+        self.is_stream = isinstance(self.source, str) and storage.is_stream(self.source)
         self._sample_size = 1 if self.is_stream else SAMPLE_LINES  # a pipe's writer may be waiting
         self._flags = list(filter(None, (self.options.text_column, self.options.text_pair_column)))
         self._known = list(itertools.chain(*self.model.columns))
@@ -73,7 +75,7 @@ class Reader:
 
     def __iter__(self) -> Iterator[InputRow]:
         for row in self._rows():
-            place = f"{self.path}, line {row.line}" if row.line else self.path
+            place = self.path if row.line is None else f"{self.path}, line {row.line}"
             if problem := self.model.problem(row.input):
                 raise UserError(f"{place}: the input {problem}")
             if not self._saw_empty and not "".join(row.input).strip():
@@ -83,6 +85,11 @@ class Reader:
 
     def _rows(self) -> Iterator[InputRow]:
         path, encoding = self.path, self.options.encoding
+        if self.input_format in (None, "table", "jsonl") and (
+            objects := objects_of(self.source, encoding)
+        ):
+            yield from self._table_rows(from_objects(path, objects))
+            return
         kind = self.input_format or _FORMATS.get(extension(path))
         if kind not in ("conll", "squad"):
             first, lines = open_lines(path, encoding)
@@ -144,6 +151,8 @@ class Reader:
 
     def _table_rows(self, table: Table) -> Iterator[InputRow]:
         sample = list(itertools.islice(table.rows, self._sample_size))
+        if not sample and not table.columns:
+            return
         if not self._columns:
             known = Columns(list(self.model.columns[0]), list(self.model.columns[1]))
             if self.model.takes_words:

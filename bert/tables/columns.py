@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bert.errors import UserError, listed, quoted
+from bert.files.frames import Source
 from bert.options import InputOptions, option
 from bert.tables import labels, names
 from bert.tables.rows import Rows, to_number
@@ -57,14 +58,14 @@ class Columns:
         return {key: value for key, value in dataclasses.asdict(self).items() if value != 0}
 
 
-def choose_columns(path: str, options: ColumnOptions, *, labelled: bool = True) -> Columns:
+def choose_columns(source: Source, options: ColumnOptions, *, labelled: bool = True) -> Columns:
     """Settles what the options leave open. Unless `labelled`, only the texts are looked for."""
     flags = options.text_column, options.text_pair_column, options.label_column
-    table, lines, cells = _load(path, options.encoding, flags)
+    table, lines, cells = _load(source, options.encoding, flags)
     columns = choose_roles(table, cells, options, labelled=labelled)
     if labelled:
         values = cells[columns.label[0]]
-        rows = Rows(path, lines, _joined(cells, columns.text[:1]), labels=values)
+        rows = Rows(table.path, lines, _joined(cells, columns.text[:1]), labels=values)
         rows = rows.take(i for i, out in enumerate(_rejected(cells, columns)) if not out)
         separator = options.label_separator or labels.usual_separator(values)
         problem_type = _problem_type(rows, columns.label, separator, options)
@@ -152,7 +153,7 @@ def _problem_type(rows: Rows, label: list[str], separator: str, options: ColumnO
 
 
 def read_rows(
-    path: str,
+    source: Source,
     columns: Columns,
     encoding: str = "utf-8",
     *,
@@ -160,8 +161,8 @@ def read_rows(
     known: Sequence[str] | None = None,
 ) -> Rows:
     """The examples, whose labels are spelt as the `known` ones. Unless `labelled`, every row."""
-    table, lines, cells = _load(path, encoding, columns.used)
-    text = columns.text
+    table, lines, cells = _load(source, encoding, columns.used)
+    path, text = table.path, columns.text
     is_lone_text = len(table.columns) == 1 and table.columns[0].casefold() in names.TEXTS
     if is_lone_text and not columns.text_pair and (table.is_plain_text or len(text) == 1):
         text = [table.columns[0]]
@@ -203,9 +204,9 @@ def _rejected(cells: ColumnCells, columns: Columns) -> list[bool]:
 
 
 def _load(
-    path: str, encoding: str, wanted: Sequence[str | None]
+    source: Source, encoding: str, wanted: Sequence[str | None]
 ) -> tuple[Table, list[int], ColumnCells]:
-    table = read_table(path, encoding, names.wanted(*wanted))
+    table = read_table(source, encoding, names.wanted(*wanted))
     lines, cells = table.cells(table.rows)
     if not lines:
         raise table.error("the table has no rows.")

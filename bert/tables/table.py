@@ -2,11 +2,12 @@
 
 import dataclasses
 import itertools
-import posixpath
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from bert.errors import UserError, listed, quoted
+from bert.files.formats import extension
+from bert.files.frames import Source, objects_of
 from bert.files.json_files import is_json_lines, json_line, parse_objects
 from bert.files.lines import read_lines
 from bert.tables.separated import SAMPLE_LINES, read_separated
@@ -14,7 +15,7 @@ from bert.tables.separated import SAMPLE_LINES, read_separated
 Fields = dict[str, Any]  # a row's values by column, as its source has them
 TextCell = str | tuple[str, ...]  # a value as text; a list is a tuple
 MAX_JSON_KEYS = 1000
-BINARY_TABLES = ("xlsx", "xls", "ods", "parquet", "arrow", "zip", "npz")
+BINARY_TABLES = ("xlsx", "xls", "ods", "parquet", "arrow", "feather", "zip", "npz")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,11 +70,6 @@ class Table:
         return UserError(f"{place}: {problem} {advice}")
 
 
-def extension(path: str) -> str:
-    """In lower case and without its dot. That of a.csv.gz is csv."""
-    return posixpath.splitext(path.lower().removesuffix(".gz"))[1][1:]
-
-
 def is_table(path: str) -> bool:
     """Whether the name is that of a table with a header."""
     return extension(path) in ("csv", "tsv", *BINARY_TABLES)
@@ -92,9 +88,12 @@ def open_lines(path: str, encoding: str) -> tuple[str, Iterator[str]]:
 
 
 def read_table(
-    path: str, encoding: str = "utf-8", names: Collection[str] = (), *, bare_tabs: bool = False
+    source: Source, encoding: str = "utf-8", names: Collection[str] = (), *, bare_tabs: bool = False
 ) -> Table:
     """Blank rows are skipped. Plain text has the one column `text`, and a row for every line."""
+    path = str(source)
+    if objects := objects_of(source, encoding):
+        return from_objects(path, objects)
     first, lines = open_lines(path, encoding)
     if not first:
         raise UserError(f"{path} is empty.")

@@ -1,6 +1,7 @@
 """The manual's Python examples that need the hub's real models, or torch."""
 
 import pytest
+
 from examples import EXAMPLES, Clone, assert_same_shape
 
 pytestmark = pytest.mark.interop
