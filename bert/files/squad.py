@@ -1,12 +1,20 @@
-"""Questions in SQuAD's JSON layout, 1.1 or 2.0. Contexts stay as they are, so offsets hold."""
+"""Questions in SQuAD's JSON layout, 1.1 or 2.0, or with an object for each.
 
-from collections.abc import Iterator
+Contexts stay as they are, so offsets hold.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bert.errors import UserError
-from bert.files.json_files import read_json
+from bert.files import storage
+from bert.files.frames import Objects, Source, objects_of
+from bert.files.json_files import read_json, read_json_lines
+from bert.files.lines import read_pieces
 
+COLUMNS = ("id", "question", "context", "answers", "answer", "answer_text", "answer_start")
 _KINDS = {list: "a list", str: "text", int: "a whole number", bool: "true or false"}
 _REQUIRED = object()
 
@@ -31,12 +39,34 @@ class Squad:
     is_version_2: bool  # some questions have no answer; without labels, by the file's "version"
 
 
-def read_squad(path: str, encoding: str = "utf-8") -> Squad:
+def read_squad(source: Source, encoding: str = "utf-8") -> Squad:
+    path = str(source)
+    if rows := objects_of(source, encoding):
+        return from_rows(path, rows)
+    if _has_an_object_a_line(path, encoding):
+        return from_rows(path, read_json_lines(path, encoding))
     file = read_json(path, encoding)
+    return _squad(path, _entries(file, path), file.get("version") if type(file) is dict else None)
+
+
+def from_rows(path: str, rows: Objects) -> Squad:
+    return _squad(path, (each for n, row in rows for each in _entries(row, f"{path}, line {n}")))
+
+
+def _has_an_object_a_line(path: str, encoding: str) -> bool:
+    """Whatever its name, since Hugging Face's `to_json` writes lines too."""
+    if storage.is_stream(path):
+        return False
+    lines = itertools.islice(filter(str.strip, read_pieces(path, encoding, 1 << 24)), 2)
+    first, second, *_ = *lines, "", ""
+    return first.endswith("\n") and first.rstrip().endswith("}") and second.lstrip()[:1] == "{"
+
+
+def _squad(path: str, entries: Iterable[tuple[str, str, Any]], version: Any = None) -> Squad:
     questions: dict[str, Question] = {}
     is_labelled = False
-    for place, context, entry in _entries(file, path):
-        question = _question(entry, context, place)
+    for place, context, entry in entries:
+        question = _question(entry, context, place, made_up_id=f"question-{len(questions) + 1}")
         if question.id in questions:
             raise UserError(
                 f'{place}: the id "{question.id}" is used twice. Give each question its own.'
@@ -49,20 +79,54 @@ def read_squad(path: str, encoding: str = "utf-8") -> Squad:
     if is_labelled:
         return Squad(path, rows, True, any(question.answers == () for question in rows))
     rows = [question._replace(answers=None) for question in rows]  # each [] was a placeholder
-    return Squad(path, rows, False, str(file.get("version")).lstrip("v").startswith("2"))
+    return Squad(path, rows, False, str(version).lstrip("v").startswith("2"))
 
 
-def _entries(file: Any, path: str) -> Iterator[tuple[str, str, Any]]:
-    for a, article in enumerate(_field(file, "data", list, path)):
-        for p, paragraph in enumerate(_field(article, "paragraphs", list, f"{path}, data[{a}]")):
-            place = f"{path}, data[{a}].paragraphs[{p}]"
-            context = _field(paragraph, "context", str, place)
-            for q, entry in enumerate(_field(paragraph, "qas", list, place)):
-                yield f"{place}.qas[{q}]", context, entry
+def _entries(node: Any, place: str, mark: str = ", ") -> Iterator[tuple[str, str, Any]]:
+    """Each question's place, context and object. Any of SQuAD's levels may be left out."""
+    keys = node if isinstance(node, dict) and "question" not in node else {}
+    level = next((name for name in ("data", "paragraphs", "qas") if name in keys), None)
+    if level is None:
+        entry = _flat(node if isinstance(node, dict) else {}, place)
+        yield place, entry["context"], entry
+        return
+    for number, child in enumerate(_field(node, level, list, place)):
+        inside = f"{place}{mark}{level}[{number}]"
+        if level == "qas":
+            yield inside, _field(node, "context", str, place), child
+        else:
+            yield from _entries(child, inside, ".")
 
 
-def _question(entry: Any, context: str, place: str) -> Question:
-    name, text = _field(entry, "id", str, place), _field(entry, "question", str, place)
+def _flat(row: dict[str, Any], place: str) -> dict[str, Any]:
+    """A table's row as one of SQuAD's questions. An empty cell says nothing."""
+    row = {key.strip().casefold(): value for key, value in row.items()}
+    context = _field(row, "context", str, place)
+    row = {key: value for key, value in row.items() if value not in ("", None)}
+    if isinstance(flag := row.get("is_impossible"), str):
+        row["is_impossible"] = {"0": "false", "1": "true"}.get(flag, flag.casefold())
+    given: Any = next(
+        (row[key] for key in ("answers", "answer", "answer_text") if key in row), None
+    )
+    starts = row.get("answer_start")
+    if isinstance(given, dict):  # Hugging Face has a list of texts, and one of their starts
+        starts, given = given.get("answer_start"), given.get("text")
+    answers = []
+    for at, each in enumerate(_as_list(given)):
+        if not isinstance(each, dict):
+            start = _as_list(starts)[at:] or [max(context.find(str(each)), 0)]
+            each = {"text": each, "answer_start": start[0]}
+        answers.append(each)
+    return row | {"context": context, "answers": None if given is None else answers}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _question(entry: Any, context: str, place: str, made_up_id: str) -> Question:
+    name = _field(entry, "id", str, place, default=made_up_id)
+    text = _field(entry, "question", str, place)
     is_impossible = _field(entry, "is_impossible", bool, place, default=None)
     listed = _field(entry, "answers", list, place, default=None)
     if is_impossible or (is_impossible is None and listed == []):
@@ -83,8 +147,9 @@ def _field(parent: Any, name: str, kind: type, place: str, default: Any = _REQUI
         if default is not _REQUIRED:
             return default
         raise UserError(
-            f'{place}: "{name}" is missing. Expected {{"data": [{{"paragraphs": [{{"context": …, '
-            '"qas": [{"id": …, "question": …, "answers": [{"text": …, "answer_start": …}]}]}]}]}.'
+            f'{place}: "{name}" is missing. Give each question a "context", a "question" and its'
+            ' "answers", in a row of its own or in SQuAD\'s {"data": [{"paragraphs": [{"context":'
+            ' …, "qas": [{"question": …, "answers": [{"text": …, "answer_start": …}]}]}]}]}.'
         )
     # Converters write ids and answers such as 1990 as numbers, and offsets as text or as 12.0.
     if kind is str and type(value) in (int, float):

@@ -1,29 +1,38 @@
-"""Tagged sentences, from JSON Lines or from CoNLL's columns, which have a word on each line."""
+"""Tagged sentences: a list of words in each row, or CoNLL's columns with a word on each line."""
 
 import dataclasses
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from bert.errors import UserError, quoted
+from bert.errors import UserError, listed, quoted
+from bert.files.formats import extension
+from bert.files.frames import Frame, Objects, Source, objects_of
 from bert.files.json_files import is_json_lines, parse_objects
 from bert.files.lines import read_lines
-from bert.tables.header import Header, NumberedCells, find_header
-from bert.tables.separated import QUOTED_CELL, split_rows
+from bert.tables.conll_lines import ENTITY_TAG, Block, cells_of, entity_tags, read_blocks
+from bert.tables.header import Header, find_header
+from bert.tables.separated import split_rows
+from bert.tables.table import BINARY_TABLES, Table, from_objects, read_table
 
 WORD_NAMES = ("tokens", "words", "token", "word", "text")
 TAG_NAMES = ("ner_tags", "ner_tag", "ner", "tags", "labels", "tag", "label", "entity")
 _ID_NAMES = ("id", "#", "idx", "index", "no", "nr", "num", "number")
 _ID_PARTS = itertools.product(("sentence", "sent"), ("_", " ", "", "-", "."), _ID_NAMES)
 SENTENCE_NAMES = (*map("".join, _ID_PARTS), "sentence", "sent")
-_ENTITY_TAG = re.compile(r"O|[BIESLUM][-_].+|.+[-_][BIESLUM]", re.IGNORECASE)
+_DOCUMENT = re.compile(
+    rf"(doc(ument)?|article|file|para(graph)?)[\W_]*(name|{'|'.join(_ID_NAMES)})?", re.IGNORECASE
+)
+_SPAN_NAMES = {"label", "labels", "spans", "entities", "annotations"}
 _WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")  # in CoNLL-U, 2-3 is a range and 8.1 an empty node
-_CONLLU_WIDTH, _FORM, _UPOS = 10, 1, 3
+_CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_FORM, _UPOS = 1, 3
 _NAMES = (*WORD_NAMES, *TAG_NAMES, *SENTENCE_NAMES, "pos", "upos", "chunk", "bio", "iob", "class")
-_QUOTED = re.compile(QUOTED_CELL)
 _SAMPLE_LINES = 100
+_TAG_ID = re.compile(r"-?\d+(\.0)?")
+
+_Roles = tuple[int | None, int | None]  # the columns of the word and of the tag
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,132 +43,245 @@ class Sentence:
     is_guessed: bool = False  # no header names the tags; they are just the last column
 
 
-def read_sentences(path: str, encoding: str = "utf-8", *, labelled: bool = False) -> list[Sentence]:
-    """If `labelled`, every sentence must have tags."""
-    lines = list(read_lines(path, encoding))
-    is_json = is_json_lines(path, next(filter(str.strip, lines), ""))
-    sentences = list((_from_json if is_json else _from_columns)(path, lines))
+@dataclasses.dataclass(frozen=True)
+class _Reader:
+    path: str
+    labelled: bool
+    word_column: str | None
+    tag_column: str | None
+    tag_names: Sequence[str]
+    class_names: Mapping[str, Sequence[str]]  # a dataset's own, by column
+
+    @property
+    def flags(self) -> list[str]:
+        """Those that are names, and not numbers."""
+        flags = filter(None, (self.word_column, self.tag_column))
+        return [flag.casefold() for flag in flags if not flag.isdecimal()]
+
+    def read(self, source: Source, encoding: str) -> Iterator[Sentence]:
+        if objects := objects_of(source, encoding):
+            return self.from_objects(objects)
+        if extension(self.path) in BINARY_TABLES:
+            return self.from_table(read_table(source, encoding, [*_NAMES, *self.flags]))
+        lines = list(read_lines(self.path, encoding))
+        if is_json_lines(self.path, next(filter(str.strip, lines), "")):
+            return self.from_objects(parse_objects(lines, self.path))
+        header = _header(self.path, lines, self.flags)
+        blocks, width = read_blocks(self.path, lines, header)
+        names, line = (header.cells, header.line) if header else ([], None)
+        return self.from_columns(names, blocks, width, line)
+
+    def from_objects(self, objects: Objects) -> Iterator[Sentence]:
+        """Each is a sentence or, if it holds no list, a word."""
+        head = list(itertools.islice(objects, 1))
+        rows, first = itertools.chain(head, objects), head[0][1] if head else {}
+        names = {*WORD_NAMES, *SENTENCE_NAMES, *self.flags} - {"text", "sentence"}
+        has_list = any(isinstance(value, list) for value in first.values())
+        if has_list or names.isdisjoint(map(str.casefold, first)):
+            return itertools.starmap(self.from_lists, rows)
+        return self.from_table(from_objects(self.path, rows))
+
+    def from_lists(self, number: int, record: dict[str, Any]) -> Sentence:
+        place, keys = f"{self.path}, line {number}", list(record)
+        lists = [key if isinstance(record[key], list) else "" for key in keys]
+        word, tag = self.chosen(place, keys, _column(lists, WORD_NAMES), _column(lists, TAG_NAMES))
+        words = None if word is None else record[keys[word]]
+        if not isinstance(words, list) or not all(isinstance(each, str) for each in words):
+            if spans := _SPAN_NAMES.intersection(_nested_lists(record)):
+                raise UserError(
+                    f'{place}: "{min(spans)}" holds character spans, as doccano, Prodigy and Label'
+                    " Studio export them, which can't be read. Export the data as CoNLL, or give"
+                    ' each sentence the lists "tokens" and "tags".'
+                )
+            raise UserError(
+                f'{place}: there is no list named "tokens" or "words" that holds strings. Name the'
+                " list of words with --word_column."
+            )
+        lines = [number] * len(words)
+        if tag is None or not isinstance(cells := record[keys[tag]], list):
+            return self.untagged(lines, words, 'Add a list named "tags"')
+        if any(isinstance(cell, list | dict) for cell in cells):
+            raise UserError(f'{place}: "{keys[tag]}" must hold a tag for each word, and no spans.')
+        tags = ["" if cell is None else str(cell).strip() for cell in cells]
+        if len(tags) != len(words) or not all(tags):
+            raise UserError(f"{place}: {len(words)} words, but {sum(map(bool, tags))} tags.")
+        are_ids = not all(isinstance(cell, str) for cell in cells)
+        return Sentence(lines, words, self.named(lines, tags, keys[tag], are_ids))
+
+    def from_table(self, table: Table) -> Iterator[Sentence]:
+        lines, columns = table.cells(table.rows)
+        blocks: list[Block] = [[]]
+        for at, (line, *cells) in enumerate(zip(lines, *columns.values(), strict=True)):
+            # A spreadsheet's blank rows show only in the numbers of the others.
+            if not any(cells) or (table.header_line and line > lines[at - 1] + 1):
+                blocks.append([])
+            if any(cells) and "-DOCSTART-" not in cells:
+                blocks[-1].append((line, list(map(str, cells))))
+        names = list(columns)
+        return self.from_columns(names, list(filter(None, blocks)), len(names), table.header_line)
+
+    def from_columns(
+        self, header: list[str], blocks: list[Block], width: int, line: int | None
+    ) -> Iterator[Sentence]:
+        """A word a line. Without a header it is in the first column, and its tag is in the last."""
+        rows = [row for block in blocks for row in block]
+        if not rows:
+            return
+        is_treebank = not header and all(_is_conllu(cells) for _, cells in rows)
+        names = header or (list(_CONLLU) if is_treebank else [""] * width)
+        if is_treebank:
+            self.add_attribute(rows, names)
+        place = f"{self.path}, line {line or rows[0][0]}"
+        if header:
+            usual = _named_columns(header, self.chosen(place, names, None, None))
+        else:
+            usual = (
+                (_FORM, _UPOS) if is_treebank else _usual_columns(blocks, width, self.tag_column)
+            )
+        word, tag = self.chosen(place, names, *usual)
+        assert word is not None
+        is_named = self.word_column or _column(header, WORD_NAMES) == word
+        if width > 2 and not is_named and _numbers(rows, word):
+            raise UserError(
+                f"{self.path}, line {rows[0][0]}: column {word + 1} numbers the words. Say which"
+                " columns to read, as in --word_column=2 --tag_column=3."
+            )
+        is_conllu = width >= len(_CONLLU) and word == _FORM and _numbers(rows, 0)
+        sentence = _sentence_column(header, blocks)
+        if sentence is not None:
+            blocks = _by_ids(header, blocks, sentence)
+        elif is_conllu:
+            blocks = [[row for row in rows if not re.search("[-.]", row[1][0])] for rows in blocks]
+        elif header and width > 2 and len(blocks) == 1:
+            raise UserError(
+                f"{place}: nothing shows where a sentence ends. Put a blank line after each, or"
+                " call the column of their ids `sentence_id`."
+            )
+        if tag is not None:
+            _check_tags(self.path, rows, word, tag)
+        if word == sentence or not any(cells[word] for _, cells in rows):
+            raise UserError(
+                f"{self.path}: no column holds the words. Put them in one named `word`."
+            )
+        for block in filter(None, blocks):
+            lines, words = [number for number, _ in block], [cells[word] for _, cells in block]
+            tags = [] if tag is None else [cells[tag].strip() for _, cells in block]
+            if tag is None or (is_conllu and tag == _UPOS and "_" in tags):
+                remedy = "Put each in the last column, or in CoNLL-U's fourth"
+                yield self.untagged(lines, words, remedy)
+            else:
+                yield Sentence(lines, words, self.named(lines, tags, names[tag]), tag == -1)
+
+    def untagged(self, lines: list[int], words: list[str], remedy: str) -> Sentence:
+        if self.labelled and words:
+            raise UserError(
+                f"{self.path}, line {lines[0]}: the words have no tags. {remedy}, or give"
+                " --tag_column."
+            )
+        return Sentence(lines, words, None)
+
+    def chosen(self, place: str, names: list[str], word: int | None, tag: int | None) -> _Roles:
+        """The flags' columns, in place of the usual ones. A file to predict on may lack them."""
+
+        def find(flag: str, value: str, may_lack: bool) -> int | None:
+            found = _column(names, (value.casefold(),))
+            if found is None and value.isdecimal() and 0 < int(value) <= len(names):
+                return int(value) - 1
+            if found is None and not may_lack:
+                choices = f"one of {listed(names)}, or " if any(names) else ""
+                raise UserError(
+                    f"{place}: --{flag}={value} is no column. Give {choices}a number from 1 to"
+                    f" {len(names)}."
+                )
+            return found
+
+        if self.word_column:
+            found = find("word_column", self.word_column, not self.labelled and len(names) == 1)
+            word = found or 0
+        if self.tag_column:
+            tag = find("tag_column", self.tag_column, not self.labelled)
+        is_word = word is not None and tag is not None and word == tag % len(names)
+        return word, None if is_word else tag
+
+    def add_attribute(self, rows: Block, names: list[str]) -> None:
+        """CoNLL-U may have its tags in MISC, as in name=B-PER. Those asked for become a column."""
+        wanted = (self.tag_column or "").casefold()
+        values = []
+        for line, cells in rows:
+            pairs = [pair.partition("=")[::2] for pair in cells[-1].split("|")]
+            values.append(next((value for key, value in pairs if key.casefold() == wanted), ""))
+            for key, value in pairs:
+                if self.labelled and not wanted and re.match("[BSU]-", value):
+                    raise UserError(
+                        f"{self.path}, line {line}: the last column has tags too ({key}={value})."
+                        f" Say which to learn with --tag_column={key} or --tag_column=upos."
+                    )
+        if wanted and any(values):
+            names.append(wanted)
+            for (_, cells), value in zip(rows, values, strict=True):
+                cells.append(value or "O")
+
+    def named(
+        self, lines: list[int], tags: list[str], column: str, are_ids: bool = False
+    ) -> list[str] | None:
+        """Tags that are numbers become their names. Without `are_ids`, they need none."""
+        names = self.tag_names or self.class_names.get(column, ())
+        if not names and not are_ids:
+            return tags
+        known = {str(number): name for number, name in enumerate(names)}
+        for line, tag in zip(lines, tags, strict=True):
+            if _TAG_ID.fullmatch(tag) and tag.removesuffix(".0") not in known:
+                if not self.labelled:
+                    return None
+                remedy = "List the tags by name, from 0 on, as in --tag_names=O,B-PER,I-PER."
+                remedy = f"The names are for 0 to {len(names) - 1}." if names else remedy
+                raise UserError(f"{self.path}, line {line}: the tag {tag} has no name. {remedy}")
+        return [known.get(tag.removesuffix(".0"), tag) for tag in tags]
+
+
+def read_sentences(
+    source: Source,
+    encoding: str = "utf-8",
+    *,
+    labelled: bool = False,
+    word_column: str | None = None,
+    tag_column: str | None = None,
+    tag_names: Sequence[str] = (),
+) -> list[Sentence]:
+    """If `labelled`, every sentence must have tags. A column is a name, or a number from 1."""
+    own = source.class_names if isinstance(source, Frame) else {}
+    reader = _Reader(str(source), labelled, word_column, tag_column, tag_names, own)
+    sentences = list(reader.read(source, encoding))
     if not any(sentence.words for sentence in sentences):
-        raise UserError(f"{path} has no sentences.")
-    for sentence in sentences:
-        if labelled and sentence.words and sentence.tags is None:
-            remedy = "Put each in the last column, or in CoNLL-U's fourth"
-            remedy = 'Add a list named "tags"' if is_json else remedy
-            raise UserError(f"{path}, line {sentence.lines[0]}: the words have no tags. {remedy}.")
+        raise UserError(f"{source} has no sentences.")
     return sentences
 
 
-def _from_json(path: str, lines: list[str]) -> Iterator[Sentence]:
-    for number, record in parse_objects(lines, path):
-        place = f"{path}, line {number}"
-        words, tags = _strings(place, record, WORD_NAMES), _strings(place, record, TAG_NAMES)
-        if words is None:
-            raise UserError(f'{place}: there is no list named "tokens" or "words".')
-        if tags is not None:
-            tags = [tag.strip() for tag in tags]
-            if len(tags) != len(words) or not all(tags):
-                raise UserError(f"{place}: {len(words)} words, but {sum(map(bool, tags))} tags.")
-        yield Sentence([number] * len(words), words, tags)
+def _nested_lists(record: dict[str, Any]) -> Iterator[str]:
+    """The keys of the lists that hold only lists or objects."""
+    for key, value in record.items():
+        if isinstance(value, list) and all(isinstance(item, list | dict) for item in value):
+            yield key
 
 
-def _strings(place: str, record: dict[str, Any], names: tuple[str, ...]) -> list[str] | None:
-    lists = {key.lower(): value for key, value in record.items() if isinstance(value, list)}
-    name = next((name for name in names if name in lists), None)
-    if name is None:
-        return None
-    if not all(isinstance(item, str) for item in lists[name]):
-        raise UserError(
-            f'{place}: "{name}" must be a list of strings. Write tags by name (B-PER), not by id.'
-        )
-    return lists[name]
-
-
-def _from_columns(path: str, lines: list[str]) -> Iterator[Sentence]:
-    """A word a line. Without a header it is in the first column, and its tag is in the last."""
-    header = _header(path, lines)
-    blocks, width = _blocks(path, lines, header)
-    rows = [row for block in blocks for row in block]
-    word, tag = _named_columns(header) if header else _usual_columns(rows, width)
-    if width > 2 and not (header and _column(header, WORD_NAMES) == word) and _numbers(rows, word):
-        raise UserError(
-            f"{path}, line {rows[0][0]}: column {word + 1} numbers the words. Add a header that"
-            " names each column, with `word` and `tag` among them."
-        )
-    is_conllu = width >= _CONLLU_WIDTH and word == _FORM and _numbers(rows, 0)
-    sentence = _column(header, SENTENCE_NAMES) if header else None
-    if sentence is not None:
-        ids = [part[0][1][sentence] for part in _by_sentence(rows, sentence)]
-        runs = [rows] if len(set(ids)) == len(ids) > 1 else blocks  # unique ids need no blank rows
-        blocks = [part for run in runs for part in _by_sentence(run, sentence)]
-    elif is_conllu:
-        blocks = [[row for row in block if not re.search("[-.]", row[1][0])] for block in blocks]
-    elif header and width > 2 and len(blocks) == 1:
-        raise UserError(
-            f"{path}, line {header.line}: nothing shows where a sentence ends. Put a blank line"
-            " after each, or call the column of their ids `sentence_id`."
-        )
-    if tag is not None:
-        _check_tags(path, rows, word, tag)
-    if rows and (word == sentence or not any(cells[word] for _, cells in rows)):
-        raise UserError(f"{path}: no column holds the words. Put them in one named `word`.")
-    for block in filter(None, blocks):
-        numbers, words = [number for number, _ in block], [cells[word] for _, cells in block]
-        tags = [] if tag is None else [cells[tag].strip() for _, cells in block]
-        is_tagged = tags and not (is_conllu and tag == _UPOS and "_" in tags)
-        yield Sentence(numbers, words, tags if is_tagged else None, tag == -1)
-
-
-def _header(path: str, lines: list[str]) -> Header | None:
-    """A header needs two names, since `word` may be a word. Separator "" is tabs or spaces."""
-    top = ["" if line.startswith("# ") else line for line in lines[:_SAMPLE_LINES]]
-    if _is_conllu(next(filter(None, map(_cells, top)), [])):
+def _header(path: str, lines: list[str], flags: list[str]) -> Header | None:
+    """It needs a flag's name or two usual ones, since `word` may be a word."""
+    top = ["" if re.match("#+ ", line) else line for line in lines[:_SAMPLE_LINES]]
+    if _is_conllu(next(filter(None, map(cells_of, top)), [])):
         return None  # a form and its lemma, such as "words" and "word", would pass for a header
-    readings = {"": [(n, [c.strip('"') for c in _cells(line)]) for n, line in enumerate(top, 1)]}
+    # The separator "" is tabs or spaces.
+    readings = {"": [(n, [c.strip('"') for c in cells_of(line)]) for n, line in enumerate(top, 1)]}
     readings |= {mark: list(split_rows(path, top, mark, "quoted", strict=False)) for mark in ",;"}
-    header = find_header(path, readings, _NAMES, least=2)
-    return header if header.name_count > 1 else None
+    header = find_header(path, readings, [*_NAMES, *flags], least=2)
+    return header if header.name_count > 1 or _column(header.cells, flags) is not None else None
 
 
-def _column(header: Header, known: tuple[str, ...]) -> int | None:
-    names = [cell.casefold() for cell in header.cells]
+def _column(header: list[str], known: Sequence[str]) -> int | None:
+    names = [cell.casefold() for cell in header]
     return next((names.index(name) for name in known if name in names), None)
 
 
-def _blocks(
-    path: str, lines: list[str], header: Header | None
-) -> tuple[list[list[NumberedCells]], int]:
-    """The runs of lines without their comments, and the count of columns that they all have."""
-    start = header.line if header else 0
-    if header and header.separator:
-        rows = list(split_rows(path, lines[start:], header.separator, "quoted", start=start + 1))
-    else:
-        rows = _unquoted([(n, _cells(line)) for n, line in enumerate(lines[start:], start + 1)])
-    plain = [(n, cells) for n, cells in rows if lines[n - 1][:2] != "# " and "".join(cells).strip()]
-    widths = Counter(len(cells) for _, cells in plain or rows if any(cells))
-    width = len(header.cells) if header else max(widths, key=widths.__getitem__, default=0)
-    has_tabs = bool(plain) and "\t" in lines[plain[0][0] - 1]
-
-    def is_filled(row: NumberedCells) -> bool:  # where there are no tags, U+3000 alone is a word
-        return any(row[1]) if width == 1 else any(map(str.strip, row[1]))
-
-    def is_comment(row: NumberedCells) -> bool:  # `#` may be a word too
-        line = lines[row[0] - 1]
-        is_unlike = len(row[1]) != width or (has_tabs and "\t" not in line)
-        return line.startswith("# ") and (is_unlike or "=" in line)
-
-    runs = (run for filled, run in itertools.groupby(rows, is_filled) if filled)
-    blocks = [block for run in runs if (block := list(itertools.dropwhile(is_comment, run)))]
-    for number, cells in itertools.chain(*blocks):
-        if len(cells) != width:
-            others = "the header has" if header else "most lines have"
-            raise UserError(
-                f"{path}, line {number}: {len(cells)} columns, but {others} {width}. Each line"
-                " holds one word and its tag, with a blank line after a sentence."
-            )
-    return blocks, width
-
-
-def _check_tags(path: str, rows: list[NumberedCells], word: int, tag: int) -> None:
+def _check_tags(path: str, rows: Block, word: int, tag: int) -> None:
     """Refuses an empty tag, a header that would be read as a word, and a sentence on one line."""
     for number, cells in rows:
         name, count = cells[tag].strip(), len(cells[tag].split())
@@ -172,70 +294,75 @@ def _check_tags(path: str, rows: list[NumberedCells], word: int, tag: int) -> No
         else:
             continue
         raise UserError(f"{path}, line {number}: {problem}")
-    others = {cells[tag].strip() for _, cells in rows[1:]}
-    has_entities = len(others) > 1 and all(map(_ENTITY_TAG.fullmatch, others))
-    if has_entities and not _ENTITY_TAG.fullmatch(first := rows[0][1][tag].strip()):
+    has_entities = len(entity_tags(rows[1:], tag)) > 1
+    if has_entities and not ENTITY_TAG.fullmatch(first := rows[0][1][tag].strip()):
         raise UserError(
             f"{path}, line {rows[0][0]}: {quoted(first)} is unlike the other tags. Correct it, or"
             " if this is a header, name its columns `word` and `tag`."
         )
 
 
-def _named_columns(header: Header) -> tuple[int, int | None]:
-    """The word's and the tag's. Without a usual name, the word is first and the tag last."""
-    word, tag = _column(header, WORD_NAMES), _column(header, TAG_NAMES)
-    sentence, last = _column(header, SENTENCE_NAMES), len(header.cells) - 1
+def _named_columns(header: list[str], chosen: _Roles) -> _Roles:
+    """Without a flag or a usual name, the word is first and the tag last."""
+    word = _column(header, WORD_NAMES) if chosen[0] is None else chosen[0]
+    tag = _column(header, TAG_NAMES) if chosen[1] is None else chosen[1]
+    sentence, last = _column(header, SENTENCE_NAMES), len(header) - 1
     if word is None:
         word = min({*range(last + 1)} - {sentence, tag}, default=0)
     return word, last if tag is None and last not in (word, sentence) else tag
 
 
-def _usual_columns(rows: list[NumberedCells], width: int) -> tuple[int, int | None]:
-    """The word's and the tag's. A few corpora, such as MIT's, put the tag first."""
-    if rows and all(_is_conllu(cells) for _, cells in rows):
-        return _FORM, _UPOS
-    firsts = {cells[0] for _, cells in rows}
-    if width == 2 and len(firsts) > 1 and all(map(_ENTITY_TAG.fullmatch, firsts)):
+def _usual_columns(blocks: list[Block], width: int, tag_column: str | None) -> _Roles:
+    """A few corpora put the tag first, as MIT's do, or number the words, as GermEval does."""
+    rows = [row for block in blocks for row in block]
+    if width == 2 and len(entity_tags(rows, 0)) > 1:
         return 1, 0
+    if width > 2 and all(map(_counts_up, blocks)):
+        last, before = ({tag[2:] for tag in entity_tags(rows, column)} for column in (-1, -2))
+        if width > 3 and last and last <= before:  # the last has entities inside entities
+            return 1, width - 2
+        if len(last) > 1 or tag_column:
+            return 1, -1
     return 0, -1 if width > 1 else None
+
+
+def _counts_up(block: Block) -> bool:
+    numbers = [cells[0] for _, cells in block]
+    return any(numbers == [str(n + first) for n in range(len(block))] for first in (0, 1))
 
 
 def _is_conllu(cells: list[str]) -> bool:
     """Ten columns, the first a number. With an O in the last, that may be the tag, and not UPOS."""
-    is_numbered = len(cells) == _CONLLU_WIDTH and _WORD_NUMBER.fullmatch(cells[0])
+    is_numbered = len(cells) == len(_CONLLU) and _WORD_NUMBER.fullmatch(cells[0])
     return bool(is_numbered) and cells[-1] != "O"
 
 
-def _numbers(rows: list[NumberedCells], column: int) -> bool:
+def _numbers(rows: Block, column: int) -> bool:
     """Whether the column holds only numbers, below a first row that may be an unknown header."""
     below = rows[1:] if len(rows) > 2 else rows
     return bool(below) and all(_WORD_NUMBER.fullmatch(cells[column]) for _, cells in below)
 
 
-def _by_sentence(block: list[NumberedCells], column: int) -> list[list[NumberedCells]]:
-    """A sentence's id stands on each of its lines, or on the first alone."""
-    parts: list[list[NumberedCells]] = []
-    for row in block:
-        if not parts or row[1][column] not in ("", parts[-1][0][1][column]):
-            parts.append([])
-        parts[-1].append(row)
-    return parts
+def _sentence_column(header: list[str], blocks: list[Block]) -> int | None:
+    """`sent` may as well be a sentiment. As ids, its numbers rise between two blank lines."""
+    column = _column(header, SENTENCE_NAMES)
+    if column is None or header[column].casefold() != "sent":
+        return column
+    ids = [[re.sub(r"\D", "", c[column]) for _, c in block if c[column]] for block in blocks]
+    if len(blocks) == 1:
+        return column if all(ids[0]) else None
+    rise = all(all(each) and each == sorted(each, key=lambda n: (len(n), n)) for each in ids)
+    return column if rise and any(len(set(each)) > 1 for each in ids) else None
 
 
-def _cells(line: str) -> list[str]:
-    """Only tabs, or else plain spaces, separate columns: U+00A0 and U+3000 may be words."""
-    if not line.strip(" \t\r\f") or line.startswith("-DOCSTART-"):
-        return []
-    line = line.strip(" \t")
-    return [cell.strip(" ") for cell in re.split("\t+" if "\t" in line else " +", line)]
-
-
-def _unquoted(rows: list[NumberedCells]) -> list[NumberedCells]:
-    """Removes a spreadsheet's quotes, which enclose every word or those such as `","`."""
-    cells = [cell for _, row in rows for cell in row if cell.startswith('"')]
-    is_usual = len(cells) >= sum(bool(row) for _, row in rows)
-    is_needed = any(re.search('[",;]', cell[1:-1]) for cell in cells)
-    if not (is_usual or is_needed) or not all(map(_QUOTED.fullmatch, cells)):
-        return rows
-    plain = {cell: cell[1:-1].replace('""', '"') for cell in cells}
-    return [(number, [plain.get(cell, cell) for cell in row]) for number, row in rows]
+def _by_ids(header: list[str], blocks: list[Block], sentence: int) -> list[Block]:
+    """The id of a sentence or a document stands on each of its lines, or on the first alone."""
+    columns = [sentence, *(at for at, name in enumerate(header) if _DOCUMENT.fullmatch(name))]
+    rows, ids = [], [""] * len(columns)
+    for number, block in enumerate(blocks):
+        for row in block:
+            ids = [row[1][column] or old for column, old in zip(columns, ids, strict=True)]
+            rows.append((tuple(ids), number, row))
+    runs = [key for key, _ in itertools.groupby(key for key, _, _ in rows)]
+    size = 1 if len(set(runs)) == len(runs) > 1 else 2  # unique ids need no blank lines
+    return [[row for *_, row in run] for _, run in itertools.groupby(rows, lambda r: r[:size])]

@@ -210,7 +210,7 @@ def _split(cell: str, separator: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, cell.split(separator))))
 
 
-def _literal(cell: Any) -> Any:
+def literal(cell: Any) -> Any:
     """The collection that a text spells in JSON or Python. Any other cell is itself."""
     if not isinstance(cell, str):
         return cell.tolist() if hasattr(cell, "tolist") else cell
@@ -230,12 +230,12 @@ def _literal(cell: Any) -> Any:
 def _vector(cell: Any) -> Any:
     """Flags may come without brackets, as in 0;1;1."""
     is_bare = isinstance(cell, str) and re.fullmatch(r"[01](\.0)?([,;| ]+[01](\.0)?)+", cell)
-    return re.split("[,;| ]+", cell) if is_bare else _literal(cell)
+    return re.split("[,;| ]+", cell) if is_bare else literal(cell)
 
 
 def _parse_cell(cell: Any, flags: int) -> Parsed:
     """The message of a `ValueError` is shown after the cell: `"[[1]]" is nested`."""
-    value = _vector(cell) if flags else _literal(cell)
+    value = _vector(cell) if flags else literal(cell)
     if flags and value and isinstance(value, list | tuple):
         if len(value) != flags:
             raise ValueError(f"should be {flags} flags of 0 or 1, as in the training file.")
@@ -252,7 +252,7 @@ def _parse_cell(cell: Any, flags: int) -> Parsed:
                 " one class, give --problem_type=single_label."
             )
         return text
-    if any(isinstance(_literal(item), _COLLECTIONS) for item in value):
+    if any(isinstance(literal(item), _COLLECTIONS) for item in value):
         raise ValueError('is nested. List the labels\' names, as in ["a", "b"].')
     items = tuple(filter(None, map(_text, value)))
     return tuple(sorted(items)) if isinstance(value, set | frozenset) else items

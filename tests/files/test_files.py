@@ -269,7 +269,6 @@ def test_conll_without_tags(tmp_path):
         ("word,tag\na,O\nb,\n", "line 3: the tag is empty"),
         ("word,tag\n,,O\n", "line 2: 3 columns, but the header has 2"),
         ('{"tokens": ["a", "b"], "tags": ["O"]}', "2 words, but 1 tags"),
-        ('{"tokens": ["a"], "ner_tags": [0]}', "by name"),
         ('{"text": "a"}', "no list named"),
         ("\n\n", "no sentences"),
     ],

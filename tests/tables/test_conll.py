@@ -5,6 +5,7 @@ import random
 import pytest
 
 from bert.errors import UserError
+from bert.files.frames import Frame
 from bert.tables.conll import read_sentences
 
 TREEBANK = """# newdoc
@@ -48,7 +49,7 @@ def test_a_treebank_may_be_untagged(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "1 a _ X _ _ _ _ _ B-PER\n2 b _ X _ _ _ _ _ O\n",
+        "1 a B-PER\n1 b O\n2 c O\n",
         "1-2 ab _\n1 a X\n2 b Y\n",
         "ID FORM UPOS\n1 a X\n2 b Y\n",
         "nr lexeme pos tag\n1 a X O\n2 b Y B-PER\n",
@@ -98,3 +99,91 @@ def test_a_column_of_ids_parts_the_sentences_in_any_place(tmp_path, name, style)
 )
 def test_columns_keep_their_roles(tmp_path, text, wanted):
     assert read(tmp_path, text) == wanted
+
+
+ANN = [(["Ann", "met"], ["B-PER", "O"])]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("#|news|[2001]\n1|Ann|B-PER|O\n2|met|O|O", {}),
+        ("1|Ann|B-NP|B-PER\n2|met|B-VP|O", {}),
+        ("1 Ann _ X _ _ _ _ _ B-PER\n2 met _ X _ _ _ _ _ O", {}),
+        ("## about\n## s1|<Ann:PER> met\nAnn|B-PER\nmet|O", {}),
+        ("Ann|noun|name|ANN|B-PER\nmet|verb|O", {}),
+        ("Ann|noun|B-PER\nmet|verb|past|MEET|O", {}),
+        ("x Ann B-PER N\ny met O V", {"word_column": "2", "tag_column": "3"}),
+        ("1 Ann B-PER N\n2 met O V", {"tag_column": "3"}),
+        ("Marke;Wort\nB-PER;Ann\nO;met", {"tag_column": "marke"}),
+        ("Ann 1\nmet 0", {"tag_names": ["O", "B-PER"]}),
+        ('{"tokens": ["Ann", "met"], "ner_tags": [1, 0]}', {"tag_names": ["O", "B-PER"]}),
+        ('{"w": ["Ann", "met"], "t": ["B-PER", "O"]}', {"word_column": "w", "tag_column": "2"}),
+        ('{"word": "Ann", "tag": "B-PER"}\n{"word": "met", "tag": "O"}', {}),
+    ],
+)
+def test_layouts_give_the_same_sentence(tmp_path, text, flags):
+    assert read(tmp_path, text.replace("|", "\t"), labelled=True, **flags) == ANN
+
+
+@pytest.mark.parametrize("separator", "\t ")
+def test_a_space_and_a_hash_may_be_words(tmp_path, separator):
+    words, tags = ["##", "a", " ", "b"], ["O", "B-X", "I-X", "O"]
+    text = "\n".join(map(separator.join, zip(words, tags, strict=True)))
+    assert read(tmp_path, text) == [(words, tags)]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "cause"),
+    [
+        ("a|N|B-NP|O\nb|N|B-NP\nc|V|B-VP|O", {}, "line 2: 3 columns"),
+        ("a|N|x|O\nb|N|x\nc|V|x|O", {}, "line 2: 3 columns"),
+        ("a O\nb B-X", {"tag_column": "3"}, "line 1: --tag_column=3 is no column.* 1 to 2"),
+        ("word,tag\na,O", {"word_column": "form"}, "line 1: .*one of word, tag"),
+        ("a 0\nb 2", {"tag_names": ["O", "B-X"]}, "line 2: the tag 2 has no name"),
+        ('{"tokens": ["a"], "tags": [0]}', {}, "line 1: .*--tag_names"),
+        ('{"text": "Ann", "label": [[0, 3, "PER"]]}', {}, 'line 1: "label" holds character spans'),
+        ('{"tokens": [{"text": "a"}], "spans": []}', {}, "character spans"),
+    ],
+)
+def test_a_bad_file_gets_its_line_and_cause(tmp_path, text, flags, cause):
+    with pytest.raises(UserError, match=cause):
+        read(tmp_path, text.replace("|", "\t"), labelled=True, **flags)
+
+
+def test_a_file_to_predict_on_may_lack_the_flags_columns(tmp_path):
+    assert read(tmp_path, "a\nb", word_column="2", tag_column="3") == [(["a", "b"], None)]
+    assert read(tmp_path, '{"tokens": ["a"], "tags": [-1]}') == [(["a"], None)]
+
+
+def test_a_treebank_with_entities_needs_a_choice(tmp_path):
+    text = "1|Ann|_|PROPN|NNP|_|0|root|_|A=b!name=B-PER\n2|met|_|VERB|VBD|_|1|dep|_|_"
+    text = text.replace("|", "\t").replace("!", "|")
+    with pytest.raises(UserError, match=r"line 1: .*--tag_column=name or --tag_column=upos"):
+        read(tmp_path, text, labelled=True)
+    assert read(tmp_path, text, labelled=True, tag_column="name") == ANN
+    assert read(tmp_path, text, labelled=True, tag_column="XPOS")[0][1] == ["NNP", "VBD"]
+
+
+@pytest.mark.parametrize("moods", [("pos", "neg"), ("1", "0"), ("1", "1")])
+def test_a_sentiment_parts_no_sentence(tmp_path, moods):
+    text = "word sent tag\n" + "Ann {} B-PER\nmet {} O\n\n".format(*moods) * 3
+    assert read(tmp_path, text) == ANN * 3
+
+
+@pytest.mark.parametrize("name", ["sentence_idx", "sent"])
+def test_a_new_document_starts_a_sentence_in_a_file_and_in_a_frame(tmp_path, name):
+    rows = [
+        {"doc_id": document, name: 0, "word": word, "tag": tag}
+        for document in range(3)
+        for word, tag in zip(*ANN[0], strict=True)
+    ]
+    lines = [rows[0], *(map(str, row.values()) for row in rows)]
+    assert read(tmp_path, "\n".join(map(",".join, lines))) == ANN * 3
+    assert [(s.words, s.tags) for s in read_sentences(Frame("data", rows))] == ANN * 3
+
+
+def test_a_dataset_names_its_own_tags():
+    rows = [{"tokens": ["Ann", "met"], "ner_tags": [1, 0]}]
+    (sentence,) = read_sentences(Frame("data", rows, {"ner_tags": ["O", "B-PER"]}), labelled=True)
+    assert (sentence.lines, sentence.tags) == ([0, 0], ["B-PER", "O"])

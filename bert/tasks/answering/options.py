@@ -39,12 +39,12 @@ class AnswerOptions(CandidateOptions, SpanOptions):
 
 class SquadOptions(FineTuningOptions, SpanOptions):
     train_file: str | None = option(
-        default=None, used_by="do_train", help="SQuAD JSON to train on."
+        default=None, used_by="do_train", help="Questions to train on: SQuAD JSON, or a table."
     )
     predict_file: str | None = option(
         default=None,
         used_by=f"do_predict {EVALUATING}",
-        help="SQuAD JSON to answer. If it has answers, the run is scored on them.",
+        help="Questions to answer. If they have answers, the run is scored on them.",
     )
     doc_stride: int | None = option(
         default=None, minimum=1, help="Tokens between a context's windows: as trained, or 128."

@@ -9,8 +9,9 @@ from tqdm import tqdm
 
 from bert.checkpoints.head import Head
 from bert.errors import UserError
-from bert.files.squad import Squad, read_squad
+from bert.files.squad import Squad
 from bert.report.inputs import Facts, describe
+from bert.tables.questions import read_questions
 from bert.tasks.answering import metrics as span_metrics
 from bert.tasks.answering.decoding import Prediction, Rules
 from bert.tasks.answering.labels import check_answers, label_windows
@@ -72,11 +73,11 @@ def plan_squad(job: Job, options: SquadOptions) -> Plan:
 
 def _read_files(options: SquadOptions) -> dict[str, Squad]:
     answers = options.do_predict or options.scoring_flags
-    paths = {
-        "train": options.do_train and options.train_file,
-        "predict": answers and options.predict_file,
+    sources = {
+        "train": options.train_file if options.do_train else None,
+        "predict": options.predict_file if answers else None,
     }
-    files = {name: read_squad(str(path), options.encoding) for name, path in paths.items() if path}
+    files = {name: read_questions(each, options.encoding) for name, each in sources.items() if each}
     needs = {"do_train": "train", **dict.fromkeys(options.scoring_flags, "predict")}
     for flag, name in needs.items():
         if name in files and not files[name].is_labelled:

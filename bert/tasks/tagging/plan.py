@@ -12,6 +12,7 @@ import numpy as np
 from bert.batch import Examples
 from bert.checkpoints.head import Head
 from bert.errors import UserError, listed, quoted
+from bert.files.frames import Source
 from bert.report.blocks import Panel
 from bert.report.inputs import describe
 from bert.tables.conll import Sentence, read_sentences
@@ -43,7 +44,7 @@ Sentences = Split[Sentence]  # a sentence's label is the tags that it has
 
 
 def plan_tagger(job: Job, options: TaggerOptions) -> Plan:
-    splits, held_out = read_own_data(job, options, functools.partial(_read, options.encoding))
+    splits, held_out = read_own_data(job, options, functools.partial(_read, options))
     settings = OwnDataSettings(held_out=held_out)
     head = job.trained_head or Head("tagger", _labels(job, splits["train"]), settings=settings)
     splits = {name: _checked(name, split, head.labels) for name, split in splits.items()}
@@ -70,11 +71,18 @@ def plan_tagger(job: Job, options: TaggerOptions) -> Plan:
     return Plan(task, "Tagger", inputs, training, dev, predict)
 
 
-def _read(encoding: str, path: str, name: str) -> Sentences:
-    sentences = read_sentences(path, encoding, labelled=name != "test")
+def _read(options: TaggerOptions, source: Source, name: str) -> Sentences:
+    sentences = read_sentences(
+        source,
+        options.encoding,
+        labelled=name != "test",
+        word_column=options.word_column,
+        tag_column=options.tag_column,
+        tag_names=options.listed_tags,
+    )
     texts = [" ".join(sentence.words) for sentence in sentences]
     labels = [tuple(sorted(set(sentence.tags or ()))) for sentence in sentences]
-    return Split(path, sentences, texts, labels)
+    return Split(str(source), sentences, texts, labels)
 
 
 def _tags(split: Sentences) -> list[list[str]]:

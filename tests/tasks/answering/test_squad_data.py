@@ -96,7 +96,7 @@ def test_empty_answers_throughout_are_placeholders(tmp_path, version):
     [
         ([entry(), entry()], r'qas\[1\]: the id "a" is used twice'),
         ([{"id": "a"}], r'data\[0\].paragraphs\[0\].qas\[0\]: "question" is missing'),
-        (["where?"], '"id" is missing'),
+        (["where?"], '"question" is missing'),
         ([entry(answers="rome")], "\"answers\" must be a list, not 'rome'"),
         ([entry(answers=[{"text": "a", "answer_start": 1.5}])], "must be a whole number"),
         ([entry(is_impossible="perhaps")], "must be true or false"),
