@@ -7,6 +7,7 @@ from bert.checkpoints.options import TrainedModelOptions
 from bert.errors import UserError
 from bert.inference.options import PredictorOptions
 from bert.options import InputOptions, option
+from bert.tables.columns import ColumnOptions
 from bert.tasks.embedding.options import POOLINGS, EmbedderOptions
 
 PREDICTOR_FLAGS: Any = type("EveryPredictor", tuple(tasks.predictor_options(PredictorOptions)), {})
@@ -34,7 +35,8 @@ class PredictOptions(PREDICTOR_FLAGS, InputOptions):
     )
     output_file: str = option(
         default="-",
-        help="JSON Lines, unless it ends in .csv, .tsv or .npy. - is standard output.",
+        help="JSON Lines, unless it ends in .csv, .tsv, .xlsx, .parquet, .json or .npy. - is "
+        "standard output.",
     )
     input_format: str | None = option(
         default=None,
@@ -47,6 +49,7 @@ class PredictOptions(PREDICTOR_FLAGS, InputOptions):
     text_pair_column: str | None = option(
         default=None, help="The column of second texts, or of contexts."
     )
+    header: bool | None = ColumnOptions.flag("header")
 
 
 class ExportOptions(TrainedModelOptions):

@@ -1,31 +1,31 @@
-"""Writes records as they come: as JSON Lines, as a table, or their vectors as one array."""
+"""Writes records as they come: as JSON, as a table, or their vectors as one array."""
 
 import contextlib
-import csv
 import io
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any, BinaryIO, TypeVar
+from collections.abc import Iterable, Iterator, Sized
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 from tqdm import tqdm
 
-from bert.errors import UserError, counted
+from bert.ahead import chunked
+from bert.errors import UserError
 from bert.files import storage, writing
-from bert.files.display import spreadsheet_cell, visible_json
+from bert.files.arrow import load_pyarrow
+from bert.files.display import visible_json
 from bert.files.formats import extension
 from bert.files.json_files import json_line
 from bert.tables.table import BINARY_TABLES, Fields
+from bert.tables.writers import WRITERS, Write
 
 logger = logging.getLogger(__name__)
 
 Chunk = TypeVar("Chunk", bound=Sized)
-Write = Callable[[Iterable[Fields]], None]
 STANDARD_OUTPUT = ("-", "/dev/stdout")
 LOG_SECONDS = 30
-SEPARATORS = {"csv": ",", "tsv": "\t"}
 
 
 def is_array(path: str) -> bool:
@@ -33,10 +33,25 @@ def is_array(path: str) -> bool:
 
 
 def check_output(path: str, inputs: Iterable[str | None]) -> None:
-    if (kind := path.lower().rpartition(".")[2]) in (*BINARY_TABLES, "gz") and "." in path:
+    kind = path.lower().rpartition(".")[2] if "." in path else ""
+    if kind in (*BINARY_TABLES, "gz") and kind not in WRITERS:
         raise UserError(f"{path}: .{kind} files can't be written. Choose .jsonl.")
+    if kind == "parquet":
+        load_pyarrow(path)
     if path not in STANDARD_OUTPUT:
         writing.check_output(path, filter(None, inputs))
+
+
+def count_rows(path: str, rows: Iterable[Fields]) -> int:
+    """Finds a bad row, or one that the output's format can't hold, before the work."""
+    if (kind := extension(path)) not in ("xlsx", "parquet"):
+        return sum(1 for _ in rows)
+    count = 0
+    with WRITERS[kind](path, io.BytesIO()) as write:
+        for chunk in chunked(rows, len, 100_000, 2048):
+            write(chunk)
+            count += len(chunk)
+    return count
 
 
 @contextlib.contextmanager
@@ -51,13 +66,8 @@ def writer(path: str, width: int | None) -> Iterator[Write]:
             if width is None:
                 raise UserError(f"{path}: a .npy file holds vectors. Add --pooling, or use .jsonl.")
             yield stack.enter_context(_array(file, width))
-        elif separator := SEPARATORS.get(extension(path)):
-            yield (table := _TableWriter(file, separator)).write
-            if table.escaped:
-                logger.warning(
-                    f"{path}: {counted(table.escaped, 'cell')} gained an apostrophe, so that no "
-                    "spreadsheet takes the text for a formula. A .jsonl file keeps texts exact."
-                )
+        elif open_table := WRITERS.get(extension(path)):
+            yield stack.enter_context(open_table(path, file))
         else:
             yield lambda records: _json_lines(file, records)
 
@@ -96,35 +106,3 @@ def _array(file: BinaryIO, width: int) -> Iterator[Write]:
     start = header(0)
     yield lambda records: file.writelines(record["embedding"].data for record in records)
     header((file.tell() - start) // (4 * width))
-
-
-class _TableWriter:
-    """The first record's keys are the columns. `scores` has one for each label; lists are JSON."""
-
-    def __init__(self, file: BinaryIO, separator: str) -> None:
-        self.file, self.text, self.escaped = file, io.StringIO(), 0
-        self.rows: csv.DictWriter[str] = csv.DictWriter(self.text, [], delimiter=separator)
-
-    def write(self, records: Iterable[Fields]) -> None:
-        for record in records:
-            scores = record.pop("scores") if isinstance(record.get("scores"), dict) else {}
-            record |= {f"scores.{label}": score for label, score in scores.items()}
-            if not self.rows.fieldnames:
-                self.rows.fieldnames = list(record)
-                self.rows.writerow({name: self._cell(name) for name in record})
-            if extra := record.keys() - self.rows.fieldnames:
-                raise UserError(
-                    f'The key "{min(extra)}" is not in the first row, so a table has no column for '
-                    "it. Write to a .jsonl file."
-                )
-            self.rows.writerow({name: self._cell(value) for name, value in record.items()})
-        self.file.write(self.text.getvalue().encode())
-        self.text.seek(0)
-        self.text.truncate()
-
-    def _cell(self, value: Any) -> str | None:
-        if not isinstance(value, str):
-            return None if value is None else json_line(value).decode().rstrip()
-        cell = spreadsheet_cell(value)
-        self.escaped += cell != value
-        return cell

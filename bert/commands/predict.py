@@ -11,7 +11,7 @@ from bert.checkpoints.layout import check_not_in_model
 from bert.checkpoints.start import find_start
 from bert.commands.choice import choose_predictor
 from bert.commands.options import PredictOptions
-from bert.commands.output import STANDARD_OUTPUT, check_output, with_progress, writer
+from bert.commands.output import STANDARD_OUTPUT, check_output, count_rows, with_progress, writer
 from bert.errors import counted
 from bert.files import storage
 from bert.inference.predictor import CHUNK_INPUTS, Predictor, size_of
@@ -34,7 +34,7 @@ def predict(options: PredictOptions) -> None:
     model = chosen(start, settings)
     logger.info(f"Predicting as a bert.{type(model).__name__}, on up to {model.max_length} tokens.")
     rows = open_input(options, model)
-    total = None if rows.is_stream else sum(1 for _ in rows)  # a bad row shows before the work
+    total = None if rows.is_stream else count_rows(output, (row.fields for row in rows))
     chunks = (
         chunk
         for part in (_as_they_come(rows) if rows.is_stream else [rows])
@@ -58,6 +58,7 @@ def open_input(options: PredictOptions, model: Predictor[Any]) -> Reader:
         encoding=options.encoding,
         text_column=options.text_column,
         text_pair_column=options.text_pair_column,
+        header=options.header,
     )
     finds_pairs = not isinstance(model, Embedder)  # one vector for two texts is rarely meant
     return Reader(input_path(options.input_file), model, columns, options.input_format, finds_pairs)

@@ -14,7 +14,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from bert.corpus.sentences import cut, split_sentences
 from bert.errors import UserError, counted, listed
-from bert.files import storage
+from bert.files import frames, storage
+from bert.files.frames import Frame, Source, objects_of
 from bert.files.json_files import is_json_lines, read_json_lines
 from bert.files.lines import read_lines
 from bert.options import InputOptions, option
@@ -39,34 +40,35 @@ class CorpusOptions(InputOptions):
         default="auto",
         choices=("auto", *_FORMATS),
         help="How documents are laid out: between blank lines (text), one on each line (lines), "
-        "in WikiExtractor's <doc> tags (wiki), as JSON Lines or as the rows of a CSV or TSV "
+        "in WikiExtractor's <doc> tags (wiki), as JSON Lines or as the rows of a "
         "table. auto looks at each file's name and start.",
     )
     text_column: str = option(default="text", help="The column of texts in a table or JSON Lines.")
 
 
 class Corpus:
-    """The files that comma-separated patterns match, or one machine's share of their documents."""
+    """The files that comma-separated patterns match, or a frame; or one machine's share of it."""
 
     def __init__(
         self,
-        patterns: str,
+        patterns: Source,
         options: CorpusOptions | None = None,
         num_shards: int = 1,
         shard_index: int = 0,
         without: Sequence[str] = (),  # files and folders to leave out
     ) -> None:
-        self.patterns, self.options = patterns, options or CorpusOptions()
+        self.patterns, self.options = str(patterns), options or CorpusOptions()
         self.num_shards, self.shard_index = num_shards, shard_index
-        matches = storage.expand_patterns(patterns)
+        matches = [] if isinstance(patterns, Frame) else storage.expand_patterns(patterns)
         self.paths = [p for p in matches if not any(storage.is_inside(p, out) for out in without)]
-        if not self.paths:
+        self.sources: Sequence[Source] = [patterns] if isinstance(patterns, Frame) else self.paths
+        if not self.sources:
             raise UserError(f"{patterns}: every file is held out for evaluation, or is an output.")
         if left_out := len(matches) - len(self.paths):
             logger.info(
                 f"Leaving out {counted(left_out, 'file')} of {patterns}: held out, or outputs."
             )
-        self.formats = [_choose_format(path, self.options) for path in self.paths]
+        self.formats = [_choose_format(path, self.options) for path in self.sources]
         if "text_column" in self.options.given() and {"jsonl", "table"}.isdisjoint(self.formats):
             logger.warning(f"{patterns} is read as text, so --text_column is not used for it.")
 
@@ -74,7 +76,7 @@ class Corpus:
     def fingerprint(self) -> str:
         """From contents, not paths or times, so that a copy of the corpus is the same corpus."""
         reading = self.formats, self.options.text_column, self.options.encoding
-        contents = *map(storage.digest, self.paths), self.num_shards, self.shard_index
+        contents = *map(frames.digest, self.sources), self.num_shards, self.shard_index
         return hashlib.sha256(repr((*reading, *contents)).encode()).hexdigest()[:16]
 
     def __iter__(self) -> Iterator[str]:
@@ -83,7 +85,7 @@ class Corpus:
 
     def _read(self) -> Iterator[str]:
         documents = characters = 0
-        for path, kind in zip(self.paths, self.formats, strict=True):
+        for path, kind in zip(self.sources, self.formats, strict=True):
             lines = _read_file(path, kind, self.options)
             for is_text, document in itertools.groupby(lines, bool):
                 documents += is_text
@@ -113,13 +115,13 @@ def _parts(lines: Iterable[str]) -> Iterator[str]:
         yield "\n".join(part)
 
 
-def _read_file(path: str, kind: str, options: CorpusOptions) -> Iterator[str]:
+def _read_file(path: Source, kind: str, options: CorpusOptions) -> Iterator[str]:
     """The lines that hold text, and an empty one wherever a document ends."""
     if kind in ("jsonl", "table"):
         for text in _column_texts(path, kind, options):
             yield from (text.strip(), "")
         return
-    for line in map(str.strip, read_lines(path, options.encoding)):
+    for line in map(str.strip, read_lines(str(path), options.encoding)):
         if kind == "lines":
             yield from (line, "")
         elif kind == "wiki" and _WIKI_TAG.fullmatch(line):
@@ -128,9 +130,10 @@ def _read_file(path: str, kind: str, options: CorpusOptions) -> Iterator[str]:
             yield line
 
 
-def _column_texts(path: str, kind: str, options: CorpusOptions) -> Iterator[str]:
+def _column_texts(path: Source, kind: str, options: CorpusOptions) -> Iterator[str]:
     if kind == "jsonl":  # an object may hold a whole book, so only one is read ahead
-        table = from_objects(path, read_json_lines(path, options.encoding), sample=1)
+        objects = objects_of(path, options.encoding) or read_json_lines(str(path), options.encoding)
+        table = from_objects(str(path), objects, sample=1)
     else:
         table = read_table(path, options.encoding, [options.text_column, "id"])
     name = table.find(options.text_column) if table.matches(options.text_column) else None
@@ -145,7 +148,9 @@ def _column_texts(path: str, kind: str, options: CorpusOptions) -> Iterator[str]
         yield text or ""
 
 
-def _choose_format(path: str, options: CorpusOptions) -> str:
+def _choose_format(path: Source, options: CorpusOptions) -> str:
+    if isinstance(path, Frame):
+        return "table"
     if storage.is_stream(path):
         raise UserError(f"{path} is a pipe or device, but a corpus is read twice. Save it first.")
     if options.corpus_format != "auto":

@@ -16,7 +16,7 @@ def load_pyarrow(path: str) -> Any:
     try:
         import pyarrow.parquet
     except ImportError:
-        raise UserError(f"{path}: this format needs pyarrow. Run: pip install pyarrow") from None
+        raise UserError(f"{path}: this needs pyarrow. Run: pip install pyarrow") from None
     return pyarrow
 
 

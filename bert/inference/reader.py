@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from bert.errors import UserError, quoted
 from bert.files import storage
 from bert.files.formats import extension
-from bert.files.frames import Source, objects_of
+from bert.files.frames import Source
 from bert.files.json_files import is_json_lines, parse_objects
 from bert.files.squad import read_squad
 from bert.inference.predictor import Input, Predictor
@@ -25,10 +25,13 @@ from bert.tables.separated import SAMPLE_LINES
 from bert.tables.table import (
     Fields,
     Table,
+    from_fasttext,
     from_objects,
     from_separated,
+    is_fasttext,
     is_plain_text,
     open_lines,
+    read_structured,
 )
 
 logger = logging.getLogger(__name__)
@@ -69,6 +72,7 @@ class Reader:
         self._sample_size = 1 if self.is_stream else SAMPLE_LINES  # a pipe's writer may be waiting
         self._flags = list(filter(None, (self.options.text_column, self.options.text_pair_column)))
         self._known = list(itertools.chain(*self.model.columns))
+        self._has_header = names.header_test(self.options.header, self.model.columns[0])
         self._columns: Columns | None = None
         self._log_once = functools.cache(logger.info)
         self._saw_empty = False
@@ -85,10 +89,11 @@ class Reader:
 
     def _rows(self) -> Iterator[InputRow]:
         path, encoding = self.path, self.options.encoding
+        wanted = names.wanted(*self._flags, *self._known)
         if self.input_format in (None, "table", "jsonl") and (
-            objects := objects_of(self.source, encoding)
+            table := read_structured(self.source, encoding, wanted, self._has_header)
         ):
-            yield from self._table_rows(from_objects(path, objects))
+            yield from self._table_rows(table)
             return
         kind = self.input_format or _FORMATS.get(extension(path))
         if kind not in ("conll", "squad"):
@@ -110,9 +115,11 @@ class Reader:
         elif first and (kind == "jsonl" or is_json_lines("", first)):
             objects = parse_objects(lines, path)
             yield from self._table_rows(from_objects(path, objects, self._sample_size))
+        elif is_fasttext(path, first):
+            yield from self._table_rows(from_fasttext(path, lines))
         elif first:
-            wanted = names.wanted(*self._flags, *self._known)
-            yield from self._table_rows(from_separated(path, lines, encoding, wanted))
+            table = from_separated(path, lines, encoding, wanted, self._has_header)
+            yield from self._table_rows(table)
         elif kind == "table" and not self.is_stream:
             raise UserError(f"{path} is empty.")
 
@@ -123,7 +130,10 @@ class Reader:
             return (
                 "squad" if is_squad and self.model.takes_pairs and not self.is_stream else "jsonl"
             )
-        if self._flags:
+        if self._flags or is_fasttext(self.path, first):
+            return "table"
+        is_declared = self.options.header is not None and not is_plain_text(self.path, first)
+        if is_declared or (self._has_header and "\t" in first.strip()):
             return "table"
         cells = [cell.strip(' "') for cell in re.split("[,;\t]", first)]
         if is_plain_text(self.path, first) or not names.is_header(cells, self._known):
@@ -159,7 +169,10 @@ class Reader:
                 known = Columns([n for n in ("text", "words", "tokens") if table.matches(n)][:1])
             pairs = self.finds_pairs and self.model.takes_pairs is not False
             _, cells = table.cells(sample)
-            self._columns = choose_roles(table, cells, self.options, known=known, pairs=pairs)
+            ranks = self.model.takes_pairs or len(getattr(self.model, "labels", ())) == 1
+            self._columns = choose_roles(
+                table, cells, self.options, known=known, pairs=pairs, ranks=ranks
+            )
             log_choice(table, self._columns)
         text, pair = self._columns.text, self._columns.text_pair
         for line, fields in itertools.chain(sample, table.rows):

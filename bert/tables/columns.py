@@ -9,6 +9,7 @@ from bert.errors import UserError, listed, quoted
 from bert.files.frames import Source
 from bert.options import InputOptions, option
 from bert.tables import labels, names
+from bert.tables.header import HeaderTest
 from bert.tables.rows import Rows, to_number
 from bert.tables.table import Table, TextCell, read_table
 
@@ -21,11 +22,16 @@ VERDICTS = ("accept", "reject", "ignore", "")  # in the column `answer` of Prodi
 
 class ColumnOptions(InputOptions):
     text_column: str | None = option(
-        default=None, help="The column of texts. Several, separated by commas, are joined."
+        default=None,
+        help="The column of texts, by name or number from 1. Several, as in 2,3, are joined.",
     )
     text_pair_column: str | None = option(default=None, help="The column of second texts.")
     label_column: str | None = option(
         default=None, help="The column of labels, or one 0/1 column for each label: a,b,c."
+    )
+    header: bool | None = option(
+        default=None,
+        help="--noheader reads a table's first row as data. By default, as in training.",
     )
     problem_type: str | None = option(
         default=None,
@@ -58,11 +64,13 @@ class Columns:
         return {key: value for key, value in dataclasses.asdict(self).items() if value != 0}
 
 
-def choose_columns(source: Source, options: ColumnOptions, *, labelled: bool = True) -> Columns:
+def choose_columns(
+    source: Source, options: ColumnOptions, *, labelled: bool = True, ranks: bool | None = None
+) -> Columns:
     """Settles what the options leave open. Unless `labelled`, only the texts are looked for."""
-    flags = options.text_column, options.text_pair_column, options.label_column
-    table, lines, cells = _load(source, options.encoding, flags)
-    columns = choose_roles(table, cells, options, labelled=labelled)
+    has_header = names.header_test(options.header, ())
+    table, lines, cells = _load(source, options.encoding, _role_flags(options), has_header)
+    columns = choose_roles(table, cells, options, labelled=labelled, ranks=ranks)
     if labelled:
         values = cells[columns.label[0]]
         rows = Rows(table.path, lines, _joined(cells, columns.text[:1]), labels=values)
@@ -83,10 +91,12 @@ def choose_roles(
     labelled: bool = False,
     known: Columns | None = None,
     pairs: bool = True,
+    ranks: bool | None = None,
 ) -> Columns:
     """The columns that the options name, else those `known` to a model, else the likely ones.
 
-    Without `pairs`, only the options can name a second text.
+    Without `pairs`, only the options can name a second text. `ranks` says whether a trained model
+    is known to score a text against a query; it is None in training.
     """
     known = known or Columns([])
     text, pair = table.named(options.text_column), table.named(options.text_pair_column)
@@ -100,13 +110,22 @@ def choose_roles(
     # No guess stands in for several joined columns, or for one half of a pair.
     is_irreplaceable = len(known.text) > 1 or (known.text_pair and not usual_pair)
     is_guessed = not (text or has_known or is_irreplaceable)
+    if is_guessed and usual_pair and not (ranks or pair) and names.is_text_and_query(usual_pair):
+        query, other = usual_pair
+        if not pairs or len(cells[query]) > len(set(cells[query])) == 1:
+            usual_pair = None
+        elif ranks is False:
+            raise UserError(
+                f"{table.path}: this model may take a text or a pair. Give --text_column={other}, "
+                f"or --text_column={query} --text_pair_column={other}."
+            )
     if not is_guessed:
         text = text or list(map(table.find, known.text))
     elif usual_pair and pairs:
         text = [usual_pair[0]]
         if not (pair or any(map(table.matches, known.text_pair))):
             pair = [usual_pair[1]]
-    elif usual_pair and usual_pair[1].casefold() != "text":  # beside a query, `text` is the text
+    elif usual_pair:
         raise table.error("choose one of the texts with --text_column.")
     else:
         text = [names.guess_text(table, free())]
@@ -114,11 +133,18 @@ def choose_roles(
     if labelled and not label:
         label = [names.guess_label(table, free())]
 
-    if is_guessed and not options.label_column and _may_be_data(table, cells, text[0], label):
-        raise table.error("this doesn't look like a header. If it is one, give --text_column.")
+    by_number = any(map(table.numbered, ",".join(filter(None, _role_flags(options))).split(",")))
+    is_unsure = not options.header and (by_number or (is_guessed and not options.label_column))
+    if is_unsure and _may_be_data(table, cells, text[0], label):
+        remedy = "--header" if by_number else "--text_column"
+        raise table.error(f"this doesn't look like a header. If it is one, give {remedy}.")
     if both := set(text + pair) & set(label):
         raise UserError(f"{table.path}: column {quoted(both.pop())} can't be both text and label.")
     return Columns([table.find(name) for name in text], pair, label)
+
+
+def _role_flags(options: ColumnOptions) -> list[str | None]:
+    return [options.text_column, options.text_pair_column, options.label_column]
 
 
 def log_choice(table: Table, columns: Columns) -> None:
@@ -159,15 +185,27 @@ def read_rows(
     *,
     labelled: bool = True,
     known: Sequence[str] | None = None,
+    flags: ColumnOptions | None = None,
 ) -> Rows:
-    """The examples, whose labels are spelt as the `known` ones. Unless `labelled`, every row."""
-    table, lines, cells = _load(source, encoding, columns.used)
-    path, text = table.path, columns.text
-    is_lone_text = len(table.columns) == 1 and table.columns[0].casefold() in names.TEXTS
-    if is_lone_text and not columns.text_pair and (table.is_plain_text or len(text) == 1):
+    """The examples, whose labels are spelt as the `known` ones. Unless `labelled`, every row.
+
+    `flags` may name other columns than those of training, or say whether there is a header.
+    """
+    flags = flags or ColumnOptions()
+    has_header = names.header_test(flags.header, columns.text)
+    table, lines, cells = _load(source, encoding, [*columns.used, *_role_flags(flags)], has_header)
+
+    def find(flag: str | None, stored: list[str]) -> list[str]:
+        is_other = flag not in (None, ",".join(stored))
+        return table.named(flag) if is_other else list(map(table.find, stored))
+
+    path, pair = table.path, find(flags.text_pair_column, columns.text_pair)
+    is_lone = len(table.columns) == 1 and table.columns[0].casefold() in {*names.TEXTS, "column_1"}
+    if is_lone and not pair and (table.is_plain_text or len(columns.text) == 1):
         text = [table.columns[0]]
-    text, pair = list(map(table.find, text)), list(map(table.find, columns.text_pair))
-    label = list(map(table.find, columns.label)) if labelled else []
+    else:
+        text = find(flags.text_column, columns.text)
+    label = find(flags.label_column, columns.label) if labelled else []
     rows = Rows(path, lines, _joined(cells, text), _joined(cells, pair) or None)
     rows.check_texts()
     if not label:
@@ -182,7 +220,8 @@ def read_rows(
     values: list[Any] = cells[label[0]]
     if len(label) > 1:
         each_row = zip(*(cells[name] for name in label), strict=True)
-        values = [dict(zip(columns.label, flags, strict=True)) for flags in each_row]
+        keys = label if flags.label_column else columns.label
+        values = [dict(zip(keys, row, strict=True)) for row in each_row]
     rows = dataclasses.replace(rows, labels=values)
     rows = rows.without(_rejected(cells, columns), 'the answer "reject" or "ignore"')
     return labels.read_labels(
@@ -204,9 +243,9 @@ def _rejected(cells: ColumnCells, columns: Columns) -> list[bool]:
 
 
 def _load(
-    source: Source, encoding: str, wanted: Sequence[str | None]
+    source: Source, encoding: str, wanted: Sequence[str | None], has_header: HeaderTest
 ) -> tuple[Table, list[int], ColumnCells]:
-    table = read_table(source, encoding, names.wanted(*wanted))
+    table = read_table(source, encoding, names.wanted(*wanted), has_header)
     lines, cells = table.cells(table.rows)
     if not lines:
         raise table.error("the table has no rows.")

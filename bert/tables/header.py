@@ -10,13 +10,14 @@ Names decide, because widths can't tell a title from one column of sentences wit
 import dataclasses
 import functools
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from bert.errors import UserError, quoted
 
 logger = logging.getLogger(__name__)
 
 NumberedCells = tuple[int, list[str]]  # the line on which a row starts, and its cells
+HeaderTest = Callable[[list[str]], bool] | None  # given the first row; None is always true
 MAX_TITLE_ROWS = 10
 
 
@@ -30,6 +31,7 @@ class Header:
     name_count: int
     above: list[NumberedCells]
     below: list[NumberedCells]
+    is_data: bool = False  # the table has no header, and this is its first row
 
 
 def width(cells: list[str]) -> int:
@@ -38,12 +40,18 @@ def width(cells: list[str]) -> int:
 
 
 def find_header(
-    path: str, readings: Mapping[str, list[NumberedCells]], names: Collection[str], least: int = 1
+    path: str,
+    readings: Mapping[str, list[NumberedCells]],
+    names: Collection[str],
+    has_header: HeaderTest = None,
+    least: int = 1,
 ) -> Header:
     """The first row with two of `names`, else with one if `least` allows, else the first row.
 
     `readings` has the file's first rows as each separator splits them.
     """
+    if has_header and not has_header((first := find_header(path, readings, ())).cells):
+        return dataclasses.replace(first, is_data=True)
     wanted = {name.strip().casefold() for name in names}
     candidates = []
     for separator, reading in readings.items():

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from bert.errors import listed
+from bert.tables.header import HeaderTest
 from bert.tables.rows import to_number
-from bert.tables.table import Table, TextCell
+from bert.tables.table import Table, TextCell, is_numbered
 
 
 def _names(text: str) -> frozenset[str]:
@@ -42,7 +43,15 @@ _ID = re.compile(r"([pq]?id|idx|index|[gu]?uid|key|no|nr|row|unnamed)\d*")
 
 def wanted(*flags: str | None) -> set[str]:
     """The known names, and those that flags or a trained model ask for."""
-    return {*KNOWN, *(name for flag in flags if flag for name in (flag, *flag.split(",")))}
+    asked = (name for flag in flags if flag for name in (flag, *flag.split(",")))
+    return {*KNOWN, *(name for name in asked if not name.strip().isdigit())}
+
+
+def header_test(flag: bool | None, known: Sequence[str]) -> HeaderTest:
+    """Without the flag, a model that was trained without a header takes only a clear one."""
+    if flag is None and any(map(is_numbered, known)):
+        return lambda cells: is_header(cells, known) or all(name in cells for name in known)
+    return (lambda _: False) if flag is False else None
 
 
 def _words(name: str) -> list[str]:
@@ -82,6 +91,11 @@ def is_header(cells: Sequence[str], known: Sequence[str]) -> bool:
 def usual_pair(free: Iterable[str]) -> tuple[str, str] | None:
     by_key = {_key(name): name for name in free}
     return next(((by_key[a], by_key[b]) for a, b in PAIRS if a in by_key and b in by_key), None)
+
+
+def is_text_and_query(pair: tuple[str, str]) -> bool:
+    """Such a query may be half of a pair, or only the search that found the text."""
+    return _key(pair[1]) == "text" or tuple(map(_key, pair)) == ("query", "sentence")
 
 
 def guess_text(table: Table, free: Mapping[str, Sequence[TextCell]]) -> str:

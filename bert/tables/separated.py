@@ -5,16 +5,20 @@ columns.
 """
 
 import csv
+import functools
 import itertools
+import logging
 import re
 import statistics
 from collections.abc import Collection, Iterable, Iterator
 from typing import Literal
 
-from bert.errors import UserError
+from bert.errors import UserError, quoted
 from bert.files import storage
 from bert.files.lines import MAX_LINE_CHARACTERS, read_lines
-from bert.tables.header import NumberedCells, find_header, width
+from bert.tables.header import Header, HeaderTest, NumberedCells, find_header, width
+
+logger = logging.getLogger(__name__)
 
 Quoting = Literal["quoted", "bare", "unsure"]  # unsure: quoted, but an error if that joins rows
 SAMPLE_LINES = 1000
@@ -32,8 +36,9 @@ def read_separated(
     separators: str,
     names: Collection[str],
     bare_tabs: bool,
-) -> Iterator[NumberedCells]:
-    """The header and then the rows. In a pipe, the first lines alone decide the quoting."""
+    has_header: HeaderTest,
+) -> tuple[Header, Iterator[NumberedCells]]:
+    """The rows start with the header. In a pipe, the first lines alone decide the quoting."""
     sample = list(itertools.islice(lines, SAMPLE_LINES))
     has_more = len(sample) == SAMPLE_LINES
     is_stream = storage.is_stream(path)
@@ -53,7 +58,7 @@ def read_separated(
         )
         for mark in separators
     }
-    header = find_header(path, readings, names)
+    header = find_header(path, readings, names, has_header)
     separator, skipped, is_wide = header.separator, header.line - 1, len(header.cells) > 1
 
     quoting: Quoting = "quoted"
@@ -68,8 +73,7 @@ def read_separated(
     rows = split_rows(
         path, itertools.islice(lines, skipped, None), separator, quoting, start=header.line
     )
-    sizes = [len(header.cells), *(len(cells) for _, cells in header.below)]
-    return _fitted(path, rows, separator, statistics.mode(sizes))
+    return header, fitted(path, rows, header, separator)
 
 
 def with_long_cells(reader: Iterator[list[str]]) -> Iterator[list[str]]:
@@ -144,21 +148,40 @@ def _may_be_several(cells: list[str]) -> bool:
     return sum(line.count("\t") == len(cells) - 1 for line in lines) > 1
 
 
-def _fitted(
-    path: str, records: Iterator[NumberedCells], separator: str, usual: int
+def fitted(
+    path: str, records: Iterator[NumberedCells], header: Header, separator: str
 ) -> Iterator[NumberedCells]:
-    """Refuses a row that doesn't fit. Rows may end in a spare separator if that is `usual`."""
-    start, header = next(records, (1, []))
-    size = width(header)
-    yield start, header[:size]
+    """Refuses a row that doesn't fit. Rows may end in a spare separator if that is usual."""
+    usual = statistics.mode([len(header.cells), *(len(cells) for _, cells in header.below)])
+    start, first = next(records, (1, []))
+    size = len(first) if header.is_data else width(first)
+    yield start, first[:size]
+    may_spill = len(first) > size > 1 and _ends_in_the_text(header.below, size)
     remedy = f"put quotes around a text that holds {separator!r} or a line break"
     remedy = "remove any tab or line break inside a text" if separator == "\t" else remedy
+    remedy = remedy if separator else "name every column that holds a value"
     for number, cells in records:
         if not any(cells) and (cells != [""] or size > 1):  # a lone "" is an empty text
             continue
-        if len(cells) not in (len(header), usual) or len(cells) < size or any(cells[size:]):
+        if may_spill and separator == "," and len(cells) == len(first) and any(cells[size:]):
+            cells[size - 1 :] = [", ".join(filter(None, cells[size - 1 :]))]
+            _log_spill(path, first[size - 1])
+        elif len(cells) not in (len(first), usual) or len(cells) < size or any(cells[size:]):
+            count = width(cells) if any(cells[size:]) and not separator else len(cells)
             raise UserError(
-                f"{path}, line {number}: {len(cells)} cells, but line {start} has {size}. Give each"
+                f"{path}, line {number}: {count} cells, but line {start} has {size}. Give each"
                 f" row one cell for each column: {remedy}. If line {start} is a title, remove it."
             )
         yield number, cells[:size]
+
+
+def _ends_in_the_text(rows: list[NumberedCells], size: int) -> bool:
+    """Whether most rows fit, and only their last cell is prose: no other can have been split."""
+    fitting = [cells[:size] for _, cells in rows if width(cells) == size]
+    is_prose = [any(cell.count(" ") > 1 for cell in cells) for cells in zip(*fitting, strict=True)]
+    return 2 * len(fitting) > len(rows) and is_prose == [False] * (size - 1) + [True]
+
+
+@functools.cache  # once for each file
+def _log_spill(path: str, column: str) -> None:
+    logger.warning(f"{path}: cells without a column name are read as the rest of {quoted(column)}.")

@@ -1,7 +1,8 @@
-"""CSV, TSV, JSON Lines and plain text as one kind of table, whose rows are read as needed."""
+"""Files of every format, and frames, as one kind of table, whose rows are read as needed."""
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,12 +11,15 @@ from bert.files.formats import extension
 from bert.files.frames import Source, objects_of
 from bert.files.json_files import is_json_lines, json_line, parse_objects
 from bert.files.lines import read_lines
-from bert.tables.separated import SAMPLE_LINES, read_separated
+from bert.files.workbook import read_sheet
+from bert.tables.header import Header, HeaderTest, NumberedCells, find_header
+from bert.tables.separated import SAMPLE_LINES, fitted, read_separated
 
 Fields = dict[str, Any]  # a row's values by column, as its source has them
 TextCell = str | tuple[str, ...]  # a value as text; a list is a tuple
 MAX_JSON_KEYS = 1000
 BINARY_TABLES = ("xlsx", "xls", "ods", "parquet", "arrow", "feather", "zip", "npz")
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Table:
     path: str
     columns: tuple[str, ...]
     rows: Iterator[tuple[int, Fields]]  # each with its line; a JSON object may lack a column
-    header_line: int | None = None  # JSON Lines and plain text have no header
+    header_line: int | None = None  # only CSV, TSV and xlsx have a header
     is_plain_text: bool = False
 
     def matches(self, name: str) -> list[str]:
@@ -42,9 +46,14 @@ class Table:
         return found[0]
 
     def named(self, flag: str | None) -> list[str]:
-        """The columns that a flag names: one, or several with commas between them."""
+        """The columns that a flag gives, with commas between them: by name, else by number."""
         names = [] if not flag else [flag] if flag in self.columns else flag.split(",")
-        return [self.find(name.strip()) for name in names]
+        return [self.find(self.numbered(name) or name.strip()) for name in names]
+
+    def numbered(self, name: str) -> str | None:
+        """The third column for "3", unless a column has that name."""
+        by_number = {str(number): column for number, column in enumerate(self.columns, 1)}
+        return None if self.matches(name) else by_number.get(name.strip())
 
     def cells(
         self, rows: Iterable[tuple[int, Fields]]
@@ -66,7 +75,8 @@ class Table:
             advice = "A .txt file is read as one text a line. Use .csv, .tsv or .jsonl for a table."
         elif self.header_line:
             place += f", line {self.header_line}"
-            advice += " If that line is data, add a header above it. If it is a title, remove it."
+            advice += " If that line is data, add a header above it or give --noheader."
+            advice += " If it is a title, remove it."
         return UserError(f"{place}: {problem} {advice}")
 
 
@@ -79,6 +89,15 @@ def is_plain_text(path: str, first_line: str) -> bool:
     return extension(path) == "txt" and "\t" not in first_line.strip()
 
 
+def is_fasttext(path: str, first_line: str) -> bool:
+    return extension(path) != "csv" and bool(_FASTTEXT_LABEL.match(first_line.lstrip()))
+
+
+def is_numbered(name: str) -> bool:
+    """Whether this is what a column is called in a table without a header."""
+    return bool(re.fullmatch(r"column_\d+", name))
+
+
 def open_lines(path: str, encoding: str) -> tuple[str, Iterator[str]]:
     """The first line that isn't blank, which shows the format, and all the lines."""
     if extension(path) in BINARY_TABLES:
@@ -88,21 +107,40 @@ def open_lines(path: str, encoding: str) -> tuple[str, Iterator[str]]:
 
 
 def read_table(
-    source: Source, encoding: str = "utf-8", names: Collection[str] = (), *, bare_tabs: bool = False
+    source: Source,
+    encoding: str = "utf-8",
+    names: Collection[str] = (),
+    has_header: HeaderTest = None,
+    *,
+    bare_tabs: bool = False,
 ) -> Table:
     """Blank rows are skipped. Plain text has the one column `text`, and a row for every line."""
-    path = str(source)
-    if objects := objects_of(source, encoding):
-        return from_objects(path, objects)
-    first, lines = open_lines(path, encoding)
+    if table := read_structured(source, encoding, names, has_header):
+        return table
+    first, lines = open_lines(path := str(source), encoding)
     if not first:
         raise UserError(f"{path} is empty.")
     if is_json_lines(path, first):
         return from_objects(path, parse_objects(lines, path))
+    if is_fasttext(path, first):
+        return from_fasttext(path, lines)
     if is_plain_text(path, first):
         rows = ((number, {"text": line}) for number, line in enumerate(lines, 1))
         return Table(path, ("text",), rows, is_plain_text=True)
-    return from_separated(path, lines, encoding, names, bare_tabs=bare_tabs)
+    return from_separated(path, lines, encoding, names, has_header, bare_tabs=bare_tabs)
+
+
+def read_structured(
+    source: Source, encoding: str, names: Collection[str], has_header: HeaderTest
+) -> Table | None:
+    """A frame, or a file that is not read line by line. None for any other."""
+    if objects := objects_of(source, encoding):
+        return from_objects(str(source), objects)
+    if extension(path := str(source)) != "xlsx":
+        return None
+    rows = read_sheet(path)
+    header = find_header(path, {"": rows[:SAMPLE_LINES]}, names, has_header)
+    return _from_cells(path, header, fitted(path, iter(rows[header.line - 1 :]), header, ""))
 
 
 def from_separated(
@@ -110,16 +148,34 @@ def from_separated(
     lines: Iterator[str],
     encoding: str,
     names: Collection[str],
+    has_header: HeaderTest = None,
     *,
     bare_tabs: bool = False,
 ) -> Table:
     """CSV or TSV, whose header is found by `names`. With `bare_tabs`, quotes in TSV are text."""
     separators = "\t,;" if extension(path) == "tsv" else ",;\t"
-    rows = read_separated(path, lines, encoding, separators, names, bare_tabs)
-    header_line, columns = next(rows)
+    header, rows = read_separated(path, lines, encoding, separators, names, bare_tabs, has_header)
+    return _from_cells(path, header, rows)
+
+
+def _from_cells(path: str, header: Header, rows: Iterator[NumberedCells]) -> Table:
+    top, columns = next(rows)
+    if header.is_data:
+        rows = itertools.chain([(top, columns)], rows)
+        columns = [f"column_{number}" for number in range(1, len(columns) + 1)]
     keys = _distinct(columns)
     fields = ((line, dict(zip(keys, cells, strict=True))) for line, cells in rows)
-    return Table(path, tuple(columns), fields, header_line)
+    return Table(path, tuple(columns), fields, None if header.is_data else top)
+
+
+def from_fasttext(path: str, lines: Iterable[str]) -> Table:
+    """From lines such as `__label__good __label__cheap Lovely work`."""
+    rows = (
+        (n, {"text": _FASTTEXT_LABEL.sub("", line).strip(), "label": _FASTTEXT_LABEL.findall(line)})
+        for n, line in enumerate(lines, 1)
+        if line.strip()
+    )
+    return Table(path, ("text", "label"), rows)
 
 
 def from_objects(

@@ -103,7 +103,7 @@ def test_splitting_loses_no_character():
         ("a", " \n\n", "no text"),
         ("a", '{"text": "A"}\n{"body": "B"}', r"line 2: .*\(body\).*--text_column"),
         ("a", '{"text": 7}', "line 1: .* 7, which is not text"),
-        ("a.json", '["A", "B"]', "line 1: expected one JSON object"),
+        ("a.json", '["A", "B"]', "line 1: item 1 of the array"),
     ],
 )
 def test_bad_files_are_named(tmp_path, name, text, message):

@@ -4,11 +4,11 @@ import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 from bert.checkpoints.head import Head
 from bert.checkpoints.start import SCORE
 from bert.errors import UserError, listed, quoted
+from bert.files.frames import Source
 from bert.tables.columns import ColumnOptions, Columns, choose_columns, read_rows
 from bert.tables.rows import Rows, to_number
 from bert.tasks.classification.glue import load_task
@@ -82,9 +82,15 @@ def _tables(job: Job, options: ClassifierOptions) -> Splits:
     columns = _columns(options, job.trained_head)
     known = job.trained_head.labels if job.trained_head else None
 
-    def read(path: str, name: str) -> Rows:
+    flags = ColumnOptions(header=options.header)
+    if job.trained_head and job.trained_head.settings.columns:  # otherwise `columns` follows them
+        flags = ColumnOptions.taken_from(options)
+
+    def read(path: Source, name: str) -> Rows:
         nonlocal known
-        rows = read_rows(path, columns, options.encoding, labelled=name != "test", known=known)
+        rows = read_rows(
+            path, columns, options.encoding, labelled=name != "test", known=known, flags=flags
+        )
         rows.log_labels()
         known = known or tuple(rows.label_names())  # the training file is read first
         if name == "train" and len(set(rows.labels or ())) < 2:
@@ -105,22 +111,19 @@ def _tables(job: Job, options: ClassifierOptions) -> Splits:
 
 
 def _columns(options: ClassifierOptions, trained: Head | None) -> Columns:
-    """Those that the model was trained with, unless flags name others."""
+    """Those that the model was trained with, or else those of the first table."""
     flags = ColumnOptions.taken_from(options)
     if not trained:
-        return choose_columns(str(options.train_file), flags)
+        return choose_columns(options.train_file or "", flags)
     if stored := trained.settings.columns:
-        named: dict[str, Any] = {
-            role: [name.strip() for name in flag.split(",")]
-            for role in ("text", "text_pair", "label")
-            if (flag := getattr(flags, f"{role}_column"))
-            not in (None, ",".join(getattr(stored, role)))
-        }
-        named["label_separator"] = flags.label_separator or stored.label_separator
-        return dataclasses.replace(stored, problem_type=str(trained.problem_type), **named)
+        separator = flags.label_separator or stored.label_separator
+        return dataclasses.replace(
+            stored, problem_type=str(trained.problem_type), label_separator=separator
+        )
     path = (options.eval_file or options.train_file) if options.do_eval else options.predict_file
     flags = dataclasses.replace(flags, problem_type=trained.problem_type)
-    columns = choose_columns(str(path), flags, labelled=bool(options.do_eval))
+    ranks = len(trained.labels) == 1
+    columns = choose_columns(path or "", flags, labelled=bool(options.do_eval), ranks=ranks)
     return dataclasses.replace(columns, problem_type=str(trained.problem_type))
 
 

@@ -9,7 +9,9 @@ from bert.tables.columns import ColumnOptions
 from bert.tasks.classification.glue import TASKS
 from bert.tasks.options import OwnDataOptions
 
-_TABLE_FLAGS = "text_column text_pair_column label_column problem_type label_separator eval_share"
+_TABLE_FLAGS = (
+    "text_column text_pair_column label_column header problem_type label_separator eval_share"
+)
 
 
 class LongTextOptions(PredictorOptions):
@@ -25,6 +27,7 @@ class ClassifierOptions(OwnDataOptions):
     text_column: str | None = ColumnOptions.flag("text_column")
     text_pair_column: str | None = ColumnOptions.flag("text_pair_column")
     label_column: str | None = ColumnOptions.flag("label_column")
+    header: bool | None = ColumnOptions.flag("header")
     problem_type: str | None = ColumnOptions.flag("problem_type")
     label_separator: str | None = ColumnOptions.flag("label_separator")
     long_text: str = LongTextOptions.flag("long_text")
