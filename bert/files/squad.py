@@ -4,6 +4,7 @@ Contexts stay as they are, so offsets hold.
 """
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -58,8 +59,7 @@ def _has_an_object_a_line(path: str, encoding: str) -> bool:
     if storage.is_stream(path):
         return False
     lines = itertools.islice(filter(str.strip, read_pieces(path, encoding, 1 << 24)), 2)
-    first, second, *_ = *lines, "", ""
-    return first.endswith("\n") and first.rstrip().endswith("}") and second.lstrip()[:1] == "{"
+    return bool(re.search(r"\}[ \t]*[\r\n]\s*\{", "".join(lines)))  # never so in one JSON value
 
 
 def _squad(path: str, entries: Iterable[tuple[str, str, Any]], version: Any = None) -> Squad:

@@ -25,7 +25,8 @@ _DOCUMENT = re.compile(
     rf"(doc(ument)?|article|file|para(graph)?)[\W_]*(name|{'|'.join(_ID_NAMES)})?", re.IGNORECASE
 )
 _SPAN_NAMES = {"label", "labels", "spans", "entities", "annotations"}
-_WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")  # in CoNLL-U, 2-3 is a range and 8.1 an empty node
+# In CoNLL-U, 2-3 is a range and 8.1 an empty node. A spreadsheet may write 1E+00.
+_WORD_NUMBER = re.compile(r"\d+([-.]\d+)?(E\+\d\d)?")
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _FORM, _UPOS = 1, 3
 _NAMES = (*WORD_NAMES, *TAG_NAMES, *SENTENCE_NAMES, "pos", "upos", "chunk", "bio", "iob", "class")
