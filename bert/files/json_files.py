@@ -17,7 +17,7 @@ from bert.files.lines import read_lines, read_pieces
 MAX_JSON_BYTES = 1_000_000_000
 MAX_SETTINGS_BYTES = 50_000_000  # room for a few hundred thousand labels
 _LONG_NUMBER = re.compile(r"[:,\[]\s*-?\d{19}")
-_ARRAY_REMEDY = "expected one JSON object on each line. An array is read only from a .json file."
+_ARRAY_REMEDY = "expected one JSON object on each line, or a .json file of just an array."
 _BETWEEN_ITEMS = re.compile(r"\s*[\[,]\s*")
 _JSON_NAMES = ("jsonl", "ndjson", "json")
 

@@ -133,11 +133,7 @@ def choose_roles(
     if labelled and not label:
         label = [names.guess_label(table, free())]
 
-    by_number = any(map(table.numbered, ",".join(filter(None, _role_flags(options))).split(",")))
-    is_unsure = not options.header and (by_number or (is_guessed and not options.label_column))
-    if is_unsure and _may_be_data(table, cells, text[0], label):
-        remedy = "--header" if by_number else "--text_column"
-        raise table.error(f"this doesn't look like a header. If it is one, give {remedy}.")
+    _check_header(table, cells, options, text[0], label, is_guessed and not options.label_column)
     if both := set(text + pair) & set(label):
         raise UserError(f"{table.path}: column {quoted(both.pop())} can't be both text and label.")
     return Columns([table.find(name) for name in text], pair, label)
@@ -155,6 +151,21 @@ def log_choice(table: Table, columns: Columns) -> None:
     if unused := [name for name in table.columns if name and name not in columns.used]:
         flags.append(f"(not used: {listed(unused)})")
     logger.info(f"{table.path}: reading with {' '.join(flags)}")
+
+
+def _check_header(
+    table: Table,
+    cells: ColumnCells,
+    options: ColumnOptions,
+    text: str,
+    label: list[str],
+    is_guessed: bool = False,
+) -> None:
+    """Columns that are guessed or given by number don't show that the first row is a header."""
+    by_number = any(map(table.numbered, ",".join(filter(None, _role_flags(options))).split(",")))
+    if (by_number or is_guessed) and not options.header and _may_be_data(table, cells, text, label):
+        remedy = "--header" if by_number else "--text_column"
+        raise table.error(f"this doesn't look like a header. If it is one, give {remedy}.")
 
 
 def _may_be_data(table: Table, cells: ColumnCells, text: str, label: list[str]) -> bool:
@@ -206,6 +217,8 @@ def read_rows(
     else:
         text = find(flags.text_column, columns.text)
     label = find(flags.label_column, columns.label) if labelled else []
+    if text != columns.text:
+        _check_header(table, cells, flags, text[0], label)
     rows = Rows(path, lines, _joined(cells, text), _joined(cells, pair) or None)
     rows.check_texts()
     if not label:

@@ -20,7 +20,7 @@ from bert.corpus.documents import Corpus
 from bert.errors import UserError
 from bert.files.frames import Frame
 from bert.inference.reader import Reader
-from bert.tables.columns import ColumnOptions, choose_columns, read_rows
+from bert.tables.columns import ColumnOptions, Columns, choose_columns, read_rows
 from bert.tables.table import read_table
 
 NEWS = '"2","Up","Shares rose, and fast"\n"1","Won","The team won it"\n"2","Down",""\n'
@@ -129,6 +129,9 @@ def test_a_model_trained_without_a_header_needs_no_flags_later(tmp_path, book):
 def test_numbers_pick_columns_but_lose_no_first_row(tmp_path):
     with pytest.raises(UserError, match="--noheader"):
         load(write(tmp_path, NEWS), **NEWS_FLAGS)
+    with pytest.raises(UserError, match="--noheader"):
+        trained = Columns(["text"], label=["label"])
+        read_rows(write(tmp_path, NEWS), trained, flags=ColumnOptions(**NEWS_FLAGS))
     path = write(tmp_path, "v1,v2\nx,a\ny,b\n")
     assert load(path, text_column="2", label_column="1") == (["a", "b"], None, ["x", "y"])
     path = write(tmp_path, "0,1\nx,a\ny,b\n")  # pandas' names
