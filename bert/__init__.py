@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from bert.tasks import TASKS
 
 if TYPE_CHECKING:
+    from bert import estimators as estimators
     from bert import nn as nn
+    from bert.commands.process import tune_process as tune_process
     from bert.config import BertConfig as BertConfig
     from bert.encoder_decoder import EncoderDecoder as EncoderDecoder
     from bert.errors import UserError as UserError
@@ -24,6 +26,7 @@ _HOMES = {
     "BertModel": "modeling",
     "EncoderDecoder": "encoder_decoder",
     "UserError": "errors",
+    "tune_process": "commands.process",
     "plot_attention": "report.attention",
     **{task.class_name: f"tasks.{task.folder}.predictor" for task in TASKS},
 }
@@ -31,8 +34,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return importlib.import_module("bert.nn")
+    if name in ("nn", "estimators"):
+        return importlib.import_module(f"bert.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'bert' has no attribute {name!r}")
     return getattr(importlib.import_module(f"bert.{_HOMES[name]}"), name)

@@ -26,6 +26,11 @@ from bert.nn.stacks import Decoder, Encoder, Generator
 
 @keras.saving.register_keras_serializable("bert")
 class EncoderDecoder(Model):
+    """The whole Transformer as a Keras 3 model, built from `BertConfig.transformer(...)`.
+
+    Call it with source and target ids, for the log-probabilities of the token after each target.
+    """
+
     has_decoder = True
 
     def add_layers(self, config: BertConfig, style: Style) -> None:

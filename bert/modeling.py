@@ -4,6 +4,7 @@
 tokens that are already laid out. Both run the same layers on the real tokens only.
 """
 
+import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
@@ -12,8 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import Tokens
+from bert.checkpoints.declarations import declared_files
+from bert.checkpoints.hugging_face import model_files
+from bert.checkpoints.layout import save_model
 from bert.checkpoints.loading import Checkpoint, open_checkpoint
 from bert.checkpoints.matching import match_weights
+from bert.checkpoints.options import ModelOptions
+from bert.checkpoints.start import find_start
 from bert.config import BertConfig
 from bert.errors import UserError
 from bert.nn.attention import MultiHeadAttention, Scene
@@ -23,6 +29,7 @@ from bert.nn.embeddings import Embeddings
 from bert.nn.grid import from_padded, padding_mask, to_padded
 from bert.nn.kernels import accept_lists
 from bert.nn.layers import Dense, FeedForward, Layer, Norm, Style, named_weights
+from bert.text.loading import load_tokenizer
 
 __all__ = ["BertConfig", "BertModel", "BertOutput"]
 
@@ -54,6 +61,7 @@ class Model(keras.Model):
     """`precision` is the type of the products in `call`. `blank` skips the random start."""
 
     has_decoder = False
+    _source: str | None = None  # where `from_pretrained` found it
 
     def __init__(
         self, config: BertConfig, precision: str = "float32", blank: bool = False, **kwargs: Any
@@ -89,11 +97,37 @@ class Model(keras.Model):
 
     @classmethod
     def from_pretrained(cls, source: str, precision: str = "float32") -> Self:
-        """`source` is a Google checkpoint, a Hugging Face folder, a hub id or an `output_dir`."""
+        """A Keras model with a checkpoint's weights, and without its head.
+
+        Args:
+            source: A Google checkpoint, a Hugging Face folder, a hub id or an `output_dir`.
+            precision: The type of the matrix products. Weights and outputs are float32.
+        """
         checkpoint = open_checkpoint(str(source))
         model = cls(checkpoint.config, precision, blank=True)
+        model._source = checkpoint.source
         fill_weights(dict(named_weights(model)), checkpoint, model.config.initializer_range, seed=0)
         return model
+
+    def save_pretrained(
+        self, folder: str | os.PathLike[str], vocab_file: str | os.PathLike[str] | None = None
+    ) -> None:
+        """Writes a model folder, for every command and predictor, and for transformers.
+
+        Args:
+            folder: A model that was saved there is replaced. No other file is touched.
+            vocab_file: The vocabulary, or its folder. By default, that of the pretrained model.
+        """
+        if vocab_file:
+            files = load_tokenizer(os.fspath(vocab_file)).files()
+        elif self._source:
+            start = find_start(ModelOptions(init_checkpoint=self._source))
+            assert start.checkpoint
+            files = start.tokenizer_files | declared_files(start.checkpoint.folder)
+        else:
+            raise UserError("This model came with no vocabulary. Name one with vocab_file.")
+        weights = {name: np.asarray(weight) for name, weight in named_weights(self)}
+        save_model(os.path.expanduser(folder), model_files(self.config, weights, None, files))
 
     @property
     def embedding_table(self) -> keras.Variable:  # [vocabulary, width]
@@ -139,6 +173,12 @@ class Model(keras.Model):
 
 @keras.saving.register_keras_serializable("bert")
 class BertModel(Model):
+    """The encoder as a Keras 3 model: `BertModel(config)`, or `from_pretrained`.
+
+    Call it with `input_ids`, and perhaps `input_mask` and `token_type_ids`, each [batch, length].
+    It gives `pooled_output`, `sequence_output`, `all_encoder_layers` and `embedding_output`.
+    """
+
     def add_layers(self, config: BertConfig, style: Style) -> None:
         family, width = config.family, config.hidden_size
         self.blocks = [self._block(index) for index in range(config.num_hidden_layers)]

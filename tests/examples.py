@@ -31,7 +31,7 @@ NOT_RUN = {
     "scripts/test.sh": "it runs these tests",
     "pip install": "it installs; the interop tests have these packages",
     "python scripts/download_data.py": "it needs the internet; test_download.py has a server",
-    "python scripts/write_flag_reference.py": "it rewrites a page, which a test compares",
+    "python scripts/write_": "it rewrites a page, which a test compares",
     "python scripts/benchmarks/": "it needs peers and public data",
     "CUDA_VISIBLE_DEVICES=": "it needs GPUs",
     "TF_CONFIG=": "it needs several machines; test_workers.py has two workers",

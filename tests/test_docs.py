@@ -1,13 +1,17 @@
 """The manual is true: its examples run, and its flags, names and links exist."""
 
+import collections
 import pkgutil
 import re
+import shutil
 
+import nbclient
+import nbformat
 import pytest
 
 from bert.__main__ import COMMANDS
 from examples import EXAMPLES, NOT_RUN, PAGES, ROOT, SHELL_COMMANDS, Clone, assert_same_shape
-from scripts import write_flag_reference
+from scripts import write_flag_reference, write_python_reference
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +46,26 @@ def test_no_example_is_missed_and_no_excuse_is_stale():
         assert any(command.startswith(start) for command in SHELL_COMMANDS), start
 
 
-def test_the_flag_reference_is_current():
-    assert write_flag_reference.PAGE.read_text() == write_flag_reference.page()
+@pytest.mark.parametrize("script", [write_flag_reference, write_python_reference])
+def test_a_generated_page_is_current(script):
+    assert script.PAGE.read_text() == script.page()
+
+
+def test_the_notebook_runs_in_jupyter_with_a_progress_bar(clone):
+    shutil.copytree(ROOT / "examples", clone.folder / "examples")
+    (clone.folder / "examples/google").symlink_to(clone.folder / "google")
+    notebook = nbformat.read(ROOT / "examples/classify.ipynb", 4)
+    nbclient.execute(notebook, cwd=str(clone.folder / "examples"))
+    shown = "".join(out.get("text", "") for c in notebook.cells for out in c.get("outputs", ()))
+    assert re.search(r"100%\|.*step/s", shown) and "accuracy" in shown
+
+
+def test_no_two_classes_share_a_name():
+    sources = (path.read_text() for path in ROOT.glob("bert/**/*.py"))
+    names = collections.Counter(
+        n for text in sources for n in re.findall(r"(?m)^class (\w+)", text)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_commands_in_prose_and_those_not_run_have_only_flags_that_exist():

@@ -118,6 +118,42 @@ def prompt_files(prompt: str | None) -> dict[str, bytes]:
     return {name: orjson.dumps(value) for name, value in files.items() if prompt}
 
 
+def declared_files(folder: str) -> dict[str, bytes]:
+    """Those that declare the folder's vectors, as they are."""
+    names = read_declared(folder).files
+    return {name: storage.read_bytes(posixpath.join(folder, name)) for name in names}
+
+
+def declaring_files(declared: Declared, width: int) -> dict[str, bytes]:
+    """Those from which `read_declared` and sentence-transformers read just this."""
+    kinds = _ORDERS[declared.normalize]
+    modules = [
+        {
+            "idx": index,
+            "name": str(index),
+            "path": f"{index}_{kind}" if index else "",
+            "type": f"sentence_transformers.models.{kind}",
+        }
+        for index, kind in enumerate(kinds)
+    ]
+    default = {"default": declared.default_prompt} if declared.default_prompt else {}
+    files = {
+        MODULES: modules,
+        "1_Pooling/config.json": {
+            "pooling_mode": declared.pooling if declared.pooling[1:] else declared.pooling[0],
+            "word_embedding_dimension": width,
+            "include_prompt": declared.pools_prompt,
+        },
+        _ENCODER: {"max_seq_length": declared.max_length, "do_lower_case": declared.lower_case},
+        _MODEL: {
+            "prompts": declared.prompts | default,
+            "default_prompt_name": next(iter(default), None),
+            "truncate_dim": declared.dimensions,
+        },
+    }
+    return {name: orjson.dumps(value, option=orjson.OPT_INDENT_2) for name, value in files.items()}
+
+
 def _expecting_model(folder: str) -> AbstractContextManager[None]:
     problem = f"{folder}: {MODULES} and its files do not describe a sentence-transformers model"
     return expecting(problem, "Save the model again.")

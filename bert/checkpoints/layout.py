@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import posixpath
+from collections.abc import Mapping
 
 from bert.checkpoints import declarations, google, hugging_face
 from bert.errors import UserError
@@ -38,6 +39,15 @@ def check_not_in_model(path: str) -> None:
         is_named = any(fnmatch.fnmatchcase(name, pattern) for pattern in _PATTERNS)
         if is_named and (is_module or _holds_model(folder or ".")):
             raise UserError(f"{path} belongs to a model. Choose another output path.")
+
+
+def save_model(folder: str, files: Mapping[str, bytes]) -> None:
+    """Writes a model folder, in the place of one that was saved there before."""
+    output = output_folder.OutputFolder(folder, "model")
+    output.check_free(
+        [*HUGGING_FACE_FILES, google.CONFIG, f"{MODEL_FOLDER}/{hugging_face.WEIGHTS}"]
+    )
+    output.replace(files)
 
 
 def _holds_model(folder: str) -> bool:

@@ -17,7 +17,8 @@ from bert.commands.options import FeatureOptions
 from bert.commands.output import check_output, is_array, with_progress, writer
 from bert.errors import UserError, counted
 from bert.files.lines import count_checked_lines, read_lines
-from bert.inference.predictor import Input, Predictor
+from bert.inference.inputs import Input
+from bert.inference.predictor import Predictor
 from bert.inference.reader import input_path, split_pair
 from bert.tasks.embedding.network import (
     Features,

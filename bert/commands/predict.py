@@ -14,7 +14,8 @@ from bert.commands.options import PredictOptions
 from bert.commands.output import STANDARD_OUTPUT, check_output, count_rows, with_progress, writer
 from bert.errors import counted
 from bert.files import storage
-from bert.inference.predictor import CHUNK_INPUTS, Predictor, size_of
+from bert.inference.inputs import size_of
+from bert.inference.predictor import CHUNK_INPUTS, Predictor
 from bert.inference.reader import InputRow, Reader, input_path
 from bert.tables.columns import ColumnOptions
 from bert.tables.table import Fields

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 import orjson
-from tqdm import tqdm
 
 from bert.ahead import chunked, map_in_order
+from bert.bars import progress_bar
 from bert.corpus.disk_array import DiskArray
 from bert.corpus.documents import Corpus
 from bert.corpus.sentences import split_sentences
@@ -91,7 +91,7 @@ def write_cache(
         files = [stack.enter_context(writing.atomic_writer(path)) for path in paths]
         for file in files[1:]:
             file.write(bytes(8))
-        bar = tqdm(desc="Tokenizing", unit=" tokens", unit_scale=True, leave=False, disable=None)
+        bar = progress_bar(desc="Tokenizing", unit=" tokens", unit_scale=True, leave=False)
         stack.enter_context(bar)
         for batch in map_in_order(tokenize, chunked(corpus, len, _BATCH_CHARACTERS), workers):
             for file, values, before in zip(

@@ -61,8 +61,8 @@ class OutputFolder:
             writing.check_not_input(path, self.inputs, "Use another --output_dir.")
         if clashes := [name for name in present if name not in own]:
             raise UserError(
-                f"{self.folder} holds files from elsewhere, with names that this command needs: "
-                f"{listed(clashes)}. Move them away, or use another --output_dir."
+                f"{self.folder} holds files from elsewhere, with names that are needed: "
+                f"{listed(clashes)}. Move them away, or write to another folder."
             )
 
     def claim(self, *names: str) -> None:

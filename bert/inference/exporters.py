@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import orjson
 import tensorflow as tf
 
@@ -22,21 +21,15 @@ def write_export(predictor: Predictor[Any], format: str, folder: Path) -> None:
     files |= predictor.tokenizer.files()
     files[EXPORT_FILE] = orjson.dumps(about, option=orjson.OPT_INDENT_2)
     if format == "hugging_face":
-        hugging_face.write_model(str(folder), config, _trained_weights(predictor), head, files)
+        hugging_face.write_model(str(folder), config, predictor.trained_weights(), head, files)
     elif format == "google":
         config = dataclasses.replace(config, hidden_act=config.hidden_act.removesuffix("_erf"))
         writing.write_folder(str(folder), files | {google.CONFIG: config.to_json_string().encode()})
         prefix = str(folder / "bert_model.ckpt")
-        google.write_checkpoint(prefix, config, _trained_weights(predictor), 0)
+        google.write_checkpoint(prefix, config, predictor.trained_weights(), 0)
     else:
         writing.write_folder(str(folder), files)
         _write_saved_model(predictor, str(folder))
-
-
-def _trained_weights(predictor: Predictor[Any]) -> dict[str, np.ndarray]:
-    checkpoint = predictor.start.checkpoint
-    assert checkpoint
-    return {n: checkpoint.read(n) for n in predictor.weight_names if n in checkpoint.shapes}
 
 
 def _write_saved_model(predictor: Predictor[Any], folder: str) -> None:

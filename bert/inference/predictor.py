@@ -7,32 +7,37 @@ that a result depends on, so threads can share one.
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
 
 from bert.ahead import chunked
 from bert.checkpoints.head import Head
+from bert.checkpoints.hugging_face import model_files
+from bert.checkpoints.layout import save_model
 from bert.checkpoints.start import Start, find_start
 from bert.errors import UserError
+from bert.files import writing
 from bert.inference.engine import prediction_engine
+from bert.inference.inputs import Input, is_single, paired, size_of, table_or_texts, type_problem
 from bert.inference.options import PredictorOptions
+from bert.inference.reader import Reader
+from bert.keywords import from_keywords, in_keywords
 from bert.nn.block import narrow_blocks
 from bert.runtime.devices import find_device
 from bert.runtime.forks import check_not_forked
 from bert.runtime.forward import Forward
 from bert.runtime.task import SomeTask, Task, build_task
+from bert.tables.columns import ColumnOptions
 from bert.text.fitting import CutCount, Texts
 from bert.text.tokenizer import warn_if_many_unknown
 
-Input = str | tuple[str, ...]  # a text, a pair of texts, or the words of a sentence
-Inputs = Iterable[str | Sequence[str]]
 Result = TypeVar("Result")
 
 CHUNK_INPUTS = 2048
 _TOKENS_TO_JUDGE = 20  # among fewer, one emoji is a high share
-_END: Any = object()
 
 
 class Predictor(Generic[Result]):
@@ -41,6 +46,7 @@ class Predictor(Generic[Result]):
     network: ClassVar[type[Task]]  # the task whose head it needs
     options_class: ClassVar[type[PredictorOptions]] = PredictorOptions
     takes_pairs: bool | None = False  # None takes both texts and pairs
+    finds_pairs = True  # columns such as `premise` and `hypothesis` are a pair without being named
     takes_words = False  # an input may be a list of words
     columns: tuple[Sequence[str], Sequence[str]] = (), ()  # where a table has the two, if known
     prompt = ""  # what goes before each text
@@ -48,52 +54,107 @@ class Predictor(Generic[Result]):
     chunk_characters = 1 << 18
 
     task: Task
+    scratch: object = None  # a temporary folder with the model's files, which goes when this does
 
     def __init__(self, start: Start, options: PredictorOptions) -> None:
         self.start, self.options, self.tokenizer = start, options, start.tokenizer
+        self.changed_settings: dict[str, Any] = {}  # by the options; a copy of the model keeps them
 
     @classmethod
     def load(cls, source: str | os.PathLike[str], **settings: Any) -> Self:
-        """`source` is an `output_dir`, a model folder, a Google checkpoint or a hub id.
+        """Loads a model once, to be called as often as you like, from any thread.
 
-        `settings` are flags of `bert predict`, such as `max_seq_length` and `precision`.
+        Args:
+            source: An `output_dir`, a model folder, a Google checkpoint or a hub id.
+            **settings: Flags of `bert predict`, such as `max_seq_length` and `precision`.
         """
         check_not_forked()
-        options = cls.options_class(init_checkpoint=os.fspath(source), **settings)
-        predictor = cls(find_start(options), options)
+        with in_keywords():
+            options = from_keywords(cls.options_class, {**settings, "init_checkpoint": source})
+            predictor = cls(find_start(options), options)
         predictor.run([("[MASK]", "a") if predictor.takes_pairs else "[MASK]"])  # traces the graph
         return predictor
 
     @overload
-    def predict(self, inputs: str, second: str | None = None) -> Result: ...  # type: ignore[overload-overlap]
+    def predict(self, inputs: str, second: str | None = None) -> Result: ...
     @overload
-    def predict(self, inputs: Inputs, second: Iterable[str] | None = None) -> list[Result]: ...
-    def predict(self, inputs: Inputs, second: Iterable[str] | None = None) -> Any:
-        """A result for one string, or a list of results for an iterable, in its order.
+    def predict(self, inputs: Any, second: Any = None, **columns: Any) -> list[Result]: ...
+    def predict(self, inputs: Any, second: Any = None, **columns: Any) -> Any:
+        """One result for a string, and otherwise a list with a result for each input, in order.
 
-        Pairs are items of `inputs`, or are completed by `second`. A lone string on either side goes
-        with each text on the other.
+        Args:
+            inputs: A text, an iterable of texts or pairs, or a table: a data frame, an Arrow table,
+                a dataset, dicts or a `Path`. A table is read by the columns of training.
+            second: The second texts of pairs. A lone string on either side goes with each text on
+                the other.
+            **columns: `text_column` and `text_pair_column`, to read other columns of a table.
         """
-        results = list(self.stream(inputs, second))
-        return results[0] if isinstance(inputs, str) and _is_single(second) else results
+        results = list(self.stream(inputs, second, **columns))
+        return results[0] if isinstance(inputs, str) and is_single(second) else results
 
-    def stream(self, inputs: Inputs, second: Iterable[str] | None = None) -> Iterator[Result]:
-        """As `predict`, but it yields results as it goes, so the inputs need not fit in memory."""
-        for chunk in self.chunks(inputs, second):
-            yield from self.run(chunk)
+    def stream(self, inputs: Any, second: Any = None, **columns: Any) -> Iterator[Result]:
+        """As `predict`, but it yields results as it goes, so texts need not fit in memory."""
+        with in_keywords():
+            for chunk in self.chunks(inputs, second, **columns):
+                yield from map(self.for_python, self.run(chunk))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes a model folder, for `load`, for every command and for transformers.
+
+        Args:
+            folder: A model that `save` wrote there is replaced. No other file is touched.
+        """
+        with in_keywords():
+            save_model(os.path.expanduser(folder), self.model_files())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the whole model, so it opens on another machine too."""
+        of_files = "init_checkpoint", "bert_config_file", "vocab_file", "do_lower_case"
+        settings = {n: value for n, value in self.options.given().items() if n not in of_files}
+        settings["max_seq_length"] = self.max_length
+        return type(self).from_files, (Predictor.model_files(self), settings)
+
+    @classmethod
+    def from_files(cls, files: dict[str, bytes], settings: dict[str, Any]) -> Self:
+        folder = tempfile.TemporaryDirectory(prefix="bert-")
+        writing.write_folder(folder.name, files)
+        predictor = cls.load(folder.name, **settings)
+        predictor.scratch = folder
+        return predictor
+
+    def model_files(self) -> dict[str, bytes]:
+        head, files = self.kept_parts()
+        files |= self.tokenizer.files()
+        return model_files(self.start.config, self.trained_weights(), head, files)
+
+    def trained_weights(self) -> dict[str, np.ndarray]:
+        """From the checkpoint, since those in memory may have been narrowed for speed."""
+        checkpoint = self.start.checkpoint
+        assert checkpoint
+        return {n: checkpoint.read(n) for n in self._weight_names if n in checkpoint.shapes}
+
+    def for_python(self, result: Result) -> Result:
+        """A result as Python's callers get it. Commands write it as `run` gives it."""
+        return result
 
     def chunks(
-        self, inputs: Inputs, second: Iterable[str] | None = None, any_parts: bool = False
+        self, inputs: Any, second: Any = None, any_parts: bool = False, **columns: Any
     ) -> Iterator[list[Input]]:
         """Checked inputs, as many at a time as `run` should get."""
 
         def checked(index: int, given: Any) -> Input:
             item = tuple(given) if isinstance(given, list | np.ndarray) else given
-            if problem := _type_problem(item) or (not any_parts and self.problem(item)):
+            if problem := type_problem(item) or (not any_parts and self.problem(item)):
                 raise UserError(f"The input at index {index} {problem}")
             return item
 
-        items = map(checked, itertools.count(), _paired(inputs, second))
+        table, inputs = table_or_texts(inputs) if second is None else (None, inputs)
+        if table is not None:
+            options = from_keywords(ColumnOptions, columns)
+            inputs = (row.input for row in Reader(table, self, options, None, self.finds_pairs))
+        elif columns:
+            raise UserError(f"{min(columns)} is for a table, but these inputs are texts.")
+        items = map(checked, itertools.count(), paired(inputs, second))
         return chunked(items, size_of, self.chunk_characters, CHUNK_INPUTS)
 
     def problem(self, item: Input) -> str | None:
@@ -126,7 +187,7 @@ class Predictor(Generic[Result]):
         self.cuts = CutCount(length)
         device = find_device(options.precision, training=False)
         task = build_task(task_class, head.with_settings(max_seq_length=length), self.start)
-        self.weight_names = list(self.kept_weights(task))
+        self._weight_names = list(self.kept_weights(task))
         self.engine = prediction_engine(device, options.precision, length)
         narrow_blocks(task, self.engine.precision)
         self.forward = Forward(task, self.engine, options.batch_size)
@@ -140,7 +201,7 @@ class Predictor(Generic[Result]):
         """The head that a copy of this model declares, and its files beside the tokenizer's."""
         head = self.start.head(self.network.kind)
         assert head
-        settings = head.settings | {"max_seq_length": self.max_length}
+        settings = head.settings | self.changed_settings | {"max_seq_length": self.max_length}
         return dataclasses.replace(head, settings=settings), {}
 
     def texts(self, chunk: list[Input], prefix: str = "") -> Texts:
@@ -152,37 +213,3 @@ class Predictor(Generic[Result]):
         texts = (item if isinstance(item, str) else " ".join(item) for item in chunk)
         if len((ids := self.tokenizer.encode(texts)).values) >= _TOKENS_TO_JUDGE:
             warn_if_many_unknown(self.tokenizer, ids, name)
-
-
-def size_of(item: Input) -> int:
-    return len(item) if isinstance(item, str) else sum(map(len, item))
-
-
-def _is_single(texts: object) -> bool:
-    return texts is None or isinstance(texts, str)
-
-
-def _paired(first: Any, second: Any) -> Iterator[Any]:
-    for texts in (first,) if second is None else (first, second):
-        is_table = hasattr(texts, "columns")  # which would yield its columns' names
-        if is_table or isinstance(texts, Mapping | bytes) or not isinstance(texts, Iterable):
-            raise UserError(f"Give a string or an iterable of them, not {type(texts).__name__}.")
-    if isinstance(first, str) and _is_single(second):
-        yield first if second is None else (first, second)
-    elif second is None:
-        yield from first
-    elif isinstance(first, str) or isinstance(second, str):
-        sides = (itertools.repeat(s) if isinstance(s, str) else s for s in (first, second))
-        yield from zip(*sides, strict=False)
-    else:
-        for pair in itertools.zip_longest(first, second, fillvalue=_END):
-            if pair[0] is _END or pair[1] is _END:
-                raise UserError("The first and the second texts differ in number.")
-            yield pair
-
-
-def _type_problem(item: object) -> str | None:
-    for part in item if isinstance(item, tuple) else (item,):
-        if not isinstance(part, str):
-            return f"holds {part!r:.60}, which is not a string."
-    return None

@@ -9,7 +9,7 @@ import itertools
 import logging
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bert.errors import UserError, quoted
 from bert.files import storage
@@ -17,7 +17,7 @@ from bert.files.formats import extension
 from bert.files.frames import Source
 from bert.files.json_files import is_json_lines, parse_objects
 from bert.files.squad import read_squad
-from bert.inference.predictor import Input, Predictor
+from bert.inference.inputs import Input
 from bert.tables import names
 from bert.tables.columns import ColumnOptions, Columns, choose_roles, log_choice
 from bert.tables.conll import read_sentences
@@ -33,6 +33,9 @@ from bert.tables.table import (
     open_lines,
     read_structured,
 )
+
+if TYPE_CHECKING:
+    from bert.inference.predictor import Predictor
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +64,7 @@ class Reader:
     """Settles the format and the columns from the first rows. Each pass reads the file again."""
 
     source: Source
-    model: Predictor[Any]
+    model: "Predictor[Any]"
     options: ColumnOptions
     input_format: str | None = None
     finds_pairs: bool = True  # whether columns such as `query` and `text` are a pair without flags

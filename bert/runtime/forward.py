@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
 from bert.ahead import map_ahead
+from bert.bars import progress_bar
 from bert.batch import LONG_ROW, Batch, Examples, make_batch
 from bert.nn.fusion import compiled
 from bert.ragged import Ragged
@@ -44,8 +44,9 @@ class Forward:
         check_not_forked()
         targets, examples = examples.targets, examples.divided(self.engine.batch_tokens)
         results: dict[str, Any] = {}
-        hidden = None if progress else True  # None shows the bar on a terminal only
-        with tqdm(desc=progress, total=len(examples), disable=hidden, leave=False) as bar:
+        with progress_bar(
+            desc=progress, total=len(examples), hidden=not progress, leave=False
+        ) as bar:
             for part, outputs in itertools.chain.from_iterable(self._passes(examples)):
                 results = results or {n: _blank(outputs[n], targets[n].positions) for n in outputs}
                 for name, tensors in outputs.items():

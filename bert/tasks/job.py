@@ -45,6 +45,10 @@ class Job:
         self.step = start.checkpoint.step if start.checkpoint else 0
         self._forwards: dict[tuple[Task, int | None], Forward] = {}
 
+    def reuse(self, task: Task, forward: Forward) -> None:
+        """Offers a predictor's task, which is loaded and traced already."""
+        self._forwards[task, None] = forward
+
     def max_length(self, default: int) -> int:
         """The flag, else the length that the model was fine-tuned with, else `default`."""
         trained = self.trained_head.settings.max_seq_length if self.trained_head else 0
@@ -75,6 +79,9 @@ class Job:
         return self.options.do_train and not is_same
 
     def build(self, task_class: type[SomeTask], head: Head[Any]) -> SomeTask:
+        for loaded, _ in self._forwards:
+            if type(loaded) is task_class:
+                return loaded
         if self.has_new(head) and self.start.head(head.kind):
             logger.info(
                 "The checkpoint's head is not known to be for these labels: it starts anew."

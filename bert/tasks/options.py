@@ -4,6 +4,7 @@ import logging
 
 from bert.checkpoints.options import ModelOptions
 from bert.errors import UserError
+from bert.files.frames import Source
 from bert.options import InputOptions, option
 
 logger = logging.getLogger(__name__)
@@ -162,7 +163,7 @@ class FineTuningOptions(TrainingOptions):
         default=None,
         help="Predict on the test data. Unless given as false, --predict_file turns it on.",
     )
-    predict_file: str | None = option(
+    predict_file: Source | None = option(
         default=None, used_by="do_predict", help="Data to predict on; needs no labels."
     )
     predict_batch_size: int | None = option(
@@ -171,7 +172,7 @@ class FineTuningOptions(TrainingOptions):
         used_by="do_predict",
         help="The most examples predicted at once. By default, by tokens.",
     )
-    train_file: str | None = option(default=None, used_by="do_train", help="Your training data.")
+    train_file: Source | None = option(default=None, used_by="do_train", help="Your training data.")
     warmup_proportion: float = option(
         default=0.1,
         minimum=0,
@@ -190,7 +191,7 @@ class FineTuningOptions(TrainingOptions):
 
 
 class OwnDataOptions(FineTuningOptions):
-    eval_file: str | None = option(
+    eval_file: Source | None = option(
         default=None,
         used_by=EVALUATING,
         help="Data to evaluate on, which turns --do_eval on. By default, a share held out of "

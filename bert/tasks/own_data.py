@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
 from bert.checkpoints.head import Positive, Settings
 from bert.errors import UserError, counted
 from bert.files import storage
+from bert.files.frames import digest
 from bert.tables.holding_out import SomeRows, hold_out
 from bert.tasks.job import Job
 from bert.tasks.options import OwnDataOptions
@@ -28,7 +30,7 @@ class OwnDataSettings(Settings, frozen=True):
 
 
 def read_own_data(
-    job: Job, options: OwnDataOptions, read: Callable[[str, str], SomeRows]
+    job: Job, options: OwnDataOptions, read: Callable[[Any, str], SomeRows]
 ) -> tuple[dict[str, SomeRows], HeldOut | None]:
     """Those of train, dev and test that are needed, each from `read(path, name)`.
 
@@ -36,7 +38,7 @@ def read_own_data(
     """
     held_out, splits = _held_out(job, options), {}
     if options.do_train or held_out:
-        splits["train"] = read(str(options.train_file), "train")
+        splits["train"] = read(options.train_file or "", "train")
     if held_out:
         train, dev = hold_out(splits.pop("train"), held_out.share, held_out.seed)
         logger.info(f"Holding out {counted(len(dev), 'row')} of {dev.path} for evaluation.")
@@ -44,7 +46,7 @@ def read_own_data(
     elif options.eval_file and options.may_evaluate:
         splits["dev"] = read(options.eval_file, "dev")
     if options.do_predict:
-        splits["test"] = read(str(options.predict_file), "test")
+        splits["test"] = read(options.predict_file or "", "test")
     return splits, held_out
 
 
@@ -68,6 +70,7 @@ def _held_out(job: Job, options: OwnDataOptions) -> HeldOut | None:
 
 
 def _digest(options: OwnDataOptions) -> str:
-    if storage.is_stream(path := str(options.train_file)):
-        raise UserError(f"{path} is a pipe, but it is read more than once. Give a file.")
-    return storage.digest(path)
+    source = options.train_file or ""
+    if isinstance(source, str) and storage.is_stream(source):
+        raise UserError(f"{source} is a pipe, but it is read more than once. Give a file.")
+    return digest(source)

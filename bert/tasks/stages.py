@@ -37,8 +37,11 @@ class Plan:
 
 def run_task(
     public_class: Any, options: TrainingOptions, hardware: Hardware, stop_signals: Sequence[int]
-) -> None:
-    """Every worker runs all of it. The chief plans first, and so is the one to make any cache."""
+) -> Mapping[str, float]:
+    """Gives the final scores, if any.
+
+    Every worker runs all of it. The chief plans first, and so is the one to make any cache.
+    """
     workers, network = hardware.replicas.workers, public_class.network
     hardware = dataclasses.replace(hardware, micro_batch_size=options.micro_batch_size)
     saving = options.save_checkpoints_steps, options.save_checkpoints_secs
@@ -61,10 +64,10 @@ def run_task(
         else:
             start = find_trained(options, network.kind, run)
         job = Job(network, options, start, run, hardware)
-        _run_stages(job, public_class.plan(job, options))
+        return _run_stages(job, public_class.plan(job, options))
 
 
-def _run_stages(job: Job, plan: Plan) -> None:
+def _run_stages(job: Job, plan: Plan) -> Mapping[str, float]:
     report = Report(job, plan.title, plan.inputs)
     if job.options.do_train:
         data, recipe = plan.training()
@@ -81,6 +84,7 @@ def _run_stages(job: Job, plan: Plan) -> None:
     if job.options.stages().get("do_predict"):
         plan.predict()
     report.write()
+    return report.metrics
 
 
 def as_eval_results(metrics: Mapping[str, float]) -> dict[str, float]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from bert.bars import progress_bar
 from bert.checkpoints.progress import Progress
 from bert.errors import UserError
 from bert.training.recipe import Recipe
@@ -25,7 +26,7 @@ class Meter:
     ) -> None:
         self.recipe, self.progress, self.history = recipe, progress, history
         self.scales_loss, self.total = scales_loss, recipe.num_train_steps
-        self.bar = tqdm(total=self.total, initial=progress.step, unit="step", disable=None)
+        self.bar = progress_bar(total=self.total, initial=progress.step, unit="step")
         self._unreported: list[tuple[Any, Any]] = []
         self._first_ends: list[float] = []
         self._is_warm = False  # the first report's time includes tracing and compiling

@@ -5,10 +5,11 @@ import numpy as np
 from bert.batch import Examples
 from bert.checkpoints.head import Head
 from bert.errors import UserError
-from bert.files.json_files import read_json_lines
+from bert.files.frames import Source
 from bert.report.blocks import Cards
 from bert.report.inputs import describe
 from bert.tables.holding_out import Split
+from bert.tables.table import read_table
 from bert.tasks.job import Job
 from bert.tasks.own_data import OwnDataSettings, read_own_data
 from bert.tasks.recipes import suited_recipe
@@ -21,13 +22,13 @@ from .options import ChoiceOptions
 
 
 def plan_choices(job: Job, options: ChoiceOptions) -> Plan:
-    def read(path: str, name: str) -> Split:
-        lines = dict(read_json_lines(path, options.encoding))
+    def read(path: Source, name: str) -> Split:
+        lines = dict(read_table(path, options.encoding).rows)
         for line, row in lines.items():
             if name != "test" and row.get("answer") not in range(len(row["choices"])):
                 raise UserError(f'{path}, line {line}: "answer" must be the index of a choice.')
         rows = list(lines.values())
-        return Split(path, rows, texts=[row["question"] for row in rows], labels=[()] * len(rows))
+        return Split(str(path), rows, [row["question"] for row in rows], labels=[()] * len(rows))
 
     splits, held_out = read_own_data(job, options, read)
     items = {n: [[r["question"], *r["choices"]] for r in own.rows] for n, own in splits.items()}

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from bert.checkpoints.start import Start
+from bert.inference.inputs import Input
 from bert.inference.options import PredictorOptions
-from bert.inference.predictor import Input, Predictor
+from bert.tasks.trainable import Trainable
 
 from .network import ChoiceNetwork
+from .options import ChoiceOptions
 from .plan import plan_choices
 
 
@@ -15,10 +17,11 @@ class Choice:
     answer: int
 
 
-class Chooser(Predictor[Choice]):
+class Chooser(Trainable[Choice]):
     """An input is a question, followed by its choices."""
 
-    network, plan, takes_pairs = ChoiceNetwork, plan_choices, True
+    network, takes_pairs = ChoiceNetwork, True
+    plan, training_options = plan_choices, ChoiceOptions
 
     def __init__(self, start: Start, options: PredictorOptions) -> None:
         super().__init__(start, options)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from bert.files.squad import read_squad
 from bert.tasks.answering.labels import label_windows
-from bert.tasks.answering.windows import DEFAULT_SETTINGS, make_windows
+from bert.tasks.answering.windows import LENGTH, SpanSettings, make_windows
 from bert.text.loading import load_tokenizer
 
 ORIGINAL = """
@@ -57,7 +57,7 @@ def main() -> None:
         began = time.perf_counter()
         squad = read_squad(str(path))
         _, questions, contexts, _ = zip(*squad.questions, strict=True)
-        windows = make_windows(tokenizer, questions, contexts, DEFAULT_SETTINGS)
+        windows = make_windows(tokenizer, questions, contexts, SpanSettings(LENGTH))
         examples = label_windows(windows, squad, squad.is_version_2).examples()
         seconds = time.perf_counter() - began
 

@@ -100,7 +100,7 @@ def test_a_vocabulary_replaces_only_an_earlier_one(runs, tmp_path):
     run_bert(command, **flags, output_dir=tmp_path, vocab_type="sentencepiece")
     assert not (tmp_path / "vocab.txt").exists()
     (tmp_path / "vocab.txt").write_text("mine")
-    with pytest.raises(SystemExit, match=r"names that this command needs: vocab\.txt"):
+    with pytest.raises(SystemExit, match=r"names that are needed: vocab\.txt"):
         run_bert(command, **flags, output_dir=tmp_path)
 
 
@@ -159,6 +159,6 @@ def test_a_vocabulary_never_replaces_an_exports(runs, models, tmp_path, is_recor
     if is_recorded:
         (tmp_path / "written_files.json").write_text('{"written_by": {"export": ["vocab.txt"]}}')
     before = contents(tmp_path)
-    with pytest.raises(SystemExit, match="another --output_dir"):
+    with pytest.raises(SystemExit, match=r"another (--output_dir|folder)"):
         run_bert("train_vocab", **runs["vocabulary"][1], output_dir=tmp_path)
     assert contents(tmp_path) == before

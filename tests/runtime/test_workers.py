@@ -73,7 +73,7 @@ def test_two_workers_equal_one_and_only_the_chief_writes(one, two):
         len({row["scores"]["True"] for row in read_json_lines(one / "out/predictions.jsonl")}) > 9
     )
     assert_close(two, one)
-    assert not list((two.parent / "1/out").iterdir())
+    assert not (two.parent / "1/out").exists()
 
 
 def test_slurm_workers_share_the_chiefs_cache_and_accumulate(runs, tmp_path):

@@ -1,15 +1,17 @@
 """`bert.QuestionAnswerer`: the part of a context that answers a question, at any length."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from bert.checkpoints.start import Start
-from bert.inference.predictor import Input, Predictor
+from bert.inference.inputs import Input
 from bert.tasks.answering import decoding as span_decoding
 from bert.tasks.answering.decoding import Prediction, Rules
 from bert.tasks.answering.network import SpanFinder, answer
-from bert.tasks.answering.options import AnswerOptions
+from bert.tasks.answering.options import AnswerOptions, SquadOptions
 from bert.tasks.answering.plan import plan_squad
 from bert.tasks.answering.windows import LENGTH, QUERY_LENGTH, make_windows
+from bert.tasks.trainable import Trainable, sources
 from bert.text.fitting import CutCount
 
 
@@ -27,10 +29,15 @@ class Answer(Candidate):
     candidates: list[Candidate]  # best first
 
 
-class QuestionAnswerer(Predictor[Answer]):
-    """An input is a pair: the question, then the context."""
+class QuestionAnswerer(Trainable[Answer]):
+    """The part of a context that answers a question. Its command is `run_squad`.
 
-    network, options_class, plan = SpanFinder, AnswerOptions, plan_squad
+    An input is a pair: the question, then the context. Training data is a SQuAD file, or has a row
+    for each question, with `question`, `context` and `answers`.
+    """
+
+    network, options_class = SpanFinder, AnswerOptions
+    plan, training_options = plan_squad, SquadOptions
     takes_pairs, columns = True, (["question"], ["context"])
 
     def __init__(self, start: Start, options: AnswerOptions) -> None:
@@ -39,8 +46,15 @@ class QuestionAnswerer(Predictor[Answer]):
         self.task = self.build(SpanFinder, head, LENGTH)
         self.cuts = CutCount(head.settings.max_query_length or QUERY_LENGTH)
         threshold = options.null_threshold(head.settings.abstains)
+        if options.version_2_with_negative is not None:
+            self.changed_settings["abstains"] = options.version_2_with_negative
         self.top_k, kept = options.top_k, max(options.top_k, Rules.n_best_size)
         self.rules = Rules(kept, options.max_answer_length, threshold)
+
+    @classmethod
+    def data_flags(cls, data: Any, eval_data: Any) -> dict[str, Any]:
+        train, dev = sources(data, eval_data)
+        return {"train_file": train, "predict_file": dev, "do_eval": dev is not None}
 
     def run(self, chunk: list[Input]) -> list[Answer]:
         questions, contexts = zip(*chunk, strict=True)

@@ -38,6 +38,7 @@ class ClassifierSettings(OwnDataSettings, frozen=True):
     score_unit: Positive | None = None  # about the deviation of a regression's scores
     activation: Literal["sigmoid"] | None = None  # this and the prompt as a cross-encoder declares
     prompt: str = ""
+    typed_labels: bool = False  # Python gave them as numbers or booleans, and gets them back so
 
 
 class ClassifierNetwork(Task):

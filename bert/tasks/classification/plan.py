@@ -10,6 +10,7 @@ from bert.ahead import chunked
 from bert.batch import Examples
 from bert.checkpoints.head import Head
 from bert.errors import UserError
+from bert.files.frames import Frame
 from bert.ragged import blocks
 from bert.report.blocks import Panel
 from bert.report.inputs import Facts, describe
@@ -80,11 +81,23 @@ def _with_settings(
     head = head.with_settings(long_text=long_text, max_seq_length=length)
     if train and not (options.task_name or options.max_seq_length) and long_text == "cut":
         head = head.with_settings(**job.with_full_length(length))
+    if train and isinstance(frame := options.train_file, Frame):
+        head = head.with_settings(typed_labels=_has_typed_labels(frame, head))
     if train and options.class_weights:
         head = head.with_settings(class_weights=class_weights(options.class_weights, head, train))
     if train and head.problem_type == "regression" and not options.task_name:
         head = head.with_settings(score_unit=2.0 ** round(np.log2(np.std(train.labels or 0) or 1)))
     return head
+
+
+def _has_typed_labels(frame: Frame, head: Head) -> bool:
+    """Whether the classes are numbers or booleans, so that each one's name is its value as JSON."""
+    columns = head.settings.columns
+    if not columns or len(columns.label) != 1 or head.problem_type == "regression":
+        return False
+    cells = (row.get(columns.label[0]) for row in frame.rows)
+    values = (value for cell in cells for value in (cell if isinstance(cell, list) else [cell]))
+    return all(isinstance(value, int | float | None) for value in values)
 
 
 def _length(head: Head, split: str) -> int:

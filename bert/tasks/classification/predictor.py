@@ -1,15 +1,25 @@
 """`bert.Classifier`: a label, several labels or a score for a text or a pair."""
 
+import orjson
+
 from bert.checkpoints.start import Start
-from bert.inference.predictor import Input, Predictor
+from bert.inference.inputs import Input
 from bert.tasks.classification.metrics import Classification, classifications
 from bert.tasks.classification.network import CUT_REMEDY, ClassifierNetwork, check_windowed
-from bert.tasks.classification.options import LongTextOptions
+from bert.tasks.classification.options import ClassifierOptions, LongTextOptions
 from bert.tasks.classification.plan import plan_classifier
+from bert.tasks.trainable import Trainable
 
 
-class Classifier(Predictor[Classification]):
-    network, options_class, plan = ClassifierNetwork, LongTextOptions, plan_classifier
+class Classifier(Trainable[Classification]):
+    """A label, several labels or a score for each text or pair. Its command is `run_classifier`.
+
+    Training data has a column of texts, perhaps one of second texts, and one of labels. Labels that
+    a frame holds as integers come back as integers. `labels` lists them in the model's order.
+    """
+
+    network, options_class = ClassifierNetwork, LongTextOptions
+    plan, training_options = plan_classifier, ClassifierOptions
     task: ClassifierNetwork
 
     def __init__(self, start: Start, options: LongTextOptions) -> None:
@@ -17,13 +27,24 @@ class Classifier(Predictor[Classification]):
         head = self.trained_head()
         if options.long_text != "auto":
             head = head.with_settings(long_text=options.long_text)
-        self.labels, self.prompt, self.takes_pairs = head.labels, head.settings.prompt, None
+            self.changed_settings["long_text"] = options.long_text
+        self.prompt, self.takes_pairs = head.settings.prompt, None
+        self.labels = (
+            tuple(map(orjson.loads, head.labels)) if head.settings.typed_labels else head.labels
+        )
         if columns := head.settings.columns:
             self.columns = columns.text, columns.text_pair
             self.takes_pairs = bool(columns.text_pair)
         self.task = self.build(ClassifierNetwork, head)
         if head.settings.long_text == "windows":
             self.caveat = f"Past {self.max_length} tokens we read windows, but other programs cut."
+
+    def for_python(self, result: Classification) -> Classification:
+        if not self.task.head.settings.typed_labels:
+            return result
+        is_list = isinstance(result.label, list)
+        label = list(map(orjson.loads, result.label)) if is_list else orjson.loads(result.label)
+        return Classification(label, dict(zip(self.labels, result.scores.values(), strict=True)))
 
     def run(self, chunk: list[Input]) -> list[Classification]:
         texts = self.texts(chunk, self.prompt)

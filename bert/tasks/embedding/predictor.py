@@ -1,19 +1,21 @@
 """`bert.Embedder`: a vector for each text, pooled as the model declares, or one for each word."""
 
+import dataclasses
 import functools
-import posixpath
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
-from bert.checkpoints.declarations import read_declared
+from bert.checkpoints.declarations import declared_files, declaring_files, read_declared
 from bert.checkpoints.head import Head, Settings
+from bert.checkpoints.hugging_face import model_files
 from bert.checkpoints.start import Start
 from bert.errors import UserError, listed, quoted
-from bert.files import storage
-from bert.inference.predictor import Input, Inputs, Predictor
+from bert.inference.inputs import Input, Inputs
+from bert.inference.predictor import Predictor
+from bert.keywords import in_keywords
 from bert.ragged import Ragged
 from bert.runtime.forward import Forward
 from bert.runtime.task import Task
@@ -45,7 +47,10 @@ class WordVectors:
 
 
 class Embedder(Predictor[Embedding]):
+    """A vector for each text, pooled as the model declares, or one for each word."""
+
     network, options_class, takes_pairs = Pooled, EmbedderOptions, None
+    finds_pairs = False  # one vector for two texts is rarely meant
     task: Pooled
 
     def __init__(self, start: Start, options: EmbedderOptions) -> None:
@@ -72,20 +77,51 @@ class Embedder(Predictor[Embedding]):
         length = declared.max_length or trained or start.declared_length
         self.task = self.build(Pooled, Head(Pooled.kind, settings=settings), length)
 
+    def model_files(self) -> dict[str, bytes]:
+        """The copy declares how this one pools, which may differ from what its source declares."""
+        settings, config = self.task.head.settings, self.start.config
+        is_last = settings.layers in ((-1,), (config.num_hidden_layers - 1,))
+        if not is_last or "pooler" in settings.pooling:
+            raise UserError(
+                "A model's files can't declare --layers or --pooling=pooler, so the copy would "
+                "give other vectors. Load it without them to save it, or pickle this Embedder."
+            )
+        declared = dataclasses.replace(
+            self.declared,
+            pooling=settings.pooling,
+            normalize=settings.normalize,
+            max_length=self.max_length,
+            default_prompt=self.prompt,
+        )
+        files = self.tokenizer.files() | declaring_files(declared, config.hidden_size)
+        return model_files(config, self.trained_weights(), None, files)
+
     def kept_weights(self, task: Task) -> Iterable[str]:
         return task.stored_weights()
 
     def kept_parts(self) -> tuple[None, dict[str, bytes]]:
         assert self.start.checkpoint
-        folder, names = self.start.checkpoint.folder, self.declared.files
-        return None, {name: storage.read_bytes(posixpath.join(folder, name)) for name in names}
+        return None, declared_files(self.start.checkpoint.folder)
 
     def embed(
-        self, texts: Inputs, *, prompt_name: str | None = None, prompt: str | None = None
+        self,
+        texts: Any,
+        *,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        **columns: Any,
     ) -> np.ndarray:
-        """Float32 vectors: [texts, width], or [width] for one string."""
-        prefix = self._prompt(prompt, prompt_name, self.prompt)
-        parts = [self.vectors(chunk, prefix) for chunk in self.chunks(texts)]
+        """Float32 vectors: [texts, width], or [width] for one string.
+
+        Args:
+            texts: As the inputs of `predict`.
+            prompt_name: One of the prompts that the model declares, such as `query`.
+            prompt: Any other text to put before each.
+            **columns: `text_column` and `text_pair_column`, for a table.
+        """
+        with in_keywords():
+            prefix = self._prompt(prompt, prompt_name, self.prompt)
+            parts = [self.vectors(chunk, prefix) for chunk in self.chunks(texts, **columns)]
         vectors = np.concatenate([np.zeros((0, self.width), np.float32), *parts])
         return vectors[0] if isinstance(texts, str) else vectors
 

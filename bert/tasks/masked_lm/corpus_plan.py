@@ -72,9 +72,9 @@ def _corpora(job: Job, options: PretrainingOptions, cache_dir: str) -> tuple[Cor
     eval_corpus = Corpus(options.eval_file, reading) if options.eval_file else None
     if eval_corpus and not options.do_train:
         return eval_corpus, eval_corpus
-    patterns = str(options.corpus)
+    patterns = options.corpus or ""
     without = [cache_dir, *(eval_corpus.paths if eval_corpus else ())]
-    if not any(storage.is_inside(part, options.output_dir) for part in patterns.split(",")):
+    if not any(storage.is_inside(part, options.output_dir) for part in str(patterns).split(",")):
         without.append(options.output_dir)
     corpus = Corpus(patterns, reading, without=without)
     if not job.trained_head:

@@ -2,6 +2,7 @@
 
 from bert.corpus.documents import CorpusOptions
 from bert.errors import UserError
+from bert.files.frames import Source
 from bert.options import option
 from bert.tasks.options import FromScratchOptions
 
@@ -14,7 +15,7 @@ _CORPUS_FLAGS = (
 class PretrainingOptions(FromScratchOptions):
     corpus_format: str = CorpusOptions.flag("corpus_format")
     text_column: str = CorpusOptions.flag("text_column")
-    corpus: str | None = option(
+    corpus: Source | None = option(
         default=None,
         used_by="do_train",
         help="The text to learn from: files, globs or folders, separated by commas.",
@@ -24,7 +25,7 @@ class PretrainingOptions(FromScratchOptions):
         used_by="do_train",
         help="Records from create_pretraining_data: files or globs, with commas.",
     )
-    eval_file: str | None = option(
+    eval_file: Source | None = option(
         default=None,
         used_by="do_train do_eval",
         help="Held-out text or records, which turn --do_eval on. By default, --corpus holds out "

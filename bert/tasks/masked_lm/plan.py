@@ -56,7 +56,7 @@ def _describe(options: PretrainingOptions, train: Data, held_out: Data | None) -
     if options.do_train or not options.eval_file:
         inputs = {"train": (options.corpus or options.input_file, train), **inputs}
     return [
-        describe_counts(name, path, data.tokenizer, data.cache.token_counts)
+        describe_counts(name, str(path), data.tokenizer, data.cache.token_counts)
         if isinstance(data, DocumentData)
         else {"Input": f"{path} ({name})", "Size": f"{len(data):,} records, already tokenized"}
         for name, (path, data) in inputs.items()

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from bert.checkpoints.start import Start
+from bert.inference.inputs import Input
 from bert.inference.options import CandidateOptions
-from bert.inference.predictor import Input, Predictor
 from bert.ragged import Ragged, decimals
 from bert.tasks.masked_lm.mask_filling import MaskFilling
+from bert.tasks.masked_lm.options import PretrainingOptions
 from bert.tasks.masked_lm.plan import plan_pretraining
+from bert.tasks.trainable import Trainable, sources
 from bert.text.words import Words
 
 
@@ -38,10 +40,15 @@ class Filling:
     masks: list[Mask]
 
 
-class MaskFiller(Predictor[Filling]):
-    """Several masks are guessed at once, each without knowing the others' words."""
+class MaskFiller(Trainable[Filling]):
+    """The likeliest words for each `[MASK]` in a text. Its command is `run_pretraining`.
 
-    network, options_class, plan = MaskFilling, CandidateOptions, plan_pretraining
+    Several masks are guessed at once, each without knowing the others' words. Training data is
+    files as for `--corpus`, a list of documents, or a table with the column `text`.
+    """
+
+    network, options_class = MaskFilling, CandidateOptions
+    plan, training_options = plan_pretraining, PretrainingOptions
     task: MaskFilling
 
     def __init__(self, start: Start, options: CandidateOptions) -> None:
@@ -51,6 +58,11 @@ class MaskFiller(Predictor[Filling]):
         self._mask = re.compile(rf"\[MASK\]|{re.escape(self.tokenizer.pieces[self.mask_id])}")
         head = head.with_settings(next_sentence=False, top_k=min(options.top_k, size))
         self.task = self.build(MaskFilling, head)
+
+    @classmethod
+    def data_flags(cls, data: Any, eval_data: Any) -> dict[str, Any]:
+        train, dev = sources(data, eval_data)
+        return {"corpus": train or dev, "eval_file": dev, "do_eval": True}
 
     def problem(self, item: Input) -> str | None:
         if isinstance(item, str) and item.strip() and not self._mask.search(item):

@@ -27,7 +27,7 @@ def plan_for_records(
     if not job.start.optional_tokenizer:
         options.refuse("do_lower_case", "needs --vocab_file. Records are already tokenized.")
     train = _open_records(job, options, str(options.input_file or options.eval_file))
-    held_out = _open_records(job, options, options.eval_file) if options.eval_file else None
+    held_out = _open_records(job, options, str(options.eval_file)) if options.eval_file else None
     if options.do_train and held_out:
         for path in held_out.records.paths:
             if storage.among(path, train.records.paths):

@@ -3,16 +3,19 @@
 Offsets index the input: characters where it is a text, and words where it is a list of words.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from bert.checkpoints.start import Start
 from bert.errors import UserError
+from bert.inference.inputs import Input
 from bert.inference.options import PredictorOptions
-from bert.inference.predictor import Input, Inputs, Predictor
 from bert.tasks.tagging.entities import Mention, has_scheme, mentions
 from bert.tasks.tagging.network import TaggerNetwork
+from bert.tasks.tagging.options import TaggerOptions
 from bert.tasks.tagging.plan import plan_tagger
+from bert.tasks.trainable import Trainable
 from bert.text.words import Span, Words, split_words
 
 
@@ -24,8 +27,15 @@ class Tagging:
     entities: list[Mention]  # none if the tags have no B- or I-
 
 
-class Tagger(Predictor[Tagging]):
-    network, plan, takes_words = TaggerNetwork, plan_tagger, True
+class Tagger(Trainable[Tagging]):
+    """A tag for each word, and the entities that the tags mark. Its command is `run_tagger`.
+
+    An input is a text or a list of words. Training data has lists of words, as `tokens` or `words`,
+    and lists of their tags.
+    """
+
+    network, takes_words = TaggerNetwork, True
+    plan, training_options = plan_tagger, TaggerOptions
     task: TaggerNetwork
 
     def __init__(self, start: Start, options: PredictorOptions) -> None:
@@ -33,10 +43,10 @@ class Tagger(Predictor[Tagging]):
         self.task = self.build(TaggerNetwork, self.trained_head())
         self.labels = self.task.head.labels
 
-    def stream(self, inputs: Inputs, second: Iterable[str] | None = None) -> Iterator[Tagging]:
+    def stream(self, inputs: Any, second: Any = None, **columns: Any) -> Iterator[Tagging]:
         if second is not None:  # a pair would pass for a sentence of two words
             raise UserError("A Tagger takes single texts. Put several in a list.")
-        return super().stream(inputs)
+        return super().stream(inputs, **columns)
 
     def problem(self, item: Input) -> None:
         """Any number of words will do."""

@@ -3,15 +3,19 @@
 import dataclasses
 import itertools
 import logging
+import os
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from bert.errors import UserError
 from bert.files import storage
+from bert.files.frames import Frame, Source, digest
 from bert.files.lines import read_lines
+from bert.inference.inputs import as_source
 from bert.report.inputs import Facts, describe
+from bert.tables.table import read_table
 from bert.tasks.translation.network import Pairs
 from bert.tasks.translation.options import TranslationOptions
 from bert.text.tokenizer import Tokenizer
@@ -24,14 +28,14 @@ _LINES_TO_SPELL, _HIGH_MISSPELT_SHARE = 1000, 0.1
 @dataclasses.dataclass(frozen=True)
 class ParallelText:
     name: str  # as in the flags: "train" or "eval"
-    paths: tuple[str, str]
+    paths: tuple[Source, Source]
     encoding: str
     count: int
 
     @classmethod
     def open(cls, name: str, options: TranslationOptions) -> Self:
         source, target = (getattr(options, f"{name}_{side}") for side in ("source", "target"))
-        for path in filter(storage.is_stream, (source, target)):
+        for path in filter(storage.is_stream, map(str, (source, target))):
             raise UserError(f"{path} is a pipe, but it is read more than once. Give a file.")
         counts = [_count(path, options.encoding) for path in (source, target)]
         (lines, used), (other_lines, other_used) = counts
@@ -46,17 +50,40 @@ class ParallelText:
 
     @property
     def fingerprint(self) -> str:
-        return " ".join([*map(storage.digest, self.paths), self.encoding])
+        return " ".join([*map(digest, self.paths), self.encoding])
 
     def sides(self) -> list[Iterator[str]]:
-        lines = (read_lines(path, self.encoding) for path in self.paths)
+        lines = (_lines(path, self.encoding) for path in self.paths)
         return [itertools.islice(side, self.count) for side in lines]
 
 
-def _count(path: str, encoding: str) -> tuple[int, int]:
+def two_sides(data: Any, name: str) -> tuple[Source, Source]:
+    """Of two paths, a list of pairs, or a table with the columns `source` and `target`."""
+    if isinstance(data, tuple) and all(isinstance(side, str | os.PathLike) for side in data):
+        if len(data) != 2:
+            raise UserError(f"{name} has {len(data)} paths. Give the source's and the target's.")
+        return os.path.expanduser(data[0]), os.path.expanduser(data[1])
+    if isinstance(data, list) and all(
+        isinstance(pair, tuple | list) and len(pair) == 2 for pair in data
+    ):
+        data = [{"source": source, "target": target} for source, target in data]
+    table = read_table(as_source(data, name), names=("source", "target"))
+    _, cells = table.cells(table.rows)
+    source, target = (
+        Frame(f"{name} ({side})", [{"text": str(cell)} for cell in cells[table.find(side)]])
+        for side in ("source", "target")
+    )
+    return source, target
+
+
+def _lines(side: Source, encoding: str) -> Iterator[str]:
+    return read_lines(side, encoding) if isinstance(side, str) else (r["text"] for r in side.rows)
+
+
+def _count(path: Source, encoding: str) -> tuple[int, int]:
     """All the lines, and those up to the last that isn't blank."""
     lines = used = 0
-    for lines, line in enumerate(read_lines(path, encoding), start=1):
+    for lines, line in enumerate(_lines(path, encoding), start=1):
         used = lines if line.strip() else used
     return lines, used
 
@@ -88,7 +115,7 @@ def encode_pairs(
         (is_empty & (lengths.max(0) > 0), "have text on one side only", "Align the two files"),
         (is_long & ~is_empty, f"are over --max_seq_length={length} tokens", "Raise that limit"),
     ]
-    names = " and ".join(text.paths)
+    names = " and ".join(map(str, text.paths))
     for rows, reason, remedy in faults:
         found = f"{names}: {rows.sum():,} of {len(rows):,} pairs {reason}"
         found += f", the first on line {rows.argmax() + 1}."
@@ -100,6 +127,8 @@ def encode_pairs(
         raise UserError(f"{names} hold no pair of sentences that can be used.")
     facts = []
     for role, path, side in zip(("source", "target"), text.paths, sides, strict=True):
-        own = describe(f"{text.name} {role}", path, tokenizer, [side], side.lengths + 1, length)
+        own = describe(
+            f"{text.name} {role}", str(path), tokenizer, [side], side.lengths + 1, length
+        )
         facts.append(own | {"Cut": f"nothing; the loss leaves out {is_long.sum():,} long pairs"})
     return Pairs(tokenizer, *(side.take(kept) for side in sides)), facts

@@ -1,6 +1,7 @@
 """The flags of `run_translation`, and the settings of `bert.Translator`."""
 
 from bert.errors import UserError
+from bert.files.frames import Source
 from bert.inference.options import PredictorOptions
 from bert.options import option
 from bert.tasks.options import EVALUATING, FineTuningOptions, FromScratchOptions
@@ -28,16 +29,16 @@ class TranslationOptions(FromScratchOptions):
     predict_batch_size: int | None = FineTuningOptions.flag("predict_batch_size")
     beam_size: int = TranslatorOptions.flag("beam_size")
     length_penalty: float = TranslatorOptions.flag("length_penalty")
-    train_source: str | None = option(
+    train_source: Source | None = option(
         default=None, used_by="do_train", help="Sentences to learn from, one on a line."
     )
-    train_target: str | None = option(
+    train_target: Source | None = option(
         default=None, used_by="do_train", help="Their translations, line for line."
     )
-    eval_source: str | None = option(
+    eval_source: Source | None = option(
         default=None, used_by=EVALUATING, help="Sentences to evaluate on, which turn --do_eval on."
     )
-    eval_target: str | None = option(
+    eval_target: Source | None = option(
         default=None, used_by=EVALUATING, help="Their reference translations."
     )
     predict_file: str | None = option(

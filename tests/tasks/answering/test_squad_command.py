@@ -13,7 +13,7 @@ from bert.batch import Shapes, make_batch
 from bert.checkpoints.head import Head
 from bert.tasks.answering import network as span
 from bert.tasks.answering.decoding import Rules
-from bert.tasks.answering.windows import make_windows
+from bert.tasks.answering.windows import SpanSettings, make_windows
 from bert.text.wordpiece import wordpiece_tokenizer
 
 LAYOUT = {"max_seq_length": 16, "doc_stride": 8, "max_query_length": 4}
@@ -146,7 +146,7 @@ def test_answers_that_are_not_in_their_contexts_stop_the_run(small_model, dev, t
 
 def windows_of(contexts):
     tokenizer = wordpiece_tokenizer(VOCABULARY, lower_case=True)
-    return make_windows(tokenizer, ["who?"] * len(contexts), contexts, LAYOUT)
+    return make_windows(tokenizer, ["who?"] * len(contexts), contexts, SpanSettings(**LAYOUT))
 
 
 def test_the_softmax_covers_one_windows_real_tokens():

@@ -13,7 +13,7 @@ from bert.files.squad import Gold, Question, Squad, read_squad
 from bert.tasks.answering.decoding import Rules, decode
 from bert.tasks.answering.labels import check_answers, label_windows
 from bert.tasks.answering.metrics import best_thresholds, measure
-from bert.tasks.answering.windows import make_windows
+from bert.tasks.answering.windows import SpanSettings, make_windows
 from bert.text.loading import load_tokenizer
 from bert.text.wordpiece import wordpiece_tokenizer
 
@@ -36,7 +36,7 @@ def question(context, *answers, name="q"):
 
 
 def windows_of(questions, tokenizer=WORDPIECE, length=64, stride=8):
-    settings = {"max_seq_length": length, "doc_stride": stride, "max_query_length": 6}
+    settings = SpanSettings(max_seq_length=length, doc_stride=stride, max_query_length=6)
     return make_windows(
         tokenizer, [q.text for q in questions], [q.context for q in questions], settings
     )

@@ -146,11 +146,11 @@ def test_a_signal_cuts_an_evaluation_short_and_the_rerun_does_it_once(
         raise KeyboardInterrupt
 
     for name, replacement in (
-        ("forward.make_batch", signalled),
-        ("saver.Saver.write_progress", crash),
+        ("runtime.forward.make_batch", signalled),
+        ("training.run.saver.Saver.write_progress", crash),
     ):
         with monkeypatch.context() as patch, pytest.raises(SystemExit):
-            patch.setattr(f"bert.training.{name}", replacement)
+            patch.setattr(f"bert.{name}", replacement)
             train(tmp_path / "broken", **flags)
     assert next(batches) <= 3  # those that were under way
     assert f"Resuming at step {eval_steps}" in train(tmp_path / "broken", **flags)
