@@ -73,8 +73,9 @@ class Model(keras.Model):
         self.config, self.precision = BertConfig.from_dict(config.to_dict()), precision
 
         def initializer(shape: tuple[int, ...]) -> tf.Tensor:
-            random = keras.initializers.TruncatedNormal(stddev=config.initializer_range)
-            return tf.zeros(shape) if blank else random(shape)
+            if blank:  # Keras would take a seed from Python's global generator
+                return tf.zeros(shape)
+            return keras.initializers.TruncatedNormal(stddev=config.initializer_range)(shape)
 
         self.style = Style(initializer, config.family.use_bias, config.layer_norm_eps)
         self.embeddings = Embeddings(config, self.style)

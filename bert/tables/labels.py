@@ -83,6 +83,8 @@ def guess_problem_type(rows: Rows, separator: str, named_as_score: bool) -> str:
         raise _error(rows, texts.index(others[0]), f"may have thousands separators. {remedy}")
     if len(numbers) > len(others):
         if any(number % 1 for number in numbers.values()):
+            if any(isinstance(cell, tuple) for cell in cells):
+                raise doubt(next(iter(numbers)), "a class's name or a score", "regression")
             # Beside the cells 1 and 2, the cell 1,2 is more likely both of them than 1.2.
             as_labels = sum(cell.rpartition(",")[2] in numbers for cell in joined)
             if 2 * as_labels > len(joined) and not named_as_score:

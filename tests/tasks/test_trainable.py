@@ -268,3 +268,9 @@ def test_a_model_from_a_keras_loop_works_with_everything_else(small_model, tmp_p
         new.save_pretrained(tmp_path / "new")
     new.save_pretrained(tmp_path / "new", vocab_file=small_model / "vocab.txt")
     assert bert.Embedder.load(tmp_path / "new").embed("a").shape == (CONFIG["hidden_size"],)
+
+
+def test_a_list_of_one_number_is_not_silently_a_score(small_model):
+    rows = [{"text": f"a {n}", "label": [["401.9", "250.1"][n % 2]]} for n in range(20)]
+    with pytest.raises(bert.UserError, match="may be a class's name or a score"):
+        bert.Classifier.train(rows, small_model)
