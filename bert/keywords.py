@@ -20,7 +20,7 @@ _ARGUMENTS = {  # flags that an argument of another name stands for
     **dict.fromkeys(["train_file", "train_source", "train_target", "corpus"], "data"),
     **dict.fromkeys(["eval_file", "eval_source", "eval_target", "predict_file"], "eval_data"),
 }
-_SWITCHES = ("overwrite_output_dir", "version_2_with_negative", "do_lower_case")
+_SWITCHES = ("header", "overwrite_output_dir", "version_2_with_negative", "do_lower_case")
 # Users' text stands in double quotes, and a command to run in backticks. Both stay as they are.
 _FLAG = re.compile(r"""("[^"]*"|`[^`]*`)|(?<![\w/-])--([a-z]\w+)(?:=([a-z_]+\b(?![/=-]|\.\w)))?""")
 _LINE = re.compile(r"^((?:eval_)?data\b[^,:]*), line (?=\d)")

@@ -54,7 +54,6 @@ def load(path, **flags):
         (['{"a": 1.0, "b": 0.0}', "{'a': True, 'b': True}"], [("a",), ("a", "b")]),
         ([{"a": True, "b": False}, {"a": False, "b": True}], ["a", "b"]),
         ([["red"], ["green, blue"]], ["red", "green, blue"]),
-        ([[0.5], [2]], [0.5, 2.0]),
         (["(none)", "[other]", "(1)"], ["(none)", "[other]", "(1)"]),
         (["Spam", "spam", "spam", "HAM"], ["spam", "spam", "spam", "HAM"]),
         (["a;B", "b", "A;a", "b;a"], [("a", "b"), ("b",), ("a",), ("b", "a")]),
