@@ -69,8 +69,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         flags = self.get_params() | (self.flags or {})
         del flags["flags"]
         if isinstance(self.class_weights, dict):
+            for unknown in self.class_weights.keys() - self.classes_.tolist():
+                raise UserError(f"class_weights has the key {unknown!r}, which is no class of y.")
             weights = (self.class_weights.get(each, 1) for each in self.classes_.tolist())
             flags["class_weights"] = {_name(i): weight for i, weight in enumerate(weights)}
+        if "eval_data" in flags:
+            raise UserError("TextClassifier holds out rows itself. For eval_data, use Classifier.")
         problem_type = "multi_label" if self.is_multi_label_ else "single_label"
         self.model_ = Classifier.train(rows, problem_type=problem_type, **flags)
         return self
@@ -124,6 +128,10 @@ class TextEmbedder(TransformerMixin, BaseEstimator):
         del settings["flags"]
         self.model_ = Embedder.load(settings.pop("init_checkpoint"), **settings)
         return self
+
+    def set_params(self, **params: Any) -> Self:
+        self.__dict__.pop("model_", None)  # it was loaded with the old ones
+        return super().set_params(**params)
 
     def transform(self, X: Any) -> np.ndarray:
         """Float32 [rows, width]."""

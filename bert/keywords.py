@@ -42,6 +42,12 @@ def from_keywords(options_class: type[SomeOptions], keywords: Mapping[str, Any])
     return options
 
 
+def as_path(value: Any, name: str) -> str:
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise UserError(f"{name} must be a name or a path, but it is {value!r:.60}.")
+    return os.path.expanduser(value)
+
+
 def _as_flag(name: str, value: Any, kinds: tuple[Any, ...]) -> Any:
     if isinstance(value, np.generic):  # as a parameter search gives them
         value = value.item()

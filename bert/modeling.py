@@ -4,6 +4,7 @@
 tokens that are already laid out. Both run the same layers on the real tokens only.
 """
 
+import contextlib
 import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
@@ -22,6 +23,7 @@ from bert.checkpoints.options import ModelOptions
 from bert.checkpoints.start import find_start
 from bert.config import BertConfig
 from bert.errors import UserError
+from bert.keywords import as_path
 from bert.nn.attention import MultiHeadAttention, Scene
 from bert.nn.block import Block, run_blocks
 from bert.nn.dropout import derive, fresh_noise
@@ -61,7 +63,7 @@ class Model(keras.Model):
     """`precision` is the type of the products in `call`. `blank` skips the random start."""
 
     has_decoder = False
-    _source: str | None = None  # where `from_pretrained` found it
+    _text_files: tuple[tuple[str, bytes], ...] = ()  # the pretrained tokenizer's, and the like
 
     def __init__(
         self, config: BertConfig, precision: str = "float32", blank: bool = False, **kwargs: Any
@@ -106,7 +108,11 @@ class Model(keras.Model):
         """
         checkpoint = open_checkpoint(str(source))
         model = cls(checkpoint.config, precision, blank=True)
-        model._source = checkpoint.source
+        with contextlib.suppress(UserError):  # only saving needs a vocabulary
+            start = find_start(ModelOptions(init_checkpoint=str(source)))
+            model._text_files = (
+                *(start.tokenizer.files() | declared_files(checkpoint.folder)).items(),
+            )
         fill_weights(dict(named_weights(model)), checkpoint, model.config.initializer_range, seed=0)
         return model
 
@@ -121,14 +127,10 @@ class Model(keras.Model):
         """
         if vocab_file:
             files = load_tokenizer(os.fspath(vocab_file)).files()
-        elif self._source:
-            start = find_start(ModelOptions(init_checkpoint=self._source))
-            assert start.checkpoint
-            files = start.tokenizer_files | declared_files(start.checkpoint.folder)
-        else:
+        elif not (files := dict(self._text_files)):
             raise UserError("This model came with no vocabulary. Name one with vocab_file.")
         weights = {name: np.asarray(weight) for name, weight in named_weights(self)}
-        save_model(os.path.expanduser(folder), model_files(self.config, weights, None, files))
+        save_model(as_path(folder, "The folder"), model_files(self.config, weights, None, files))
 
     @property
     def embedding_table(self) -> keras.Variable:  # [vocabulary, width]

@@ -66,6 +66,13 @@ class Options:
         return dataclasses.field(default=field.default, metadata=field.metadata)
 
     @classmethod
+    def saved_flag(cls, name: str) -> Any:
+        """As `flag`, but None by default, so that a saved model's value can fill it."""
+        field = cls.fields()[name]
+        text = f"{field.metadata['help']} As the model was saved, or {field.default}."
+        return dataclasses.field(default=None, metadata={**field.metadata, "help": text})
+
+    @classmethod
     def taken_from(cls, other: "Options", **changes: Any) -> Self:
         """With the values of the flags that `other` has too."""
         return cls(**{n: value for n, value in vars(other).items() if n in cls.fields()} | changes)

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import hashlib
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
@@ -36,7 +37,12 @@ class Frame:
                 if names := getattr(getattr(feature, "feature", feature), "names", None):
                     class_names[column] = list(names)
             data = data.with_format(None)
-        rows = [plain(row) for row in _records(data, name)]
+        records = list(_records(data, name))
+        if any(isinstance(row, os.PathLike) for row in records):
+            raise UserError(
+                f"{name} is a list of paths. Give one file, or else the rows themselves."
+            )
+        rows = list(map(plain, records))
         if all(isinstance(row, str | None) for row in rows):
             rows = [{"text": row} for row in rows]
         for number, row in enumerate(rows):
@@ -73,6 +79,18 @@ def digest(source: Source) -> str:
     return contents.hexdigest()[:16]
 
 
+class Spelt(str):
+    """A date or bytes as text. A format that has such types writes the `original`."""
+
+    original: Any
+
+    @classmethod
+    def of(cls, original: Any, text: str) -> "Spelt":
+        spelt = cls(text)
+        spelt.original = original
+        return spelt
+
+
 def plain(value: Any) -> Any:
     """As JSON would hold it. NaN, NA and NaT are None, and dates are ISO text."""
     if type(value) is str:
@@ -89,10 +107,14 @@ def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return list(map(plain, value if isinstance(value, list | tuple) else sorted(value)))
+        return list(
+            map(plain, value if isinstance(value, list | tuple) else sorted(value, key=str))
+        )
     if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        return Spelt.of(value, value.isoformat())
+    if isinstance(value, bytes):
+        return Spelt.of(value, value.decode(errors="replace"))
+    return Spelt.of(value, str(value)) if isinstance(value, datetime.timedelta) else str(value)
 
 
 def _is_dataset(data: Any) -> bool:

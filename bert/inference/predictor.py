@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 import numpy as np
 
 from bert.ahead import chunked
-from bert.checkpoints.head import Head
+from bert.checkpoints.head import Head, Settings
 from bert.checkpoints.hugging_face import model_files
 from bert.checkpoints.layout import save_model
 from bert.checkpoints.start import Start, find_start
@@ -24,7 +24,7 @@ from bert.inference.engine import prediction_engine
 from bert.inference.inputs import Input, is_single, paired, size_of, table_or_texts, type_problem
 from bert.inference.options import PredictorOptions
 from bert.inference.reader import Reader
-from bert.keywords import from_keywords, in_keywords
+from bert.keywords import SomeOptions, as_path, from_keywords, in_keywords
 from bert.nn.block import narrow_blocks
 from bert.runtime.devices import find_device
 from bert.runtime.forks import check_not_forked
@@ -49,6 +49,7 @@ class Predictor(Generic[Result]):
     finds_pairs = True  # columns such as `premise` and `hypothesis` are a pair without being named
     takes_words = False  # an input may be a list of words
     columns: tuple[Sequence[str], Sequence[str]] = (), ()  # where a table has the two, if known
+    usual_columns: Sequence[str] = ()  # the first of these that a frame has is its text
     prompt = ""  # what goes before each text
     caveat = ""  # why other programs can give other answers with this model, if they can
     chunk_characters = 1 << 18
@@ -69,6 +70,7 @@ class Predictor(Generic[Result]):
             **settings: Flags of `bert predict`, such as `max_seq_length` and `precision`.
         """
         check_not_forked()
+        source = as_path(source, "The model")
         with in_keywords():
             options = from_keywords(cls.options_class, {**settings, "init_checkpoint": source})
             predictor = cls(find_start(options), options)
@@ -105,7 +107,7 @@ class Predictor(Generic[Result]):
             folder: A model that `save` wrote there is replaced. No other file is touched.
         """
         with in_keywords():
-            save_model(os.path.expanduser(folder), self.model_files())
+            save_model(as_path(folder, "The folder"), self.model_files())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the whole model, so it opens on another machine too."""
@@ -176,6 +178,15 @@ class Predictor(Generic[Result]):
             f"There is no trained {self.network.kind} head in {self.options.init_checkpoint}, so "
             f"the answers of a {type(self).__name__} would be random. Give a model that has one."
         )
+
+    def decoding(self, group: type[SomeOptions]) -> SomeOptions:
+        """Each of these settings as it was given, else as the model was saved, else its default."""
+        head = self.start.head(self.network.kind)
+        saved = head.typed(Settings).settings.decoding if head else {}
+        given = {n: value for n, value in self.options.given().items() if n in group.fields()}
+        if given or saved:
+            self.changed_settings["decoding"] = saved | given
+        return from_keywords(group, saved | given)
 
     def build(
         self, task_class: type[SomeTask], head: Head, default_length: int | None = None

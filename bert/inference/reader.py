@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from bert.errors import UserError, quoted
 from bert.files import storage
 from bert.files.formats import extension
-from bert.files.frames import Source
+from bert.files.frames import Frame, Source
 from bert.files.json_files import is_json_lines, parse_objects
 from bert.files.squad import read_squad
 from bert.inference.inputs import Input
@@ -168,8 +168,13 @@ class Reader:
             return
         if not self._columns:
             known = Columns(list(self.model.columns[0]), list(self.model.columns[1]))
+            usual = list(self.model.usual_columns) if isinstance(self.source, Frame) else []
             if self.model.takes_words:
-                known = Columns([n for n in ("text", "words", "tokens") if table.matches(n)][:1])
+                top = sample[0][1] if sample else {}
+                usual = [name for name in usual if isinstance(top.get(name), list)]
+                usual += ["text", "words", "tokens"]
+            if found := [name for name in usual if table.matches(name)]:
+                known = Columns(found[:1])
             pairs = self.finds_pairs and self.model.takes_pairs is not False
             _, cells = table.cells(sample)
             ranks = self.model.takes_pairs or len(getattr(self.model, "labels", ())) == 1

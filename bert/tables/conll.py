@@ -45,7 +45,7 @@ class Sentence:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Reader:
+class _SentenceReader:
     path: str
     labelled: bool
     word_column: str | None
@@ -251,7 +251,7 @@ def read_sentences(
 ) -> list[Sentence]:
     """If `labelled`, every sentence must have tags. A column is a name, or a number from 1."""
     own = source.class_names if isinstance(source, Frame) else {}
-    reader = _Reader(str(source), labelled, word_column, tag_column, tag_names, own)
+    reader = _SentenceReader(str(source), labelled, word_column, tag_column, tag_names, own)
     sentences = list(reader.read(source, encoding))
     if not any(sentence.words for sentence in sentences):
         raise UserError(f"{source} has no sentences.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import dataclasses
 import functools
 import io
 import itertools
@@ -15,6 +16,7 @@ import orjson
 from bert.errors import UserError, counted, quoted
 from bert.files.arrow import load_pyarrow
 from bert.files.display import spreadsheet_cell
+from bert.files.frames import Spelt
 from bert.files.json_files import json_line
 from bert.tables.table import Fields
 
@@ -118,8 +120,14 @@ def _parquet(path: str, file: BinaryIO) -> Iterator[Write]:
     """Written at the end, since a column's type may show only in its last row."""
     pyarrow, parts = load_pyarrow(path), []
 
-    def simple(value: Any) -> Any:  # a list may hold dataclasses, such as entities
-        return orjson.loads(json_line(value)) if isinstance(value, list | tuple) else value
+    def simple(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(simple, value))
+        if isinstance(value, dict):
+            return {name: simple(item) for name, item in value.items()}
+        if dataclasses.is_dataclass(value):  # such as an entity
+            return orjson.loads(json_line(value))
+        return value.original if isinstance(value, Spelt) else value
 
     def write(records: Iterable[Fields]) -> None:
         rows = list(map(_flat, records))

@@ -20,6 +20,7 @@ from bert.tasks.options import TrainingOptions
 from bert.tasks.stages import Plan, run_task
 from bert.training.run.folder import Run
 
+NO_DATA = "There is no data. Give a path, a data frame or a list of dicts."
 _FOR_COMMANDS = "do_train do_predict predict_file input_file task_name use_tpu"
 
 
@@ -60,20 +61,24 @@ class Trainable(Predictor[Result]):
             hardware = find_hardware(options.precision, training=True)
             try:
                 metrics = run_task(cls, options, hardware, [signal.SIGINT])
-            except Stopped as stop:
-                if scratch:
-                    folder = _kept(scratch.name)
-                stop.add_note(
-                    f"The run is saved. To resume, call again with output_dir={str(folder)!r}."
-                )
+                own = cls.options_class.fields().keys() - ModelOptions.fields()  # such as beam_size
+                model = cls.load(options.output_dir, **{n: v for n, v in flags.items() if n in own})
+            except BaseException as error:
+                if is_kept := scratch and any(Path(scratch.name).glob("*.ckpt-*")):
+                    folder = _kept(str(folder))
+                if is_kept or (isinstance(error, Stopped) and not scratch):
+                    error.add_note(
+                        f"The run is saved. To resume, call again with output_dir={str(folder)!r}."
+                    )
                 raise
-        own = cls.options_class.fields().keys() - ModelOptions.fields()  # such as beam_size
-        model = cls.load(options.output_dir, **{n: v for n, v in flags.items() if n in own})
         if scratch:
             for checkpoint in Path(scratch.name).glob("*.ckpt-*"):  # several times the model's size
                 checkpoint.unlink()
         model.scratch, model.eval_results = scratch, _plain_names(metrics)
         return model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *super().__reduce__(), {"eval_results": self.eval_results}
 
     def evaluate(self, data: Any, **flags: Any) -> dict[str, float]:
         """The task's scores on labelled data, as in `{"accuracy": 0.93, ...}`. It writes nothing.
@@ -85,7 +90,7 @@ class Trainable(Predictor[Result]):
         check_not_forked()
         for name in flags.keys() & self.options_class.fields():
             raise UserError(f"{name} is a setting of the model. Give it to load.")
-        shared = self.options.given().items()
+        shared = (self.options.given() | self.changed_settings.get("decoding", {})).items()
         given = {name: value for name, value in shared if name in self.training_options.fields()}
         given |= {"do_eval": True, "max_seq_length": self.max_length}
         with in_keywords(), tempfile.TemporaryDirectory(prefix="bert-") as scratch:
@@ -114,7 +119,7 @@ class Trainable(Predictor[Result]):
 
 def sources(data: Any, eval_data: Any) -> list[Any]:
     if data is None and eval_data is None:
-        raise UserError("There is no data. Give a path, a data frame or a list of dicts.")
+        raise UserError(NO_DATA)
     name = "data" if data is None else "eval_data"  # as the caller knows it
     named = (data, "data"), (eval_data, name)
     return [None if each is None else as_source(each, name) for each, name in named]

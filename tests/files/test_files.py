@@ -181,7 +181,7 @@ def test_json(tmp_path):
     assert read_json(write(tmp_path, "[" * 240 + "]" * 240))
     with pytest.raises(UserError, match="nested over the limit"):
         read_json(write(tmp_path, "[" * 260 + "]" * 260))
-    with pytest.raises(UserError, match=r"line 1: .* jq -c"):
+    with pytest.raises(UserError, match="line 1: expected one JSON object on each line"):
         list(read_json_lines(write(tmp_path, '[\n {"a": 1}\n]')))
     with pytest.raises(UserError, match="limit of 50"):
         read_json(write(tmp_path, "[\n" + "1,\n" * 50 + "1]"), limit=50)

@@ -1,5 +1,6 @@
 """The flags of `run_squad`, and the settings of `bert.QuestionAnswerer`."""
 
+from bert.files.frames import Source
 from bert.inference.options import CandidateOptions
 from bert.options import Options, option
 from bert.tasks.options import EVALUATING, FineTuningOptions
@@ -33,15 +34,17 @@ class SpanOptions(Options):
         return None
 
 
-class AnswerOptions(CandidateOptions, SpanOptions):
-    pass
+class AnswerOptions(CandidateOptions):
+    max_answer_length: int | None = SpanOptions.saved_flag("max_answer_length")
+    version_2_with_negative: bool | None = SpanOptions.flag("version_2_with_negative")
+    null_score_diff_threshold: float | None = SpanOptions.saved_flag("null_score_diff_threshold")
 
 
 class SquadOptions(FineTuningOptions, SpanOptions):
-    train_file: str | None = option(
+    train_file: Source | None = option(
         default=None, used_by="do_train", help="Questions to train on: SQuAD JSON, or a table."
     )
-    predict_file: str | None = option(
+    predict_file: Source | None = option(
         default=None,
         used_by=f"do_predict {EVALUATING}",
         help="Questions to answer. If they have answers, the run is scored on them.",

@@ -8,7 +8,7 @@ from bert.inference.inputs import Input
 from bert.tasks.answering import decoding as span_decoding
 from bert.tasks.answering.decoding import Prediction, Rules
 from bert.tasks.answering.network import SpanFinder, answer
-from bert.tasks.answering.options import AnswerOptions, SquadOptions
+from bert.tasks.answering.options import AnswerOptions, SpanOptions, SquadOptions
 from bert.tasks.answering.plan import plan_squad
 from bert.tasks.answering.windows import LENGTH, QUERY_LENGTH, make_windows
 from bert.tasks.trainable import Trainable, sources
@@ -45,11 +45,12 @@ class QuestionAnswerer(Trainable[Answer]):
         head = self.trained_head()
         self.task = self.build(SpanFinder, head, LENGTH)
         self.cuts = CutCount(head.settings.max_query_length or QUERY_LENGTH)
-        threshold = options.null_threshold(head.settings.abstains)
+        span = self.decoding(SpanOptions)
+        threshold = span.null_threshold(head.settings.abstains)
         if options.version_2_with_negative is not None:
             self.changed_settings["abstains"] = options.version_2_with_negative
         self.top_k, kept = options.top_k, max(options.top_k, Rules.n_best_size)
-        self.rules = Rules(kept, options.max_answer_length, threshold)
+        self.rules = Rules(kept, span.max_answer_length, threshold)
 
     @classmethod
     def data_flags(cls, data: Any, eval_data: Any) -> dict[str, Any]:

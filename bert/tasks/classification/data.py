@@ -2,13 +2,15 @@
 
 import dataclasses
 import logging
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from bert.checkpoints.head import Head
 from bert.checkpoints.start import SCORE
 from bert.errors import UserError, listed, quoted
-from bert.files.frames import Source
+from bert.files.frames import Frame, Source
 from bert.tables.columns import ColumnOptions, Columns, choose_columns, read_rows
 from bert.tables.rows import Rows, to_number
 from bert.tasks.classification.glue import load_task
@@ -86,8 +88,15 @@ def _tables(job: Job, options: ClassifierOptions) -> Splits:
     if job.trained_head and job.trained_head.settings.columns:  # otherwise `columns` follows them
         flags = ColumnOptions.taken_from(options)
 
+    label = options.label_column or ",".join(columns.label)
+    class_names = job.trained_head.settings.class_names if job.trained_head else ()
+    if isinstance(options.train_file, Frame) and not job.trained_head:
+        class_names = tuple(options.train_file.class_names.get(label, ()))
+
     def read(path: Source, name: str) -> Rows:
         nonlocal known
+        if isinstance(path, Frame):
+            path = _by_class_name(path, label, class_names, known or ())
         rows = read_rows(
             path, columns, options.encoding, labelled=name != "test", known=known, flags=flags
         )
@@ -101,13 +110,30 @@ def _tables(job: Job, options: ClassifierOptions) -> Splits:
     if not (head := job.trained_head):
         is_score = columns.problem_type == "regression"
         labels = SCORE if is_score else tuple(rows["train"].label_names())
-        settings = ClassifierSettings(columns=columns, held_out=held_out)
+        settings = ClassifierSettings(columns=columns, held_out=held_out, class_names=class_names)
         head = Head("classifier", labels, columns.problem_type, settings)
     if "dev" in rows:
         rows["dev"].check_labels(head.labels)
     dev, test = ({n: own for n, own in rows.items() if n == name} for name in ("dev", "test"))
     metrics = DEFAULT_METRICS[columns.problem_type]
     return Splits(head, metrics, rows.get("train"), dev, test, head.labels)
+
+
+def _by_class_name(
+    frame: Frame, column: str, class_names: Sequence[str], labels: Sequence[str]
+) -> Frame:
+    """A dataset may number its classes in another order than the model does."""
+    ours: dict[str, int | str] = {name.casefold(): n for n, name in enumerate(class_names)}
+    ours = ours or {name.casefold(): name for name in labels}
+    theirs = frame.class_names.get(column, [])
+    if not any(name.casefold() in ours and not name.isdecimal() for name in theirs):
+        return frame
+    by_number = {number: ours.get(name.casefold(), name) for number, name in enumerate(theirs)}
+
+    def renamed(cell: Any) -> Any:
+        return list(map(renamed, cell)) if isinstance(cell, list) else by_number.get(cell, cell)
+
+    return Frame(frame.name, [row | {column: renamed(row.get(column))} for row in frame.rows])
 
 
 def _columns(options: ClassifierOptions, trained: Head | None) -> Columns:
@@ -141,8 +167,11 @@ def class_weights(flag: str, head: Head, train: Rows) -> list[float]:
             return [len(train) / len(sizes) / size for size in sizes]
         return [max(len(train) - size, 1) / size for size in sizes]
     weights = dict.fromkeys(head.labels, 1.0)
-    for entry in flag.split(","):
+    by_folded = {label.casefold(): label for label in head.labels}
+    for entry in re.findall(r".*?=[^,=]*(?:,|$)|.+", flag):  # a label may hold commas
+        entry = entry.removesuffix(",")
         label, _, number = (part.strip() for part in entry.rpartition("="))
+        label = label if label in weights else by_folded.get(label.casefold(), label)
         weight = to_number(number)
         if label not in weights or weight is None or weight <= 0:
             raise UserError(

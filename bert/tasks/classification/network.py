@@ -39,6 +39,7 @@ class ClassifierSettings(OwnDataSettings, frozen=True):
     activation: Literal["sigmoid"] | None = None  # this and the prompt as a cross-encoder declares
     prompt: str = ""
     typed_labels: bool = False  # Python gave them as numbers or booleans, and gets them back so
+    class_names: tuple[str, ...] = ()  # what a dataset called the classes that it numbered
 
 
 class ClassifierNetwork(Task):

@@ -3,6 +3,7 @@
 This is the one place where a special token that is typed in a text is not read as text.
 """
 
+import os
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -61,6 +62,12 @@ class MaskFiller(Trainable[Filling]):
 
     @classmethod
     def data_flags(cls, data: Any, eval_data: Any) -> dict[str, Any]:
+        if (
+            isinstance(data, list | tuple)
+            and data
+            and all(isinstance(d, os.PathLike) for d in data)
+        ):
+            data = ",".join(map(os.path.expanduser, data))
         train, dev = sources(data, eval_data)
         return {"corpus": train or dev, "eval_file": dev, "do_eval": True}
 

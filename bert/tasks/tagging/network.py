@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -20,6 +21,10 @@ from bert.tasks.own_data import OwnDataSettings
 from bert.text.words import Words
 
 
+class TaggerSettings(OwnDataSettings, frozen=True):
+    reading: dict[str, str] = msgspec.field(default_factory=dict)  # flags such as tag_column
+
+
 class Tagged(NamedTuple):
     """A sentence's result, word by word."""
 
@@ -29,7 +34,7 @@ class Tagged(NamedTuple):
 
 
 class TaggerNetwork(Task):
-    kind, settings_class = "tagger", OwnDataSettings
+    kind, settings_class = "tagger", TaggerSettings
 
     def add_layers(self) -> None:
         self.uses_pooler = self.model.config.family.heads_share_pooler

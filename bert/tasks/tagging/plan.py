@@ -19,7 +19,7 @@ from bert.tables.conll import Sentence, read_sentences
 from bert.tables.holding_out import Split
 from bert.tasks.classification.metrics import class_scores
 from bert.tasks.job import Job
-from bert.tasks.own_data import OwnDataSettings, read_own_data
+from bert.tasks.own_data import read_own_data
 from bert.tasks.recipes import suited_recipe
 from bert.tasks.stages import Plan, as_eval_results
 from bert.tasks.tagging.entities import (
@@ -31,7 +31,7 @@ from bert.tasks.tagging.entities import (
     mentions,
     spellings,
 )
-from bert.tasks.tagging.network import Tagged, TaggerNetwork
+from bert.tasks.tagging.network import Tagged, TaggerNetwork, TaggerSettings
 from bert.tasks.tagging.options import TaggerOptions
 from bert.tasks.tagging.report import tagger_findings
 from bert.text.words import Words
@@ -45,7 +45,7 @@ Sentences = Split[Sentence]  # a sentence's label is the tags that it has
 
 def plan_tagger(job: Job, options: TaggerOptions) -> Plan:
     splits, held_out = read_own_data(job, options, functools.partial(_read, options))
-    settings = OwnDataSettings(held_out=held_out)
+    settings = TaggerSettings(held_out=held_out, reading=_reading(job, options))
     head = job.trained_head or Head("tagger", _labels(job, splits["train"]), settings=settings)
     splits = {name: _checked(name, split, head.labels) for name, split in splits.items()}
     tokenizer = job.start.tokenizer
@@ -69,6 +69,13 @@ def plan_tagger(job: Job, options: TaggerOptions) -> Plan:
 
     dev = _evaluation(job, task, splits["dev"], words["dev"]) if "dev" in splits else None
     return Plan(task, "Tagger", inputs, training, dev, predict)
+
+
+def _reading(job: Job, options: TaggerOptions) -> dict[str, str]:
+    if stored := job.run.resumed():
+        return stored["head"]["settings"].get("reading", {})
+    names = "word_column", "tag_column", "tag_names"
+    return {name: value for name, value in options.given().items() if name in names}
 
 
 def _read(options: TaggerOptions, source: Source, name: str) -> Sentences:

@@ -42,6 +42,11 @@ class Tagger(Trainable[Tagging]):
         super().__init__(start, options)
         self.task = self.build(TaggerNetwork, self.trained_head())
         self.labels = self.task.head.labels
+        self.reading = self.task.head.settings.reading
+        self.usual_columns = self.reading.get("word_column", "tokens"), "tokens", "words"
+
+    def evaluate(self, data: Any, **flags: Any) -> dict[str, float]:
+        return super().evaluate(data, **self.reading | flags)
 
     def stream(self, inputs: Any, second: Any = None, **columns: Any) -> Iterator[Tagging]:
         if second is not None:  # a pair would pass for a sentence of two words

@@ -3,11 +3,11 @@
 from bert.errors import UserError
 from bert.files.frames import Source
 from bert.inference.options import PredictorOptions
-from bert.options import option
+from bert.options import Options, option
 from bert.tasks.options import EVALUATING, FineTuningOptions, FromScratchOptions
 
 
-class TranslatorOptions(PredictorOptions):
+class BeamOptions(Options):
     beam_size: int = option(
         default=5,
         minimum=1,
@@ -24,11 +24,16 @@ class TranslatorOptions(PredictorOptions):
     )
 
 
+class TranslatorOptions(PredictorOptions):
+    beam_size: int | None = BeamOptions.saved_flag("beam_size")
+    length_penalty: float | None = BeamOptions.saved_flag("length_penalty")
+
+
 class TranslationOptions(FromScratchOptions):
     do_predict: bool | None = FineTuningOptions.flag("do_predict")
     predict_batch_size: int | None = FineTuningOptions.flag("predict_batch_size")
-    beam_size: int = TranslatorOptions.flag("beam_size")
-    length_penalty: float = TranslatorOptions.flag("length_penalty")
+    beam_size: int = BeamOptions.flag("beam_size")
+    length_penalty: float = BeamOptions.flag("length_penalty")
     train_source: Source | None = option(
         default=None, used_by="do_train", help="Sentences to learn from, one on a line."
     )

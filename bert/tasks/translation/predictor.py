@@ -3,10 +3,11 @@
 from typing import Any
 
 from bert.checkpoints.start import Start
+from bert.errors import UserError
 from bert.inference.inputs import Input
-from bert.tasks.trainable import Trainable
+from bert.tasks.trainable import NO_DATA, Trainable
 from bert.tasks.translation.data import two_sides
-from bert.tasks.translation.options import TranslationOptions, TranslatorOptions
+from bert.tasks.translation.options import BeamOptions, TranslationOptions, TranslatorOptions
 from bert.tasks.translation.plan import plan_translation
 from bert.tasks.translation.search import Search, Translate, Translated
 
@@ -20,15 +21,18 @@ class Translator(Trainable[Translated]):
 
     network, options_class = Search, TranslatorOptions
     plan, training_options = plan_translation, TranslationOptions
+    usual_columns = ("source",)
 
     def __init__(self, start: Start, options: TranslatorOptions) -> None:
         super().__init__(start, options)
-        beam = {"beam_size": options.beam_size, "length_penalty": options.length_penalty}
+        beam = vars(self.decoding(BeamOptions))
         self.task = search = self.build(Search, self.trained_head().with_settings(**beam))
         self.translate = Translate(search, self.forward)
 
     @classmethod
     def data_flags(cls, data: Any, eval_data: Any) -> dict[str, Any]:
+        if data is None and eval_data is None:
+            raise UserError(NO_DATA)
         flags = {}
         for split, name, own in ("train", "data", data), ("eval", "eval_data", eval_data):
             if own is not None:
