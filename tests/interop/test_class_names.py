@@ -1,12 +1,15 @@
 """A Hugging Face dataset numbers its classes, and names them beside the rows."""
 
-import datasets
 import pytest
 
 import bert
 
+pytestmark = pytest.mark.interop
+
 
 def reviews(names):
+    import datasets
+
     words = ["bad", "good", "good"] * 4
     columns = {"text": [f"a {word}" for word in words], "label": list(map(names.index, words))}
     return datasets.Dataset.from_dict(columns).cast_column(
