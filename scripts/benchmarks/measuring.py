@@ -26,6 +26,14 @@ def bert(command: str, **flags: object) -> list[str]:
     return [sys.executable, "-m", "bert", command, *words]
 
 
+def python_call(set_up: str, command: str, **flags: object) -> list[str]:
+    """`run_classifier` as a call in Python."""
+    del flags["do_train"]
+    keywords = json.loads(json.dumps(flags, default=str))
+    call = f"bert.Classifier.train({keywords.pop('train_file')!r}, **{keywords})"
+    return [sys.executable, "-c", f"import bert\n{set_up}\n{call}"]
+
+
 def run(
     command: list, folder: Path | None = None, enough: Callable[[], bool] | None = None
 ) -> tuple[str, float]:
@@ -59,7 +67,9 @@ def script(python: list[str], name: str, *arguments: object) -> Iterator[Timing]
         yield Timing(who, rates, gigabytes)
 
 
-def training(command: str, folder: Path, intervals: int | None = 3, **flags: object) -> Timing:
+def training(
+    command: str, folder: Path, intervals: int | None = 3, way: Callable = bert, **flags: object
+) -> Timing:
     """Examples/s between the lines of a real run's `metrics.jsonl`. The first holds the start-up.
 
     The run is planned at its full length, and ended after that many intervals.
@@ -70,7 +80,7 @@ def training(command: str, folder: Path, intervals: int | None = 3, **flags: obj
         lines = map(json.loads, path.read_text().splitlines() if path.exists() else [])
         return [line["examples_per_second"] for line in lines if "learning_rate" in line][1:]
 
-    words = bert(command, do_train=True, output_dir=folder, **flags)
+    words = way(command, do_train=True, output_dir=folder, **flags)
     _, gigabytes = run(words, enough=(lambda: len(rates()) >= intervals) if intervals else None)
     return Timing("bert-toolkit", rates()[:intervals], gigabytes)
 

@@ -5,9 +5,11 @@ import gzip
 import json
 import sys
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
 from bench import BASE, BASE_WEIGHTS, CASED, TINY, Bench, Comparison, base_flops
-from measuring import HERE, Timing, bert, script, training, whole
+from measuring import HERE, Timing, bert, python_call, script, training, whole
 
 from bert.checkpoints.configs import load_config
 from bert.checkpoints.hugging_face_config import config_json
@@ -102,6 +104,31 @@ def tiny_run(bench: Bench) -> Iterator[Comparison]:
     ]
     timings = [whole("bert-toolkit", ours, 60, 3), whole("transformers", theirs, 60, 3)]
     yield Comparison("BERT-Tiny on MRPC, whole process", "runs/minute", timings)
+
+
+def own_table(bench: Bench, task: str) -> Path:
+    lines = (bench.data / f"glue/{task}/train.tsv").read_text("utf-8-sig").splitlines()[1:]
+    rows = zip(bench.glue(task), lines, strict=True)
+    records = ({"text": a, "text_pair": b, "label": line[0]} for (a, b), line in rows)
+    return bench.write("train.jsonl", "\n".join(map(json.dumps, records)))
+
+
+def from_python(bench: Bench) -> Iterator[Comparison]:
+    ways = {
+        "the command": bert,
+        "Python": partial(python_call, ""),
+        "Python, after `tune_process`": partial(python_call, "bert.tune_process()"),
+    }
+    for name, model, intervals in ("BERT-Tiny", TINY, SHORT_INTERVALS), ("BERT-Base", BASE, 2):
+        flags = {"train_file": own_table(bench, "MRPC"), "init_checkpoint": model, "eval_share": 0}
+        flags |= {"train_batch_size": 32, "num_train_epochs": 20 if model == TINY else 2}
+        timings = [
+            training(
+                "run_classifier", bench.folder / f"{name}-{n}", intervals, way, **flags
+            )._replace(who=who)
+            for n, (who, way) in enumerate(ways.items())
+        ]
+        yield Comparison(f"{name} on MRPC's pairs", "examples/s", timings)
 
 
 def translation(bench: Bench) -> Iterator[Comparison]:
