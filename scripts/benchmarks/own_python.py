@@ -88,14 +88,14 @@ def products():
     """GFLOP/s of large matrix products, in each precision, with and without packed weights."""
     import tensorflow as tf
 
-    from bert.nn import frozen
+    from bert.nn.kernels import onednn
 
-    results, can_pack = {}, frozen.frozen(True)(frozen.is_frozen)()
+    results, can_pack = {}, onednn.is_available()
     for precision in "float32", "bfloat16":
         results[precision] = []
         for rows, inner, columns in (2048, 768, 3072), (2048, 2048, 2048), (4096, 1024, 1024):
             pair = [tf.random.normal(s, dtype=precision) for s in ((rows, inner), (inner, columns))]
-            packed = tf.function(lambda a, b: frozen.dense(a, b, None, "linear"), autograph=False)
+            packed = tf.function(lambda a, b: onednn.dense(a, b, None, "linear"), autograph=False)
             for product in [tf.matmul, packed] if can_pack else [tf.matmul]:
                 work = functools.partial(product, *pair)
                 results[precision] += repeated(work, 2e-9 * rows * inner * columns, 6)
