@@ -26,6 +26,7 @@ class Tokens(NamedTuple):
     sequence: Any  # [T]; attention stays within one; FILLER marks a slot with no token
     grid: Any  # [R, L] -> slot; a spare cell points at a filler slot
     cells: Any  # [T] -> cell of the flat grid; None where the grid is a plain reshape
+    states: Any = None  # [T, width] after the frozen layers, where training keeps those
 
 
 class Target(NamedTuple):
@@ -70,6 +71,7 @@ class Examples:
     windows: Ragged | None = None  # the lengths of each example's sequences
     source: "Examples | None" = None  # what an encoder-decoder reads
     divisible: bool = False  # outside training, an example's windows need not share a batch
+    states: Ragged | None = None  # each token's after the frozen layers; `Feed` adds them to a draw
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -186,6 +188,12 @@ def _lay_out(
         slots = np.arange(count)
         grid = _scatter(slots, real_cells, cell_count, fill=count)
         cells = _scatter(real_cells, slots, slot_count, fill=grid.argmax())
+    states = None
+    if examples.states is not None:
+        states = np.zeros(
+            (slot_count, examples.states.values.shape[1]), examples.states.values.dtype
+        )
+        states[slots] = examples.states.values
     tokens = Tokens(
         ids=_scatter(examples.ids.values, slots, slot_count),
         segments=_scatter(examples.segments.values, slots, slot_count),
@@ -193,6 +201,7 @@ def _lay_out(
         sequence=_scatter(np.repeat(np.arange(len(lengths)), lengths), slots, slot_count, FILLER),
         grid=grid.reshape(rows, row_length),
         cells=None if shapes.row_length else cells,
+        states=states,
     )
     return tokens, slots
 

@@ -28,7 +28,7 @@ from bert.nn.attention import MultiHeadAttention, Scene
 from bert.nn.block import Block, run_blocks
 from bert.nn.dropout import derive, fresh_noise
 from bert.nn.embeddings import Embeddings
-from bert.nn.grid import from_padded, padding_mask, to_padded
+from bert.nn.grid import from_padded, padding_mask, select, to_padded
 from bert.nn.kernels import accept_lists
 from bert.nn.layers import Dense, FeedForward, Layer, Norm, Style, named_weights
 from bert.text.loading import load_tokenizer
@@ -182,6 +182,8 @@ class BertModel(Model):
     It gives `pooled_output`, `sequence_output`, `all_encoder_layers` and `embedding_output`.
     """
 
+    frozen_layers: int | None = None  # `fit` trains neither these nor, unless None, the embeddings
+
     def add_layers(self, config: BertConfig, style: Style) -> None:
         family, width = config.family, config.hidden_size
         self.blocks = [self._block(index) for index in range(config.num_hidden_layers)]
@@ -214,10 +216,25 @@ class BertModel(Model):
         noise: tf.Tensor | None = None,
         slots: tf.Tensor | None = None,
     ) -> list[tf.Tensor]:
-        """The embeddings, then each layer, as [T, width]. The last is computed at `slots` only."""
-        hidden = self.embeddings(tokens, derive(noise, 0), precision=precision)
-        layers = run_blocks(self.blocks, self.final_norm, hidden, Scene(tokens), noise, slots)
-        return [hidden, *layers]
+        """The embeddings, then each layer, as [T, width]. The last is computed at `slots` only.
+
+        Training with frozen layers starts the list at their output.
+        """
+        frozen = None if noise is None else self.frozen_layers
+        if frozen is None:
+            hidden = self.embeddings(tokens, derive(noise, 0), precision=precision)
+        else:
+            hidden = (
+                self.frozen_states(tokens, precision) if tokens.states is None else tokens.states
+            )
+        if not (blocks := self.blocks[frozen:]):
+            hidden = select(hidden, slots)
+        return [hidden, *run_blocks(blocks, self.final_norm, hidden, Scene(tokens), noise, slots)]
+
+    def frozen_states(self, tokens: Tokens, precision: str) -> tf.Tensor:  # [T, width]
+        """Without dropout, so that they are the same in every epoch."""
+        hidden = self.embeddings(tokens, None, precision=precision)
+        return run_blocks(self.blocks[: self.frozen_layers], None, hidden, Scene(tokens))[-1]
 
     def call(
         self,

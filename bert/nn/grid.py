@@ -23,11 +23,11 @@ def from_padded(ids: tf.Tensor, mask: tf.Tensor, segments: tf.Tensor) -> Tokens:
         tf.where(real, cells // shape[1], FILLER),
     ]
     if xla_context():  # where no shape may depend on values
-        return Tokens._make([*fields, tf.reshape(cells, shape), None])
+        return Tokens._make([*fields, tf.reshape(cells, shape), None, None])
     kept = tf.concat([tf.boolean_mask(cells, real), tf.boolean_mask(cells, ~real)[:1]], axis=0)
     grid = tf.where(real, tf.cumsum(tf.cast(real, tf.int32), exclusive=True), tf.size(kept) - 1)
     grid = tf.ensure_shape(tf.reshape(grid, shape), ids.shape)
-    return Tokens._make([*(tf.gather(each, kept) for each in fields), grid, kept])
+    return Tokens._make([*(tf.gather(each, kept) for each in fields), grid, kept, None])
 
 
 def from_vectors(vectors: Any, mask: Any) -> tuple[tf.Tensor, Tokens]:

@@ -86,13 +86,18 @@ class Task(Layer):
     def stored_weights(self) -> dict[str, keras.Variable]:
         return {_stored_name(path): weight for path, weight in named_weights(self)}
 
-    def trained_weights(self) -> dict[str, keras.Variable]:
+    def used_weights(self) -> dict[str, keras.Variable]:
         idle = () if self.uses_pooler else ("pooler/", "next_sentence/")
         return {name: w for name, w in self.stored_weights().items() if not name.startswith(idle)}
 
+    def trained_weights(self) -> dict[str, keras.Variable]:
+        count = getattr(self.model, "frozen_layers", None)
+        frozen = () if count is None else ("embeddings/", *(f"blocks/{n}/" for n in range(count)))
+        return {name: w for name, w in self.used_weights().items() if not name.startswith(frozen)}
+
     def exported_weights(self) -> dict[str, keras.Variable]:
         """Those of `model/`."""
-        return self.trained_weights()
+        return self.used_weights()
 
 
 SomeTask = TypeVar("SomeTask", bound=Task)

@@ -173,6 +173,12 @@ class FineTuningOptions(TrainingOptions):
         help="The most examples predicted at once. By default, by tokens.",
     )
     train_file: Source | None = option(default=None, used_by="do_train", help="Your training data.")
+    freeze_layers: int | None = option(
+        default=None,
+        minimum=0,
+        used_by="do_train",
+        help="Train neither the embeddings nor the lowest so many layers, which is faster.",
+    )
     warmup_proportion: float = option(
         default=0.1,
         minimum=0,
@@ -184,6 +190,8 @@ class FineTuningOptions(TrainingOptions):
     def check(self) -> None:
         super().check()
         self.check_files()
+        if self.do_train and not self.init_checkpoint:
+            self.refuse("freeze_layers", "needs --init_checkpoint, or random layers would stay.")
 
     def check_files(self) -> None:
         self.require("do_train", "train_file")

@@ -54,6 +54,7 @@ def _fine_tuning(
         num_warmup_steps=int(steps * options.warmup_proportion),
         train_batch_size=batch_size,
         learning_rate=learning_rate(options, rate),
+        freeze_layers=options.freeze_layers,
         eval_steps=options.eval_steps or each_epoch,
         early_stopping_patience=options.early_stopping_patience,
         random_seed=options.random_seed,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -12,6 +12,7 @@ import numpy as np
 from bert.ahead import map_ahead
 from bert.batch import Batch, Examples, Shapes, make_batch
 from bert.corpus.permutation import permute
+from bert.ragged import Ragged
 from bert.runtime.replicas import Replicas
 
 _STEPS_AHEAD = 4
@@ -41,6 +42,7 @@ class Feed:
     micro_batches: int
     replicas: Replicas
     most_tokens: float = math.inf  # in one pass, where rows of many windows could exceed it
+    states: Ragged | None = None  # each example's after the frozen layers, if they are kept
 
     @property
     def accumulates(self) -> bool:
@@ -72,12 +74,18 @@ class Feed:
         keys = np.random.default_rng((self.seed, step, 1)).integers(2**32, size=self.batch_size)
         return [
             [
-                make_batch(self.data.draw(indices[part], keys[part]), self.shapes, keys[part])
+                make_batch(self._draw(indices[part], keys[part]), self.shapes, keys[part])
                 for part in self.replicas.own(np.array_split(share, self.replicas.count))
             ]
             for planned in np.array_split(np.arange(self.batch_size), self.micro_batches)
             for share in self._fitting(planned, indices)
         ]
+
+    def _draw(self, indices: np.ndarray, keys: np.ndarray) -> Examples:
+        examples = self.data.draw(indices, keys)
+        return (
+            examples if self.states is None else replace(examples, states=self.states.take(indices))
+        )
 
     def _fitting(self, share: np.ndarray, indices: np.ndarray) -> list[np.ndarray]:
         """`share`, halved until each device's part of it fits."""

@@ -11,6 +11,7 @@ from bert.runtime.devices import Hardware
 from bert.runtime.engine import LEEWAY, Engine, choose_engine, rough_seconds
 from bert.runtime.task import Task
 from bert.training.feed import Data, Feed
+from bert.training.freezing import kept_states
 from bert.training.recipe import Recipe
 from bert.training.run.folder import Run
 from bert.training.run.saver import Saver
@@ -35,6 +36,8 @@ def fit(
     """Leaves the kept model in `task` and in the run's `model/`. A signal raises `Stopped`."""
     if recipe.eval_steps and not dev:
         raise UserError("--eval_steps and --early_stopping_patience need data to evaluate on.")
+    if (recipe.freeze_layers or 0) > (layers := task.start.config.num_hidden_layers):
+        raise UserError(f"--freeze_layers={recipe.freeze_layers}: the model has {layers} layers.")
     settings = {
         **dataclasses.asdict(recipe),
         "data": [train.fingerprint, recipe.eval_steps and dev and dev.fingerprint],
@@ -42,8 +45,14 @@ def fit(
         "head": task.head.stored(),
     }
     run.begin(settings, task.start)
+    if recipe.freeze_layers is not None:
+        task.model.frozen_layers = recipe.freeze_layers
     step, feed = _step_and_feed(task, train, recipe, hardware or Hardware())
-    return FitResult(Trainer(step, recipe, Saver(run, task), dev).train(feed))
+    trainer = Trainer(step, recipe, Saver(run, task), dev)
+    if recipe.freeze_layers and not trainer.progress.finished:
+        states = kept_states(task, feed, step.engine, recipe.num_train_steps)
+        feed = dataclasses.replace(feed, states=states)
+    return FitResult(trainer.train(feed))
 
 
 def training_engine(

@@ -25,6 +25,7 @@ class Recipe:
     averaged_checkpoints: int = 1  # the model is the mean of this many from the end of the run
     eval_steps: int | None = None  # if set, the model with the best score is the one kept
     early_stopping_patience: int | None = None
+    freeze_layers: int | None = None  # with the embeddings, the lowest so many don't train
     random_seed: int = 12345
 
     def schedule(self) -> WarmupLinearDecay | WarmupInverseRoot:

@@ -39,7 +39,7 @@ class MaskedLM(Task):
 
     def exported_weights(self) -> dict[str, Any]:
         """A classic model keeps its pooler and next-sentence head, even where they don't train."""
-        return self.stored_weights() if self.is_classic else self.trained_weights()
+        return self.stored_weights() if self.is_classic else self.used_weights()
 
     def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, Affine]:
         logits = {

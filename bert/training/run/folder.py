@@ -187,6 +187,8 @@ class Run(OutputFolder):
     def _check(self, settings: Mapping[str, Any]) -> None:
         """Refuses a folder whose run differs in those of these settings that its version had."""
         stored = self.resumed() or {}
+        if stored:
+            stored.setdefault("freeze_layers", None)  # a run from before that flag trains them all
         known = {name: value for name, value in settings.items() if name in stored}
         if found := dict.fromkeys(_differences({name: stored[name] for name in known}, known)):
             raise self._holds_another("; ".join(found))
