@@ -132,12 +132,15 @@ def first_result(model):
     print(transformers.pipeline("fill-mask", model)("The capital of France is [MASK]."))
 
 
-def whole_run(model, train, dev, folder):
+def whole_run(model, train, dev, folder, frozen="0"):
     """Three epochs, an evaluation and a saved model, in bfloat16 and grouped by length."""
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     network = transformers.BertForSequenceClassification.from_pretrained(model)
+    if count := int(frozen):
+        for part in network.bert.embeddings, *network.bert.encoder.layer[:count]:
+            part.requires_grad_(False)
     splits = []
     for path in train, dev:
         sides = map(list, zip(*json.loads(Path(path).read_text()), strict=True))

@@ -31,6 +31,7 @@ CASES = {
         for length in (128, 512)
     },
     "tiny": training.tiny_run,
+    "frozen": training.frozen_run,
     "python": training.from_python,
     "translation": training.translation,
     "encoding": inference.encoding,

@@ -3,6 +3,7 @@
 import dataclasses
 import gzip
 import json
+import re
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -104,6 +105,27 @@ def tiny_run(bench: Bench) -> Iterator[Comparison]:
     ]
     timings = [whole("bert-toolkit", ours, 60, 3), whole("transformers", theirs, 60, 3)]
     yield Comparison("BERT-Tiny on MRPC, whole process", "runs/minute", timings)
+
+
+def frozen_run(bench: Bench) -> Iterator[Comparison]:
+    """On a sixth of STS-B. It takes whole processes to count the frozen layers' one pass."""
+    splits = []
+    for split in "train", "dev":
+        header, *lines = (bench.data / f"glue/STS-B/{split}.tsv").read_text("utf-8-sig").split("\n")
+        data = bench.write(f"data/{split}.tsv", "\n".join([header, *lines[::6]])).parent
+        splits.append(bench.write(f"{split}.json", json.dumps(bench.glue("STS-B", split)[::6])))
+    flags = {"task_name": "STS-B", "data_dir": data, "init_checkpoint": BASE, "do_train": True}
+    timings = []
+    for number, more in enumerate([{"freeze_layers": 6}, {}]):
+        folder = bench.folder / str(number)
+        timing = whole(
+            "", bert("run_classifier", do_eval=True, output_dir=folder, **flags, **more), 60, 1
+        )
+        score = re.search(r"pearson = (.{5})", (folder / "eval_results.txt").read_text())[1]
+        timings.append(timing._replace(who=f"bert-toolkit, {more or 'all'}: Pearson {score}"))
+    theirs = [*bench.peer, HERE / "peer_inference.py", "whole_run", BASE, *splits, bench.folder, 6]
+    timings.append(whole("transformers, six frozen", theirs, 60, 1))
+    yield Comparison("BERT-Base on a sixth of STS-B, whole process", "runs/minute", timings)
 
 
 def own_table(bench: Bench, task: str) -> Path:
