@@ -72,6 +72,8 @@ class Model(keras.Model):
         super().__init__(**{**kwargs, "dtype": "float32", "autocast": False})
         config.check()
         self.check_kind(config)
+        if precision == "int8":
+            raise UserError("A Keras model has no int8. Predictors such as bert.Embedder do.")
         self.config, self.precision = BertConfig.from_dict(config.to_dict()), precision
 
         def initializer(shape: tuple[int, ...]) -> tf.Tensor:

@@ -2,7 +2,7 @@
 
 from bert.options import Options, option
 
-PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 
 
 class ModelOptions(Options):
@@ -28,7 +28,7 @@ class ModelOptions(Options):
         default="auto",
         choices=PRECISIONS,
         help="The type of matrix products. auto trains in mixed precision where the hardware has "
-        "it, and predicts in float32.",
+        "it, and predicts in float32. int8 is for CPUs with VNNI or AMX.",
     )
 
 

@@ -94,9 +94,13 @@ class Dense(Layer):
 
     def narrow_weights(self, precision: str) -> None:
         for name in ("kernel", "bias"):
-            if (weight := getattr(self, name)) is not None:
-                forget_weight(self, name)
-                setattr(self, name, tf.Variable(tf.cast(weight, precision), trainable=False))
+            if (weight := getattr(self, name)) is not None and precision != "float32":
+                self.replace_weight(name, tf.cast(weight, precision))
+
+    def replace_weight(self, name: str, value: tf.Tensor | None) -> None:
+        """With one that doesn't train, and that Keras doesn't know of."""
+        forget_weight(self, name)
+        setattr(self, name, None if value is None else tf.Variable(value, trainable=False))
 
 
 class Logits(Dense):

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ import tensorflow as tf
 
 from bert.batch import LONG_ROW, Batch, Shapes
 from bert.config import BertConfig
+from bert.errors import UserError
 from bert.nn.fusion import fusing
+from bert.nn.kernels import onednn
 from bert.runtime.cpu import cpu_features
 
 _SECONDS_WORTH_COMPILING = 1.5
@@ -21,7 +23,7 @@ LEEWAY = 1.5  # passes hold `most_tokens` on average, and one may hold this much
 
 @dataclass(frozen=True)
 class Engine:
-    precision: str
+    precision: str  # of the hidden states
     whole_step: bool  # XLA compiles a whole pass
     fuses: bool  # XLA compiles only the work between products
     shapes: Shapes
@@ -60,11 +62,21 @@ class Engine:
         return call
 
 
+class _FewShapes(Shapes):
+    """Rows round as finely as tokens do, since a lone sentence has nothing to be packed with."""
+
+    def round_row(self, length: int) -> int:
+        return super().round_row(length) if length > LONG_ROW else self.round_up(length, 8)
+
+
 def choose_engine(
     device: str, precision: str, max_length: int, training: bool, seconds: float = math.inf
 ) -> Engine:
     """`seconds` is about how long the training would take on a CPU."""
     precision = resolve_precision(device, precision, training)
+    if precision == "int8":  # the model's layers quantize, under XLA, so sizes must be few
+        engine = choose_engine(device, mixed_precision(device), max_length, training, seconds)
+        return engine if engine.fuses else replace(engine, shapes=_FewShapes(4))
     if device != "CPU":
         shapes = Shapes(4 if training else 2, max_length if max_length <= LONG_ROW else None)
         return Engine(precision, True, False, shapes, 30_000)  # packed, these fit 32,768 slots
@@ -84,9 +96,24 @@ def rough_seconds(config: BertConfig, steps: int, tokens_per_step: float) -> flo
 
 def resolve_precision(device: str, precision: str, training: bool) -> str:
     """Inference stays in float32 unless asked, so that it matches other implementations."""
+    if precision == "int8" and training:
+        raise UserError("--precision=int8 is for prediction. Train without it.")
+    if precision == "int8" and (problem := int8_problem(device)):
+        raise UserError(f"--precision=int8 {problem}. Leave it out, or choose another precision.")
     if precision != "auto":
         return precision
     return mixed_precision(device) if training else "float32"
+
+
+def int8_problem(device: str) -> str | None:
+    """Why there are no fast int8 products here, if there are none."""
+    if device != "CPU":
+        return f"is for CPUs, but this runs on a {device}"
+    if not cpu_features() & {"avx512_vnni", "avx_vnni", "amx_int8"}:
+        return "needs Linux and an x86 CPU with VNNI or AMX"
+    if not onednn.is_available():
+        return "needs oneDNN, which is off or missing here (see TF_ENABLE_ONEDNN_OPTS)"
+    return None
 
 
 def mixed_precision(device: str) -> str:

@@ -13,6 +13,7 @@ from bert.modeling import BertModel, BertOutput, Model, fill_weights
 from bert.nn.dropout import derive, dropout
 from bert.nn.grid import select
 from bert.nn.layers import Layer, Logits, Style, named_weights
+from bert.runtime.calibration import use_int8
 
 _OWN = "task/"  # the start of the names of weights that no other program has a name for
 
@@ -115,6 +116,8 @@ def build_task(
         fill_weights(idle, None, deviation, seed)
     fresh = [f"{head.kind}/", _OWN] if new_head else []
     fill_weights(weights, start.checkpoint, deviation, seed, fresh)
+    if start.options.precision == "int8":
+        use_int8(task.model, start.optional_tokenizer)
     return task
 
 

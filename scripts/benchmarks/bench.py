@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from measuring import Timing, bert, run, script
+from measuring import HERE, Timing, bert, run, script
 
 from bert.checkpoints.loading import open_checkpoint
 from bert.files.squad import read_squad
@@ -57,6 +57,13 @@ class Bench:
         return self.write(
             f"{count}.txt", "".join(f"{rows[n % len(rows)][0]}\n" for n in range(count))
         )
+
+    def onnx_int8(self, model: str) -> Path:
+        plain, narrow = (self.folder / f"{Path(model).name}.{n}onnx" for n in ("", "int8."))
+        if not narrow.exists():
+            run([*self.peer, HERE / "peer_inference.py", "export", model, plain])
+            run([*self.peer, HERE / "peer_inference.py", "quantize", plain, narrow])
+        return narrow
 
     def peer_training(self, rows: object = None, **settings: object) -> list[Timing]:
         settings |= {"data": str(self.write("rows.json", json.dumps(rows)))}

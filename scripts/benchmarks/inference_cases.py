@@ -28,6 +28,19 @@ def encoding(bench: Bench) -> Iterator[Comparison]:
             yield Comparison(title, "lines/s", timings[number::3], flops, precision)
 
 
+def int8_encoding(bench: Bench) -> Iterator[Comparison]:
+    files = {"512 sentences": bench.sentences(512), "48 paragraphs": bench.paragraphs(48)}
+    peer = "peer_inference.py", "encode", "ONNX Runtime", bench.onnx_int8(BASE), BASE, "int8"
+    timings = []
+    for precision in "int8", "bfloat16", "float32":
+        own = script([sys.executable], "own_python.py", "encode", BASE, precision, *files.values())
+        timings += [each._replace(who=f"{each.who}, {precision}") for each in own]
+    theirs = script(bench.peer, *peer, *files.values())
+    timings += [each._replace(who=f"{each.who}, int8") for each in theirs]
+    for number, name in enumerate(["One sentence", *files]):
+        yield Comparison(f"{name} with bert-base-uncased", "lines/s", timings[number::3])
+
+
 def predictors(bench: Bench) -> Iterator[Comparison]:
     sentences, pairs = bench.sentences(128).read_text().splitlines(), bench.questions()[::30]
     for kind, model, inputs in (

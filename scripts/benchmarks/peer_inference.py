@@ -3,6 +3,8 @@
 Usage: python peer_inference.py encode RUNTIME ONNX_FILE MODEL PRECISION TEXT_FILE...
        python peer_inference.py predict CLASS MODEL INPUTS_JSON
        python peer_inference.py export MODEL ONNX_FILE
+       python peer_inference.py quantize ONNX_FILE INT8_FILE
+       python peer_inference.py vectors ONNX_FILE MODEL TEXT_FILE NPY_FILE
        python peer_inference.py embed MODEL TEXT_FILE
        python peer_inference.py first_result MODEL
        python peer_inference.py whole_run MODEL TRAIN_JSON DEV_JSON FOLDER
@@ -40,6 +42,33 @@ def export(model, path):
     sample = torch.arange(40).view(4, 10), (torch.arange(40).view(4, 10) % 10 < 8).long()
     axes = dict.fromkeys(range(2), torch.export.Dim.DYNAMIC)
     torch.onnx.export(last_layer(model), sample, path, dynamic_shapes=(axes, axes), verbose=False)
+
+
+def quantize(path, output):
+    """ONNX Runtime's dynamic int8, after its own fusions for BERT."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    fused = optimize_model(path, opt_level=0).model
+    fused.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    del fused.graph.value_info[:]  # the quantizer transposes weights, and then trips over these
+    settings = {"DefaultTensorType": onnx.TensorProto.FLOAT, "MatMulConstBOnly": True}
+    products = ["MatMul", "Attention"]
+    quantize_dynamic(fused, output, products, per_channel=True, extra_options=settings)
+
+
+def vectors(path, model, text, output):
+    """The mean of each line's states, in ONNX Runtime, a line at a time."""
+    import numpy as np
+    import onnxruntime
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    session = onnxruntime.InferenceSession(path)
+    settings = {"return_tensors": "np", "return_token_type_ids": False}
+    inputs = (dict(tokenizer(line, **settings)) for line in Path(text).read_text().splitlines())
+    np.save(output, [session.run(None, each)[0][0].mean(0) for each in inputs])
 
 
 def load_runtime(model, runtime, precision, path):

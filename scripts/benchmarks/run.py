@@ -35,6 +35,7 @@ CASES = {
     "python": training.from_python,
     "translation": training.translation,
     "encoding": inference.encoding,
+    "int8-encoding": inference.int8_encoding,
     "embedding": inference.embedding,
     "predictors": inference.predictors,
     "features": inference.features,

@@ -1,0 +1,36 @@
+"""Gives a model int8 layers, which learn from a built-in text which of their inputs run large."""
+
+import numpy as np
+
+from bert.errors import UserError
+from bert.modeling import Model
+from bert.nn.int8 import swap_in_int8
+from bert.text.fitting import Texts
+from bert.text.tokenizer import Tokenizer
+
+# The same few channels are large in any text, above all at special tokens and punctuation.
+_TEXTS = (
+    "The harbour of Lisbon was rebuilt after the earthquake of 1 November 1755, and by 1800 it "
+    "handled about 40% of Portugal's trade. Who paid for it? Merchants did, through a tax.",
+    "honestly i didn't expect much , but this film is funny , warm and far too short !",
+    'Dr. Maria Okafor (WHO) said on Tuesday: "The vaccine lowers the risk of infection in '
+    'children; we still need more data."',
+    "@sam my card was charged twice :( how do I get a refund of $12.50? see example.com/help",
+    "A man is playing a guitar.",
+    "Der Zug fährt um acht Uhr. ¿Dónde está la estación? 今天天气很好，我们去公园。",
+    "def mean(values):\n    return sum(values) / len(values)",
+)
+_LONGEST = 64
+
+
+def use_int8(model: Model, tokenizer: Tokenizer | None) -> None:
+    if model.has_decoder:  # each step of a search has another size, which XLA would compile
+        raise UserError("--precision=int8 is for encoders. For translation, choose bfloat16.")
+    length = min(model.config.max_length, _LONGEST)
+    if tokenizer:
+        rows = list(Texts.encode(tokenizer, _TEXTS).cut(length).ids)
+    else:  # records of ids come with no vocabulary
+        rows = [np.arange(length) % model.config.vocab_size]
+    ids = np.array([np.pad(row, (0, length - len(row)), constant_values=-1) for row in rows])
+    swap_in_int8(model)
+    model.call(ids, ids >= 0)
