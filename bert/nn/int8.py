@@ -5,7 +5,9 @@ rest, and would leave those no digits. So each channel is first multiplied by a 
 and its weights are divided by it (SmoothQuant, Xiao et al., 2023).
 """
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +16,7 @@ from bert.nn.block import dense_layers
 from bert.nn.frozen import is_frozen
 from bert.nn.fusion import cast, fusable, fusing
 from bert.nn.kernels.onednn import int8_product
-from bert.nn.layers import ACTIVATIONS, Dense, Layer, read
+from bert.nn.layers import ACTIVATIONS, Dense, Layer, column_sums, read
 
 _TINY = 1e-30  # the scale of a row of zeros
 
@@ -40,21 +42,17 @@ class Int8Dense(Dense):
         if self.smoothing is None:
             self.smoothing = _smoothing(hidden.numpy(), self.kernel.numpy())
             return super().call(hidden, activation=activation)
-        with fusing():
-            inputs, kernel = _by_token(hidden, self.smoothing), self._quantized_kernel()
-            product = int8_product(inputs.values, kernel.values, hidden.dtype, packs=is_frozen())
-            scales = inputs.scales, kernel.scales
-            return _outputs(product, *scales, read(self.bias), activation=activation)
+        if self.scales is None:
+            weights = [read(self.kernel)] + ([] if self.bias is None else [read(self.bias)])
+            layer = functools.partial(_trainable, smoothing=self.smoothing, activation=activation)
+            return tf.custom_gradient(lambda *tensors: layer(*tensors))(hidden, *weights)
+        kernel = Quantized(read(self.kernel), self.scales)
+        return _forward(hidden, kernel, read(self.bias), self.smoothing, activation, is_frozen())[0]
 
     def narrow_weights(self, precision: str) -> None:
         with fusing():
-            values, self.scales = self._quantized_kernel()
+            values, self.scales = _by_column(read(self.kernel), 1 / self.smoothing[:, None])
         self.replace_weight("kernel", values)
-
-    def _quantized_kernel(self) -> Quantized:
-        if self.scales is None:
-            return _by_output(read(self.kernel), self.smoothing)
-        return Quantized(read(self.kernel), self.scales)
 
 
 def swap_in_int8(model: Layer) -> None:
@@ -71,14 +69,65 @@ def _smoothing(inputs: np.ndarray, kernel: np.ndarray) -> tf.Tensor:
     return tf.constant(np.sqrt(of_weights / of_inputs), tf.float32)
 
 
+@fusing()
+def _forward(
+    hidden: tf.Tensor,
+    kernel: Quantized,
+    bias: tf.Tensor | None,
+    smoothing: tf.Tensor,
+    activation: str,
+    packs: bool = False,
+) -> tuple[tf.Tensor, Quantized, tf.Tensor]:
+    """The outputs, and what the backward pass needs: the quantized inputs and the product."""
+    inputs = _by_row(hidden, smoothing[None])
+    product = int8_product(inputs.values, kernel.values, hidden.dtype, packs=packs)
+    outputs = _outputs(product, inputs.scales, kernel.scales, bias, activation=activation)
+    return outputs, inputs, product
+
+
+@fusing()
+def _trainable(
+    *tensors: tf.Tensor, smoothing: tf.Tensor, activation: str
+) -> tuple[tf.Tensor, Callable[..., Any]]:
+    """The outputs and their gradient, for the inputs, the float32 kernel and perhaps a bias.
+
+    A scale can't vary along the axis that a product sums over. So each backward product reuses one
+    int8 matrix of the forward pass, and moves its scales into the other.
+    """
+    hidden, weights, *biases = map(tf.stop_gradient, tensors)
+    bias, dtype, unsmoothing = biases[0] if biases else None, hidden.dtype, 1 / smoothing[:, None]
+    kernel = _by_column(weights, unsmoothing)
+    outputs, inputs, product = _forward(hidden, kernel, bias, smoothing, activation)
+
+    @fusing()
+    def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
+        if activation != "linear":
+            sums = product, inputs.scales, kernel.scales, bias
+            upstream = _before_activation(upstream, *sums, activation=activation)
+        rows, columns = _by_row(upstream, kernel.scales), _by_column(upstream, inputs.scales)
+        of_hidden = int8_product(rows.values, kernel.values, dtype, transpose_b=True)
+        of_kernel = int8_product(_transposed(inputs.values), columns.values, dtype)
+        return [
+            _outputs(of_hidden, rows.scales, smoothing[None], None),
+            tf.cast(_outputs(of_kernel, unsmoothing, columns.scales, None), tf.float32),
+            *(column_sums(upstream) for _ in biases),
+        ]
+
+    return outputs, backward
+
+
+def _transposed(values: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(values)
+
+
 @fusable
-def _by_token(values: tf.Tensor, factors: tf.Tensor) -> Quantized:
+def _by_row(values: tf.Tensor, factors: tf.Tensor) -> Quantized:
     return _quantize(tf.cast(values, tf.float32) * factors, axis=1)
 
 
 @fusable
-def _by_output(kernel: tf.Tensor, smoothing: tf.Tensor) -> Quantized:
-    return _quantize(kernel * (1 / smoothing)[:, None], axis=0)
+def _by_column(values: tf.Tensor, factors: tf.Tensor) -> Quantized:
+    return _quantize(tf.cast(values, tf.float32) * factors, axis=0)
 
 
 def _quantize(values: tf.Tensor, axis: int) -> Quantized:
@@ -92,13 +141,20 @@ def _rounded(values: tf.Tensor) -> tf.Tensor:
 
 
 @fusable
-def _outputs(
-    product: tf.Tensor,
-    of_rows: tf.Tensor,
-    of_columns: tf.Tensor,
-    bias: tf.Tensor | None,
-    *,
-    activation: str,
-) -> tf.Tensor:
+def _outputs(product: tf.Tensor, *terms: tf.Tensor | None, activation: str = "linear") -> tf.Tensor:
+    return cast(ACTIVATIONS[activation](_scaled(product, *terms)), product.dtype)
+
+
+@fusable
+def _before_activation(upstream: tf.Tensor, *terms: tf.Tensor | None, activation: str) -> tf.Tensor:
+    """The gradient there. The activation's inputs are computed again."""
+    values = _scaled(*terms)
+    with tf.GradientTape() as tape:
+        tape.watch(values)
+        outputs = ACTIVATIONS[activation](values)
+    return cast(tape.gradient(outputs, values, tf.cast(upstream, tf.float32)), upstream.dtype)
+
+
+def _scaled(product: Any, of_rows: Any, of_columns: Any, bias: Any) -> tf.Tensor:
     values = tf.cast(product, tf.float32) * of_rows * of_columns
-    return cast(ACTIVATIONS[activation](values if bias is None else values + bias), product.dtype)
+    return values if bias is None else values + bias

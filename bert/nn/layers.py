@@ -144,11 +144,11 @@ def _biased(product: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
     if bias is None or bias.dtype == product.dtype:
         return product if bias is None else tf.nn.bias_add(product, bias)
     values = tf.nn.bias_add(product, tf.stop_gradient(tf.cast(bias, product.dtype)))
-    return tf.custom_gradient(lambda v, _: (v, lambda up: (up, _column_sums(up))))(values, bias)
+    return tf.custom_gradient(lambda v, _: (v, lambda up: (up, column_sums(up))))(values, bias)
 
 
 @fusable
-def _column_sums(values: tf.Tensor) -> tf.Tensor:
+def column_sums(values: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(values, tf.float32), 0)
 
 

@@ -96,8 +96,6 @@ def rough_seconds(config: BertConfig, steps: int, tokens_per_step: float) -> flo
 
 def resolve_precision(device: str, precision: str, training: bool) -> str:
     """Inference stays in float32 unless asked, so that it matches other implementations."""
-    if precision == "int8" and training:
-        raise UserError("--precision=int8 is for prediction. Train without it.")
     if precision == "int8" and (problem := int8_problem(device)):
         raise UserError(f"--precision=int8 {problem}. Leave it out, or choose another precision.")
     if precision != "auto":

@@ -15,7 +15,7 @@ from bert.errors import UserError
 from bert.nn.frozen import frozen
 from bert.nn.int8 import Int8Dense
 from bert.nn.kernels.onednn import int8_product
-from bert.nn.layers import Dense, Style
+from bert.nn.layers import ACTIVATIONS, Dense, Style
 from bert.runtime.engine import choose_engine, int8_problem
 
 needs_int8 = pytest.mark.skipif(bool(int8_problem("CPU")), reason="this CPU has no fast int8")
@@ -68,6 +68,24 @@ def test_a_layer_copes_with_large_channels_and_with_large_neighbours(use_bias):
 
 
 @needs_int8
+@pytest.mark.parametrize(("use_bias", "activation"), [(True, "gelu"), (False, "linear")])
+def test_gradients_are_near_the_exact_ones_in_small_columns_too(use_bias, activation):
+    layer, draw = layer_with_outliers(use_bias)
+    random, hidden = np.random.default_rng(1), draw(200)
+    sizes = 10 ** random.uniform(-1, 0, (200, 1)) * 10 ** random.uniform(-3, 0, 80)
+    upstream = tf.constant(random.normal(size=sizes.shape) * sizes, tf.float32)
+    sources = [hidden, *(weight.value for weight in layer.weights)]
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(hidden)
+        ours = layer(hidden, activation=activation)
+        exact = ACTIVATIONS[activation](hidden @ layer.kernel + (layer.bias if use_bias else 0))
+    gradients = (tape.gradient(outputs, sources, upstream) for outputs in (ours, exact))
+    for own, true in zip(*gradients, strict=True):
+        columns = (np.reshape(each, (len(each), -1)).T for each in (own, true))
+        assert np.quantile(list(map(error, *columns)), 0.75) < 0.05
+
+
+@needs_int8
 def test_a_predictor_keeps_only_int8_kernels_and_saves_float32(small_model, tmp_path):
     exact, narrow = (bert.Embedder.load(small_model, precision=p) for p in ("float32", "int8"))
     vectors = narrow.embed(LINES)
@@ -111,8 +129,6 @@ def test_what_has_no_int8_says_so(small_model, tmp_path):
         bert.BertModel.from_pretrained(small_model, precision="int8")
     with pytest.raises(SystemExit, match="exports are in float32"):
         run_bert("export_model", init_checkpoint=small_model, output_dir=tmp_path, precision="int8")
-    with pytest.raises(UserError, match="int8 is for prediction"):
-        bert.Classifier.train([{"text": "a", "label": "b"}], small_model, precision="int8")
 
 
 @needs_int8

@@ -16,7 +16,7 @@ from conftest import CONFIG, VOCABULARY, read_json_lines, read_results, run_bert
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face import write_model
 from bert.checkpoints.loading import open_checkpoint
-from bert.runtime.engine import choose_engine
+from bert.runtime.engine import choose_engine, int8_problem
 
 TINY = CONFIG | {"hidden_size": 128, "intermediate_size": 512}
 TINY |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
@@ -183,7 +183,7 @@ def test_float16_follows_float32(flags, plain, tmp_path):
         assert ours != exact
 
 
-def test_an_interrupted_run_resumes_to_the_same_bytes(flags, plain, tmp_path, monkeypatch):
+def assert_resumes_to_the_same_bytes(flags, whole, folder, monkeypatch):
     def press_control_c(record):
         if record.getMessage().startswith("Step 11 "):
             raise KeyboardInterrupt
@@ -191,10 +191,26 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(flags, plain, tmp_path, mo
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(logging.getLogger("bert.training.meter"), "filters", [press_control_c])
-        run_bert("run_classifier", output_dir=tmp_path, **flags)
-    assert history(tmp_path)[-1]["step"] < STEPS
-    assert "Resuming at step" in run_bert("run_classifier", output_dir=tmp_path, **flags)
-    assert_same_bytes(tmp_path, plain)
+        run_bert("run_classifier", output_dir=folder, **flags)
+    assert history(folder)[-1]["step"] < STEPS
+    assert "Resuming at step" in run_bert("run_classifier", output_dir=folder, **flags)
+    assert_same_bytes(folder, whole)
+
+
+def test_an_interrupted_run_resumes_to_the_same_bytes(flags, plain, tmp_path, monkeypatch):
+    assert_resumes_to_the_same_bytes(flags, plain, tmp_path, monkeypatch)
+
+
+@pytest.mark.skipif(bool(int8_problem("CPU")), reason="this CPU has no fast int8")
+def test_int8_follows_float32_and_resumes_to_the_same_bytes(flags, plain, tmp_path, monkeypatch):
+    flags, whole = flags | {"precision": "int8"}, tmp_path / "whole"
+    run_bert("run_classifier", output_dir=whole, **flags)
+    for name in ("loss", "grad_norm"):
+        ours, exact = ([line[name] for line in history(each)] for each in (whole, plain))
+        np.testing.assert_allclose(ours, exact, rtol=0.1)
+        assert ours != exact
+    assert final_tensors(whole).keys() == final_tensors(plain).keys()
+    assert_resumes_to_the_same_bytes(flags, whole, tmp_path / "stopped", monkeypatch)
 
 
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(flags, plain, tmp_path):
