@@ -5,8 +5,9 @@ tokens that are already laid out. Both run the same layers on the real tokens on
 """
 
 import contextlib
+import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple, Self
 
 import keras
@@ -75,15 +76,17 @@ class Model(keras.Model):
         if precision == "int8":
             raise UserError("A Keras model has no int8. Predictors such as bert.Embedder do.")
         self.config, self.precision = BertConfig.from_dict(config.to_dict()), precision
+        zeros = functools.cache(tf.zeros)  # blank weights of one shape share their memory
 
         def initializer(shape: tuple[int, ...]) -> tf.Tensor:
             if blank:  # Keras would take a seed from Python's global generator
-                return tf.zeros(shape)
+                return zeros(shape)
             return keras.initializers.TruncatedNormal(stddev=config.initializer_range)(shape)
 
         self.style = Style(initializer, config.family.use_bias, config.layer_norm_eps)
         self.embeddings = Embeddings(config, self.style)
         self.add_layers(config, self.style)
+        zeros.cache_clear()
         accept_lists(self)
         self.trainable = trainable  # reaches the layers, which now exist
         self.built = True
@@ -278,11 +281,14 @@ def fill_weights(
     deviation: float,
     seed: int,
     fresh: Iterable[str] = (),
+    unread: Container[str] = (),  # are checked, but the caller reads them
 ) -> None:
     """Loads the weights of a blank model, and gives a random start to matrices that are new."""
     shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
     stored = match_weights(checkpoint, shapes, tuple(fresh)) if checkpoint else ()
     for index, (name, weight) in enumerate(weights.items()):
+        if name in unread:
+            continue
         if checkpoint and name in stored:
             weight.assign(checkpoint.read(name))
         elif weight.ndim == 2:

@@ -84,15 +84,13 @@ def run_blocks(
 
 def narrow_blocks(model: Layer, precision: str) -> None:
     """Casts the blocks' dense weights for good, in a model that will neither train nor be saved."""
-    for _, _, dense in dense_layers(model):
+    for dense in dense_layers(model).values():
         dense.narrow_weights(precision)
 
 
-def dense_layers(model: Layer) -> list[tuple[Layer, str, Dense]]:
-    """Those of the blocks, each after the layer that owns it and its attribute there."""
-    owners = [part for name, part in named_parts(model) if "blocks/" in name]
-    parts = ((owner, *attribute) for owner in owners for attribute in vars(owner).items())
-    return [(owner, name, part) for owner, name, part in parts if isinstance(part, Dense)]
+def dense_layers(model: Layer) -> dict[str, Dense]:
+    """Those of the blocks, by name."""
+    return {n: part for n, part in named_parts(model) if "blocks/" in n and isinstance(part, Dense)}
 
 
 @fused

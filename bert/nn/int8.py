@@ -16,7 +16,7 @@ from bert.nn.block import dense_layers
 from bert.nn.frozen import is_frozen
 from bert.nn.fusion import cast, fusable, fusing
 from bert.nn.kernels.onednn import int8_product
-from bert.nn.layers import ACTIVATIONS, Dense, Layer, column_sums, read
+from bert.nn.layers import ACTIVATIONS, Dense, Layer, column_sums, named_parts, read
 
 _TINY = 1e-30  # the scale of a row of zeros
 
@@ -29,36 +29,50 @@ class Quantized(NamedTuple):
 
 
 class Int8Dense(Dense):
-    """Takes over a layer's weights. Its first call is eager, in float32, and sets the smoothing."""
+    """Takes over a layer's weights. Its first call is eager, in float32, and sets the smoothing.
 
-    def __init__(self, dense: Dense) -> None:
+    With `load`, which gives the kernel, it keeps that in int8 alone, and can't train.
+    """
+
+    def __init__(self, dense: Dense, load: Callable[[], np.ndarray] | None = None) -> None:
         Layer.__init__(self)
-        self.kernel, self.bias = dense.kernel, dense.bias
+        self.kernel, self.bias, self._load = dense.kernel, dense.bias, load
         dense.replace_weight("kernel", None)
         self.smoothing: tf.Tensor | None = None  # [inputs]
-        self.scales: tf.Tensor | None = None  # [1, outputs], once the kernel is int8 for good
+        self.fixed: Quantized | None = None
 
     def call(self, hidden: tf.Tensor, *, activation: str = "linear") -> tf.Tensor:
-        if self.smoothing is None:
-            self.smoothing = _smoothing(hidden.numpy(), self.kernel.numpy())
-            return super().call(hidden, activation=activation)
-        if self.scales is None:
-            weights = [read(self.kernel)] + ([] if self.bias is None else [read(self.bias)])
-            layer = functools.partial(_trainable, smoothing=self.smoothing, activation=activation)
-            return tf.custom_gradient(lambda *tensors: layer(*tensors))(hidden, *weights)
-        kernel = Quantized(read(self.kernel), self.scales)
-        return _forward(hidden, kernel, read(self.bias), self.smoothing, activation, is_frozen())[0]
+        bias, smoothing = read(self.bias), self.smoothing
+        if smoothing is None:
+            values = hidden @ self._calibrate(hidden.numpy())
+            return ACTIVATIONS[activation](values if bias is None else values + bias)
+        if self.fixed:
+            kernel = Quantized(*map(read, self.fixed))
+            return _forward(hidden, kernel, bias, smoothing, activation, is_frozen())[0]
+        layer = tf.custom_gradient(lambda *tensors: _trainable(tensors, smoothing, activation))
+        return layer(hidden, read(self.kernel), *([] if bias is None else [bias]))
 
     def narrow_weights(self, precision: str) -> None:
-        with fusing():
-            values, self.scales = _by_column(read(self.kernel), 1 / self.smoothing[:, None])
-        self.replace_weight("kernel", values)
+        self.replace_weight("kernel", None)
+
+    @fusing()
+    def _calibrate(self, inputs: np.ndarray) -> tf.Tensor:
+        kernel = tf.constant(self._load()) if self._load else read(self.kernel)
+        self.smoothing = _smoothing(inputs, np.asarray(kernel))
+        if self._load:  # variables, since a graph would copy constants
+            parts = _by_column(kernel, 1 / self.smoothing[:, None])
+            self.fixed = Quantized(*(tf.Variable(part, trainable=False) for part in parts))
+        return kernel
 
 
-def swap_in_int8(model: Layer) -> None:
+def swap_in_int8(model: Layer, load: Callable[[str], np.ndarray] | None) -> None:
     """For the blocks' dense layers. Then call the model once, on a sample of text."""
-    for owner, name, dense in dense_layers(model):
-        setattr(owner, name, Int8Dense(dense))
+    parts = dict(named_parts(model))
+    for name, dense in dense_layers(model).items():
+        owner = parts[name.rpartition("/")[0]]
+        (attribute,) = (key for key, value in vars(owner).items() if value is dense)
+        own = functools.partial(load, f"{name}/kernel") if load else None
+        setattr(owner, attribute, Int8Dense(dense, own))
 
 
 def _smoothing(inputs: np.ndarray, kernel: np.ndarray) -> tf.Tensor:
@@ -87,7 +101,7 @@ def _forward(
 
 @fusing()
 def _trainable(
-    *tensors: tf.Tensor, smoothing: tf.Tensor, activation: str
+    tensors: tuple[tf.Tensor, ...], smoothing: tf.Tensor, activation: str
 ) -> tuple[tf.Tensor, Callable[..., Any]]:
     """The outputs and their gradient, for the inputs, the float32 kernel and perhaps a bias.
 

@@ -10,6 +10,7 @@ from bert.checkpoints.head import Head, Settings
 from bert.checkpoints.names import HEADS
 from bert.checkpoints.start import Start
 from bert.modeling import BertModel, BertOutput, Model, fill_weights
+from bert.nn.block import dense_layers
 from bert.nn.dropout import derive, dropout
 from bert.nn.grid import select
 from bert.nn.layers import Layer, Logits, Style, named_weights
@@ -105,7 +106,12 @@ SomeTask = TypeVar("SomeTask", bound=Task)
 
 
 def build_task(
-    task_class: type[SomeTask], head: Head, start: Start, seed: int = 0, new_head: bool = False
+    task_class: type[SomeTask],
+    head: Head,
+    start: Start,
+    seed: int = 0,
+    new_head: bool = False,
+    trains: bool = True,
 ) -> SomeTask:
     """The task, with the checkpoint's weights where it has them."""
     task = task_class(task_class.architecture(start.config, blank=True), head, start)
@@ -115,9 +121,11 @@ def build_task(
         idle = {name: weights.pop(name) for name in list(weights) if name not in known}
         fill_weights(idle, None, deviation, seed)
     fresh = [f"{head.kind}/", _OWN] if new_head else []
-    fill_weights(weights, start.checkpoint, deviation, seed, fresh)
-    if start.options.precision == "int8":
-        use_int8(task.model, start.optional_tokenizer)
+    is_int8 = start.options.precision == "int8"
+    unread = dense_layers(task.model) if is_int8 and not trains else {}
+    fill_weights(weights, start.checkpoint, deviation, seed, fresh, {f"{n}/kernel" for n in unread})
+    if is_int8:
+        use_int8(task.model, start, trains)
     return task
 
 
