@@ -1,6 +1,8 @@
 """How near int8 predictions are to float32's, and how much they depend on their batch.
 
-Usage: python int8_accuracy.py DATA PEER_PYTHON [similarity] [entities] [answers] [states]
+Usage: python int8_accuracy.py DATA PEER_PYTHON [CASE...]
+
+The cases are similarity, entities, answers, states and gradients.
 """
 
 import json
@@ -11,9 +13,11 @@ from pathlib import Path
 import numpy as np
 from bench import BASE, MINI_LM, MODERN, Bench
 from measuring import HERE, run
+from measuring import bert as command
 from scipy.stats import spearmanr
 
 import bert
+from bert.checkpoints.loading import open_checkpoint
 from bert.tables.conll import read_sentences
 
 PRECISIONS = "float32", "int8"
@@ -74,8 +78,27 @@ def states(bench):
         print(f"{model}: cosine of alone and in a batch {spread(cosines(together, alone))}")
 
 
+def gradients(bench):
+    """Of the blocks' matrices on 32 rows of MRPC: Adam's first moment after one step."""
+    lines = (bench.data / "glue/MRPC/train.tsv").read_text("utf-8-sig").split("\n")[:33]
+    flags = {"task_name": "MRPC", "data_dir": bench.write("d/train.tsv", "\n".join(lines)).parent}
+    flags |= {"init_checkpoint": BASE, "do_train": True, "num_train_epochs": 1}
+    flags |= {"output_dir": bench.folder / "run", "overwrite_output_dir": True}
+
+    def gradient(precision, size):
+        run(command("run_classifier", precision=precision, micro_batch_size=size, **flags))
+        saved = open_checkpoint(bench.folder / "run/model.ckpt-1")
+        names = [n for n in saved.shapes if n.startswith("blocks") and n.endswith("kernel/adam_m")]
+        return np.concatenate([saved.read(name).ravel() for name in names], dtype=float)[None]
+
+    exact, narrow = gradient("float32", 32), gradient("int8", 32)
+    print("int8 and float32:", cosines(narrow, exact))
+    print("bfloat16 and float32:", cosines(gradient("bfloat16", 32), exact))
+    print("int8, whole and in four micro-batches:", cosines(narrow, gradient("int8", 8)))
+
+
 if __name__ == "__main__":
     data, peer, *names = sys.argv[1:]
     with tempfile.TemporaryDirectory() as folder:
-        for name in names or ("similarity", "entities", "answers", "states"):
+        for name in names or ("similarity", "entities", "answers", "states", "gradients"):
             globals()[name](Bench(Path(data), [peer], None, False, Path(folder)))

@@ -21,6 +21,7 @@ CASES = {
     "mrpc": classify,
     "sst-2": partial(classify, task="SST-2"),
     "sts-b": partial(classify, task="STS-B"),
+    "int8-mrpc": partial(training.int8_classification, task="MRPC"),
     "squad": training.squad,
     "float32": partial(classify, task="SST-2", precision="float32"),
     "modernbert": partial(classify, task="SST-2", model=MODERN),

@@ -37,6 +37,17 @@ def classification(bench: Bench, task: str, model: str, precision: str) -> Itera
     yield Comparison(work, "examples/s", [ours, *theirs], flops, precision)
 
 
+def int8_classification(bench: Bench, task: str) -> Iterator[Comparison]:
+    """Beside our bfloat16, and transformers', which has no int8 training."""
+    flags = {"task_name": task, "data_dir": bench.data / "glue" / task, "init_checkpoint": BASE}
+    timings = []
+    for precision in "int8", "bfloat16":
+        own = training("run_classifier", bench.folder / precision, precision=precision, **flags)
+        timings.append(own._replace(who=f"{own.who}, {precision}"))
+    timings += bench.peer_training(bench.glue(task), task="classify", model=BASE, size=32, steps=9)
+    yield Comparison(f"Fine-tuning bert-base-uncased on {task}", "examples/s", timings)
+
+
 def original_fine_tuning(bench: Bench, steps: int) -> Timing:
     """On MRPC. It logs no rate in a short run, so this takes a one-step run from a longer one."""
     lines = (bench.data / "glue/MRPC/train.tsv").read_text("utf-8-sig").split("\n")
