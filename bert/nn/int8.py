@@ -18,6 +18,7 @@ from bert.nn.fusion import cast, fusable, fusing
 from bert.nn.kernels.onednn import int8_product
 from bert.nn.layers import ACTIVATIONS, Dense, Layer, column_sums, named_parts, read
 
+_FOLDS = 8
 _TINY = 1e-30  # the scale of a row of zeros
 
 
@@ -130,6 +131,7 @@ def _trainable(
     return outputs, backward
 
 
+@fusable
 def _transposed(values: tf.Tensor) -> tf.Tensor:
     return tf.transpose(values)
 
@@ -145,8 +147,20 @@ def _by_column(values: tf.Tensor, factors: tf.Tensor) -> Quantized:
 
 
 def _quantize(values: tf.Tensor, axis: int) -> Quantized:
-    scales = tf.reduce_max(tf.abs(values), axis, keepdims=True) / 127 + _TINY
+    scales = _peaks(values, axis) / 127 + _TINY
     return Quantized(_rounded(values * (1 / scales)), scales)
+
+
+def _peaks(values: tf.Tensor, axis: int) -> tf.Tensor:
+    """The largest magnitudes. XLA would store all the values to reduce them, so they are folded.
+
+    Magnitudes are in the order of their bits, which compare faster. The last part may overlap.
+    """
+    bits, length = tf.bitcast(tf.abs(values), tf.int32), tf.shape(values)[axis]
+    size, before = (length + _FOLDS - 1) // _FOLDS, (slice(None),) * axis
+    starts = (tf.minimum(index * size, length - size) for index in range(_FOLDS))
+    folded = functools.reduce(tf.maximum, (bits[*before, at : at + size] for at in starts))
+    return tf.reduce_max(tf.bitcast(folded, tf.float32), axis, keepdims=True)
 
 
 def _rounded(values: tf.Tensor) -> tf.Tensor:
