@@ -79,8 +79,9 @@ def swap_in_int8(model: Layer, load: Callable[[str], np.ndarray] | None) -> None
 def _smoothing(inputs: np.ndarray, kernel: np.ndarray) -> tf.Tensor:
     """Factors that make each channel's largest input as large as its largest weight."""
     of_inputs, of_weights = np.abs(inputs).max(0) + 1e-12, np.abs(kernel).max(1) + 1e-12
-    # A channel that is quiet in the sample may not be so in other texts.
+    # A quiet channel may be loud in other texts, and weights of zero may grow in training.
     of_inputs = np.maximum(of_inputs, np.median(of_inputs))
+    of_weights = np.maximum(of_weights, np.median(of_weights) / 100)
     return tf.constant(np.sqrt(of_weights / of_inputs), tf.float32)
 
 

@@ -41,6 +41,16 @@ def int8_encoding(bench: Bench) -> Iterator[Comparison]:
         yield Comparison(f"{name} with bert-base-uncased", "lines/s", timings[number::3])
 
 
+def int8_command(bench: Bench) -> Iterator[Comparison]:
+    flags = {"input_file": bench.sentences(512), "output_file": bench.folder / "out.jsonl"}
+    command = bert("predict", init_checkpoint=BASE, pooling="mean", **flags)
+    timings = [
+        whole(f"bert-toolkit, {precision}", [*command, f"--precision={precision}"], 512, 2)
+        for precision in ("int8", "bfloat16", "float32")
+    ]
+    yield Comparison("`bert predict` on the 512 sentences, whole process", "lines/s", timings)
+
+
 def predictors(bench: Bench) -> Iterator[Comparison]:
     sentences, pairs = bench.sentences(128).read_text().splitlines(), bench.questions()[::30]
     for kind, model, inputs in (

@@ -37,6 +37,7 @@ CASES = {
     "translation": training.translation,
     "encoding": inference.encoding,
     "int8-encoding": inference.int8_encoding,
+    "int8-command": inference.int8_command,
     "embedding": inference.embedding,
     "predictors": inference.predictors,
     "features": inference.features,

@@ -86,6 +86,17 @@ def test_gradients_are_near_the_exact_ones_in_small_columns_too(use_bias, activa
 
 
 @needs_int8
+def test_a_channel_that_was_idle_in_the_sample_can_wake_up():
+    random, dense = np.random.default_rng(0), Dense(48, 80, Style(use_bias=False))
+    kernel, hidden = (np.float32(random.normal(size=shape)) for shape in ((48, 80), (5, 48)))
+    dense.kernel.assign(kernel * (np.arange(48) != 0)[:, None])
+    layer = Int8Dense(dense)
+    layer(hidden * (np.arange(48) != 1))
+    layer.kernel.assign(kernel)
+    assert error(layer(hidden), hidden @ kernel) < 0.1
+
+
+@needs_int8
 def test_a_predictor_keeps_only_int8_kernels_and_saves_float32(small_model, tmp_path):
     exact, narrow = (bert.Embedder.load(small_model, precision=p) for p in ("float32", "int8"))
     vectors = narrow.embed(LINES)
