@@ -133,7 +133,11 @@ def frozen_run(bench: Bench) -> Iterator[Comparison]:
             "", bert("run_classifier", do_eval=True, output_dir=folder, **flags, **more), 60, 1
         )
         score = re.search(r"pearson = (.{5})", (folder / "eval_results.txt").read_text())[1]
-        timings.append(timing._replace(who=f"bert-toolkit, {more or 'all'}: Pearson {score}"))
+        timings.append(
+            timing._replace(
+                who=f"bert-toolkit, {'six' if more else 'none'} frozen: Pearson {score}"
+            )
+        )
     theirs = [*bench.peer, HERE / "peer_inference.py", "whole_run", BASE, *splits, bench.folder, 6]
     timings.append(whole("transformers, six frozen", theirs, 60, 1))
     yield Comparison("BERT-Base on a sixth of STS-B, whole process", "runs/minute", timings)
