@@ -40,7 +40,11 @@ def load(source, **flags):
 def inputs(source, text, **flags):
     """As a model that was trained on the columns `text` gets them."""
     model = types.SimpleNamespace(
-        columns=(text, []), takes_pairs=False, takes_words=False, problem=lambda _: None
+        columns=(text, []),
+        usual_columns=(),
+        takes_pairs=False,
+        takes_words=False,
+        problem=lambda _: None,
     )
     return [row.input for row in Reader(source, model, ColumnOptions(**flags))]
 

@@ -248,6 +248,13 @@ def test_every_task_trains_from_memory_as_its_command_does(runs, tmp_path, name,
     assert trained.eval_results[metric] == expected
     scores = trained.evaluate(rows)
     assert scores[metric] == expected if run != "corpus" else 0 < scores[metric] < 5
+    if name == "Translator":
+        bert.Translator.load(tmp_path, beam_size=2).save(tmp_path / "saved")
+        saved = bert.Translator.load(tmp_path / "saved")
+        assert saved.task.head.settings.beam_size == 2
+        source, target = rows[0]
+        row = {"text": "a decoy", "target": target, "source": source}
+        assert saved.predict([row]) == saved.predict([source])
 
 
 def test_a_model_from_a_keras_loop_works_with_everything_else(small_model, tmp_path):
