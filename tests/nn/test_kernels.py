@@ -104,6 +104,7 @@ np.savez(sys.argv[2], *runpy.run_path(sys.argv[1])["results_that_use_private_nam
 """
 
 
+@pytest.mark.slow
 def test_a_release_without_the_private_names_gives_the_same_results(tmp_path):
     subprocess.run([sys.executable, "-c", LATER_RELEASE, __file__, tmp_path / "plain"], check=True)
     plain = np.load(tmp_path / "plain.npz").values()

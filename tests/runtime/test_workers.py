@@ -22,6 +22,8 @@ from bert.training.step import Step
 from scripts.reliability.processes import Process, kill_self, tf_configs
 from scripts.reliability.runs import history, outcome, tiny_runs
 
+pytestmark = pytest.mark.slow
+
 SECONDS_TO_GIVE_UP = 120
 
 

@@ -14,6 +14,8 @@ from conftest import read_json_lines, read_results, run_bert
 
 import bert
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 ENTRY = 'TaskEntry("choice", "multiple_choice", "Chooser", "run_multiple_choice", "Choose"),'
 USE = """

@@ -16,6 +16,8 @@ from bert.tasks.classification.score_file import ScoreFile
 from bert.text.fitting import Texts
 from bert.training.feed import Feed
 
+pytestmark = pytest.mark.slow
+
 WORDS = [word for word in VOCABULARY if word.isalnum()]
 
 

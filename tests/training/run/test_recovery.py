@@ -158,6 +158,7 @@ def test_a_signal_cuts_an_evaluation_short_and_the_rerun_does_it_once(
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_kills_change_no_byte(runs, tmp_path):
     assert kills.check("corpus", *runs["corpus"], kills=3, folder=tmp_path) == 0
 
