@@ -235,6 +235,7 @@ def pairs(flags):
         ("MaskFiller", "corpus", lambda f: f["corpus"].read_text().split("\n\n"), "loss"),
     ],
 )
+@pytest.mark.slow
 def test_every_task_trains_from_memory_as_its_command_does(runs, tmp_path, name, run, data, metric):
     command, flags = runs[run]
     run_bert(command, **flags | {"output_dir": tmp_path})

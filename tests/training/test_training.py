@@ -160,6 +160,7 @@ def test_accumulation_and_fusing_change_nothing_under_dropout(flags, plain, fuse
 @pytest.mark.parametrize(
     ("engine", "more"), [("choose_engine", {"micro_batch_size": 1}), ("for_gpu", {})]
 )
+@pytest.mark.slow
 def test_two_devices_equal_one(flags, plain, tmp_path, engine, more):
     """Five examples, one at a time, leave a device with nothing in the last micro-batch."""
     script = TWO_DEVICES.format(engine=engine, flags=flags | more | {"output_dir": str(tmp_path)})
@@ -168,6 +169,7 @@ def test_two_devices_equal_one(flags, plain, tmp_path, engine, more):
     assert_same_run(tmp_path, plain)
 
 
+@pytest.mark.slow
 def test_the_gpu_layout_equals_the_cpu_layout(flags, plain, tmp_path, monkeypatch):
     for module in "tasks.job", "training.fit":
         monkeypatch.setattr(f"bert.{module}.choose_engine", for_gpu)
