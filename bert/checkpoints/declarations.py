@@ -118,9 +118,9 @@ def prompt_files(prompt: str | None) -> dict[str, bytes]:
     return {name: orjson.dumps(value) for name, value in files.items() if prompt}
 
 
-def declared_files(folder: str) -> dict[str, bytes]:
-    """Those that declare the folder's vectors, as they are."""
-    names = read_declared(folder).files
+def declared_files(folder: str, declared: Declared | None = None) -> dict[str, bytes]:
+    """Those that declare the folder's vectors, as they are. Give `declared` if it has been read."""
+    names = (declared or read_declared(folder)).files
     return {name: storage.read_bytes(posixpath.join(folder, name)) for name in names}
 
 

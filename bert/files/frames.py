@@ -37,12 +37,13 @@ class Frame:
                 if names := getattr(getattr(feature, "feature", feature), "names", None):
                     class_names[column] = list(names)
             data = data.with_format(None)
-        records = list(_records(data, name))
-        if any(isinstance(row, os.PathLike) for row in records):
-            raise UserError(
-                f"{name} is a list of paths. Give one file, or else the rows themselves."
-            )
-        rows = list(map(plain, records))
+        rows = []
+        for record in _records(data, name):
+            if isinstance(record, os.PathLike):
+                raise UserError(
+                    f"{name} is a list of paths. Give one file, or else the rows themselves."
+                )
+            rows.append(plain(record))
         if all(isinstance(row, str | None) for row in rows):
             rows = [{"text": row} for row in rows]
         for number, row in enumerate(rows):
@@ -107,9 +108,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return list(
-            map(plain, value if isinstance(value, list | tuple) else sorted(value, key=str))
-        )
+        items = value if isinstance(value, list | tuple) else sorted(value, key=str)
+        return list(map(plain, items))
     if isinstance(value, datetime.date | datetime.time):
         return Spelt.of(value, value.isoformat())
     if isinstance(value, bytes):

@@ -20,7 +20,6 @@ from bert.tasks.options import TrainingOptions
 from bert.tasks.stages import Plan, run_task
 from bert.training.run.folder import Run
 
-NO_DATA = "There is no data. Give a path, a data frame or a list of dicts."
 _FOR_COMMANDS = "do_train do_predict predict_file input_file task_name use_tpu"
 
 
@@ -57,7 +56,7 @@ class Trainable(Predictor[Result]):
         folder = scratch.name if scratch else output_dir
         given = {"init_checkpoint": init_checkpoint, "output_dir": folder, "do_train": True}
         with in_keywords():
-            options = cls._options(given | cls.data_flags(data, eval_data), flags)
+            options = cls._options(given | cls._checked_data(data, eval_data), flags)
             hardware = find_hardware(options.precision, training=True)
             try:
                 metrics = run_task(cls, options, hardware, [signal.SIGINT])
@@ -95,7 +94,7 @@ class Trainable(Predictor[Result]):
         given |= {"do_eval": True, "max_seq_length": self.max_length}
         with in_keywords(), tempfile.TemporaryDirectory(prefix="bert-") as scratch:
             options = self._options(
-                given | self.data_flags(None, data), flags | {"output_dir": scratch}
+                given | self._checked_data(None, data), flags | {"output_dir": scratch}
             )
             hardware = Hardware(find_device(options.precision, False), options.precision)
             job = Job(self.network, options, self.start, Run(scratch), hardware)
@@ -111,6 +110,12 @@ class Trainable(Predictor[Result]):
         return {"train_file": train, "eval_file": dev}
 
     @classmethod
+    def _checked_data(cls, data: Any, eval_data: Any) -> dict[str, Any]:
+        if data is None and eval_data is None:
+            raise UserError("There is no data. Give a path, a data frame or a list of dicts.")
+        return cls.data_flags(data, eval_data)
+
+    @classmethod
     def _options(cls, own: dict[str, Any], flags: dict[str, Any]) -> TrainingOptions:
         for name in flags.keys() & {*_FOR_COMMANDS.split(), *own} - {"do_eval"}:
             raise UserError(f"{name} is for commands. Here, the arguments take its place.")
@@ -118,8 +123,6 @@ class Trainable(Predictor[Result]):
 
 
 def sources(data: Any, eval_data: Any) -> list[Any]:
-    if data is None and eval_data is None:
-        raise UserError(NO_DATA)
     name = "data" if data is None else "eval_data"  # as the caller knows it
     named = (data, "data"), (eval_data, name)
     return [None if each is None else as_source(each, name) for each, name in named]

@@ -59,7 +59,7 @@ class Embedder(Predictor[Embedding]):
         require_encoder(start)
         start.require_declarations()
         self.declared = declared = read_declared(start.checkpoint.folder)
-        self._declaring = declared_files(start.checkpoint.folder)  # the folder may move later
+        self._declaring = declared_files(start.checkpoint.folder, declared)  # the folder may move
         self.prompt = self._prompt(options.prompt, options.prompt_name, declared.default_prompt)
         layers = parse_layers(options.layers or "-1", start.config.num_hidden_layers)
         pooling = declared.pooling if options.pooling in (None, "auto") else (options.pooling,)

@@ -3,9 +3,8 @@
 from typing import Any
 
 from bert.checkpoints.start import Start
-from bert.errors import UserError
 from bert.inference.inputs import Input
-from bert.tasks.trainable import NO_DATA, Trainable
+from bert.tasks.trainable import Trainable
 from bert.tasks.translation.data import two_sides
 from bert.tasks.translation.options import BeamOptions, TranslationOptions, TranslatorOptions
 from bert.tasks.translation.plan import plan_translation
@@ -31,8 +30,6 @@ class Translator(Trainable[Translated]):
 
     @classmethod
     def data_flags(cls, data: Any, eval_data: Any) -> dict[str, Any]:
-        if data is None and eval_data is None:
-            raise UserError(NO_DATA)
         flags = {}
         for split, name, own in ("train", "data", data), ("eval", "eval_data", eval_data):
             if own is not None:
