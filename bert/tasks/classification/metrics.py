@@ -58,10 +58,14 @@ def label_array(head: Head, labels: Sequence[Any] | None, rows: int) -> Any:
 
 
 def decide(head: Head, scores: np.ndarray) -> np.ndarray:
-    """Predictions in the form of `label_array`, from scores [N, C]."""
+    """Predictions in the form of `label_array`, from scores [N, C].
+
+    A row gets every label that is above its threshold, or the one that is most times as high.
+    """
     if head.problem_type == "regression":
         return scores[:, 0]
-    return scores.argmax(axis=1) if head.problem_type == "single_label" else scores > 0.5
+    ratios = scores / np.float32(getattr(head.settings, "thresholds", None) or 0.5)
+    return ratios.argmax(axis=1) if head.problem_type == "single_label" else ratios > 1
 
 
 def named_predictions(head: Head, scores: np.ndarray) -> list[Any]:

@@ -40,6 +40,14 @@ class ClassifierSettings(OwnDataSettings, frozen=True):
     prompt: str = ""
     typed_labels: bool = False  # Python gave them as numbers or booleans, and gets them back so
     class_names: tuple[str, ...] = ()  # what a dataset called the classes that it numbered
+    pooling: Literal["pooler", "mean", "cls", "max"] | None = None  # None reads the pooler too
+    metric: str | None = None  # that picked the model and its thresholds
+    thresholds: list[Positive] | None = None  # one for each label; see `metrics.decide`
+
+    @property
+    def reads_pooler(self) -> bool:
+        """Otherwise the head reads the pooled states, scaled to length 1."""
+        return self.pooling in (None, "pooler")
 
 
 class ClassifierNetwork(Task):
