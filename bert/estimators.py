@@ -89,10 +89,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """In the form of `y`."""
-        scores = self.predict_proba(X)
-        return (
-            (scores > 0.5).astype(int) if self.is_multi_label_ else self.classes_[scores.argmax(1)]
-        )
+        check_is_fitted(self)
+        indices = {_name(index): index for index in range(len(self.classes_))}
+        labels = [result.label for result in self.model_.stream(_inputs(X))]  # by its thresholds
+        if not self.is_multi_label_:
+            return self.classes_[[indices[label] for label in labels]]
+        flags = [[name in own for name in indices] for own in labels]
+        return np.array(flags, int).reshape(-1, len(indices))
 
 
 class TextEmbedder(TransformerMixin, BaseEstimator):

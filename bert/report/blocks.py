@@ -15,13 +15,20 @@ class Share(NamedTuple):
     value: float
 
 
+class Estimate(NamedTuple):
+    """A score, with its interval under it."""
+
+    value: float
+    interval: str
+
+
 class Mark(NamedTuple):
     text: str
     is_right: bool
     label: str = ""
 
 
-Cell = str | int | float | Share | list[str | Mark]
+Cell = str | int | float | Share | Estimate | list[str | Mark]
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class Listing:
 
     title: str
     rows: Sequence[Mapping[str, Cell]]
-    note: str = ""
+    note: str | Sequence[str] = ""  # a paragraph or several
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,7 @@ class Axis(NamedTuple):
 class Line(NamedTuple):
     name: str
     points: list[tuple[float, float]]
+    radii: Sequence[float] = ()  # of the points' dots, where they differ
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,7 @@ class Chart:
     lines: list[Line]
     guide: Line | None = None  # dashed
     is_scatter: bool = False
+    note: str = ""
 
 
 Panel = Listing | Cards | Matrix | Chart

@@ -46,7 +46,7 @@ def curves(series: Mapping[str, np.ndarray], kept_step: int | None) -> list[Char
         name
         for name, rows in series.items()
         if name.startswith("eval_") and len(rows) > 1
-        if not name.endswith(("loss", "questions", "threshold"))
+        if not name.endswith(("loss", "questions", "threshold", "_low", "_high"))
     ]
     return [
         chart("Loss", {"training": "loss", "evaluation": "eval_loss"}),
@@ -67,6 +67,27 @@ def scatter(truth: np.ndarray, predicted: np.ndarray) -> Chart:
         points = np.random.default_rng(0).choice(points, _MOST_DOTS, replace=False)
     lines, guide = [Line("rows", _placed(points, scale, scale))], Line("exact", [(0, 0), (1, 1)])
     return Chart(title, scale.axis("true"), scale.axis("predicted"), lines, guide, is_scatter=True)
+
+
+def reliability(stated: np.ndarray, observed: np.ndarray, shares: np.ndarray) -> Chart:
+    """From bins of probabilities. A dot's area grows with its bin's share."""
+    scale = _Scale(np.array([0, 1]))
+    points = _placed(np.stack([stated, observed], axis=1), scale, scale)
+    line = Line("bins", points, (2 + 8 * np.sqrt(shares / shares.max())).tolist())
+    axes = scale.axis("stated probability"), scale.axis("share that is right")
+    note = "Below the line, the model is surer than it should be. Larger dots hold more answers."
+    return Chart("Calibration", *axes, [line], Line("calibrated", [(0, 0), (1, 1)]), True, note)
+
+
+def coverage(sureness: np.ndarray, is_right: np.ndarray) -> Chart:
+    """A point for each threshold, since equally sure rows are answered together."""
+    _, places, counts = np.unique(-sureness, return_inverse=True, return_counts=True)
+    answered, right = np.cumsum(counts), np.cumsum(np.bincount(places, is_right))
+    points = _thinned(np.stack([answered / len(places), right / answered], axis=1))
+    x, y = _Scale(np.array([0, 1])), _Scale(np.append(points[:, 1], [0.9, 1]))
+    axes, line = (x.axis("share of rows answered"), y.axis("accuracy")), _placed(points, x, y)
+    note = "The surest rows are answered first."
+    return Chart("Accuracy against rows answered", *axes, [Line("answers", line)], note=note)
 
 
 def spelt(metric: str) -> str:

@@ -12,12 +12,16 @@ _FEW_LABELS, _MOST_LABELS = 12, 100
 
 
 def score_table(by_class: Mapping[str, Mapping[str, Any]], called: str, things: str) -> Listing:
-    """A class that is neither true nor predicted anywhere has no score to speak of, so is last."""
-    ordered = sorted(by_class.items(), key=lambda item: (not item[1]["support"], item[1]["f1"]))
+    """A class that is never true has no score, and is last."""
+
+    def shown(own: Mapping[str, Any], name: str) -> Cell:
+        return Share(own[name]) if own["support"] else ["–"]
+
+    ordered = sorted(by_class.items(), key=lambda item: item[1]["f1"] if item[1]["support"] else 2)
     rows: list[dict[str, Cell]] = [
         {
             called: label,
-            **{name.capitalize(): Share(own[name]) for name in ("precision", "recall", "f1")},
+            **{name.capitalize(): shown(own, name) for name in ("precision", "recall", "f1")},
             things: own["support"],
         }
         for label, own in ordered

@@ -55,6 +55,11 @@ def classes_of(label: Any) -> tuple[str, ...]:
     return label if isinstance(label, tuple) else (label,) if isinstance(label, str) else ()
 
 
+def folded(text: str) -> str:
+    """Texts count as the same if they differ only in case and spacing."""
+    return " ".join(text.casefold().split())
+
+
 def hold_out(rows: SomeRows, share: float, seed: int) -> tuple[SomeRows, SomeRows]:
     """Splits labelled rows into (train, held out), each in the file's order.
 
@@ -94,7 +99,7 @@ def hold_out(rows: SomeRows, share: float, seed: int) -> tuple[SomeRows, SomeRow
 def _duplicates(texts: list[str]) -> list[list[int]]:
     groups = defaultdict(list)
     for index, text in enumerate(texts):
-        groups[" ".join(text.casefold().split())].append(index)
+        groups[folded(text)].append(index)
     return list(groups.values())
 
 

@@ -20,11 +20,12 @@ from bert.checkpoints.layout import RUN_FILE
 from bert.checkpoints.progress import read_record, run_folder_of
 from bert.files import storage
 from bert.files.json_files import MAX_SETTINGS_BYTES
-from bert.report.blocks import Cards, Cell, Listing, Panel
+from bert.report.blocks import Cards, Cell, Estimate, Listing, Panel
 from bert.report.charts import curves, read_series, spelt
 from bert.report.inputs import Facts
 from bert.report.page import render
 from bert.runtime.engine import resolve_precision
+from bert.tasks.intervals import ENDS, Interval
 from bert.tasks.job import Job
 from bert.training.run.history import read_history
 
@@ -124,7 +125,13 @@ def _version(package: str) -> str:
 
 
 def _scores(metrics: Mapping[str, float], series: Mapping[str, np.ndarray]) -> dict[str, Cell]:
-    scores: dict[str, Cell] = {spelt(name): value for name, value in metrics.items()}
+    scores: dict[str, Cell] = {}
+    caveat = " on training rows" * (metrics.get("eval_new_rows") == 0)
+    for name, value in metrics.items():
+        if ends := [metrics[name + end] for end in ENDS if name + end in metrics]:
+            scores[spelt(name)] = Estimate(value, str(Interval(*ends)))
+        elif not name.endswith(ENDS):
+            scores[spelt(name) + caveat * isinstance(value, float)] = value
     if {"elapsed_seconds", "examples_per_second"} <= series.keys():
         seconds = round(series["elapsed_seconds"][-1, 1])
         scores["training time"] = str(datetime.timedelta(seconds=seconds))

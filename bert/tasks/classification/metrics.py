@@ -1,6 +1,6 @@
 """From a classifier's scores to named predictions and metrics. Sizes: N rows, C labels."""
 
-import warnings
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bert.checkpoints.head import Head
+from bert.errors import UserError, listed
 from bert.ragged import Flags, Ragged, blocks, decimals
+from bert.tables.rows import to_number
+from bert.tasks import intervals
 from bert.tasks.classification.score_file import ScoreTable
 
 # The first of each picks the best model.
@@ -17,6 +20,17 @@ DEFAULT_METRICS = {
     "multi_label": ("micro_f1", "macro_f1", "accuracy"),
     "regression": ("rmse", "pearson", "spearman"),
 }
+# What --metric may name. Not "ece": a model that ignores the text can be perfectly calibrated.
+METRICS = {
+    "single_label": ("accuracy", "macro_f1", "balanced_accuracy", "matthews", "mae"),
+    "multi_label": ("micro_f1", "macro_f1", "accuracy"),
+    "regression": ("rmse", "mae", "pearson", "spearman"),
+}
+LOWER_IS_BETTER = frozenset({"rmse", "mae", "ece", "loss"})
+
+_ON_A_SCALE = "rmse", "mae", "pearson", "spearman"
+_BINS = 15
+_ORDERED_LABELS = range(3, 12)  # more numbers than 0 to 10 are most likely ids
 
 
 @dataclass(frozen=True)
@@ -26,8 +40,13 @@ class Classification:
 
     @property
     def score(self) -> float:
-        """The highest probability, or a regression's number."""
-        return max(self.scores.values())
+        """The probability of `label`, or a regression's number.
+
+        Of several labels it is the highest, and with none, that of the likeliest.
+        """
+        given = self.label if isinstance(self.label, list) else [self.label]
+        own = [self.scores[name] for name in given if name in self.scores]
+        return max(own or self.scores.values())
 
 
 class Outcomes(NamedTuple):
@@ -38,12 +57,16 @@ class Outcomes(NamedTuple):
     extra: np.ndarray
 
 
-class Comparison(NamedTuple):
-    """How the predictions compare with the true labels. No field takes N * C memory."""
+class Calibration(NamedTuple):
+    """For each bin of probability that is not empty."""
 
-    outcomes: Outcomes
-    is_wrong: np.ndarray  # [N]
-    confidence: np.ndarray  # [N]; the highest score; for multi-label rows, the largest error
+    shares: np.ndarray  # of all the probabilities
+    stated: np.ndarray  # their mean
+    observed: np.ndarray  # how often the label was right
+
+    @property
+    def error(self) -> float:
+        return float(self.shares @ np.abs(self.stated - self.observed))
 
 
 def label_array(head: Head, labels: Sequence[Any] | None, rows: int) -> Any:
@@ -87,80 +110,204 @@ def classifications(head: Head, scores: np.ndarray) -> list[Classification]:
     ]
 
 
-def decide_all(head: Head, scores: ScoreTable) -> np.ndarray:
-    """The one label or score of each row."""
-    return np.concatenate([decide(head, scores[rows]) for rows in blocks(scores.shape)])
+@dataclass(frozen=True)
+class _Decisions:
+    """Multi-label predictions, made for one slice of rows at a time since they take N * C bytes."""
+
+    head: Head
+    scores: ScoreTable
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return decide(self.head, self.scores[rows])
+
+
+def decide_all(head: Head, scores: ScoreTable) -> Any:
+    """Predictions that read as a `label_array` does."""
+    decisions = _Decisions(head, scores)
+    if head.problem_type == "multi_label":
+        return decisions
+    return np.concatenate([decisions[rows] for rows in blocks(scores.shape)])
+
+
+def label_values(head: Head) -> np.ndarray | None:
+    """Each label's number, if they may be the steps of a scale: `4`, `4 stars` or `★★★★☆`."""
+    names, called = head.labels, getattr(head.settings, "class_names", ())
+    if called and all(name.isdecimal() and int(name) < len(called) for name in names):
+        names = tuple(called[int(name)] for name in names)
+    values = [
+        sum(map(name.count, "★⭐*")) or to_number(re.sub(r"(?<=\d)(?![.,]?\d).*", "", name))
+        for name in names
+    ]
+    is_scale = None not in values and len(set(values)) == len(values) in _ORDERED_LABELS
+    return np.array(values, float) if is_scale and head.problem_type == "single_label" else None
+
+
+def check_metric(head: Head, name: str) -> None:
+    """That --metric suits the labels."""
+    allowed = METRICS[str(head.problem_type)]
+    if head.problem_type == "single_label" and label_values(head) is None:
+        allowed = tuple(each for each in allowed if each != "mae")
+    if name not in allowed:
+        raise UserError(
+            f"--metric={name} doesn't suit the labels ({listed(head.labels)}). "
+            f"Give one of {listed(allowed)}."
+        )
+
+
+class Comparison:
+    """Predictions against the truth, both as `label_array`s. Nothing takes N * C memory.
+
+    The rows are dealt into `parts` at random, and an interval leaves out each part in turn.
+    """
+
+    def __init__(self, head: Head, truth: Any, predicted: Any, parts: int = 1) -> None:
+        self.head, self.truth, self.predicted = head, truth, predicted
+        size = truth.shape[0]
+        self.parts = min(parts, size)
+        self._part_of = np.random.default_rng(0).permutation(size) % self.parts
+        self._by_part = np.zeros((self.parts, 3, len(head.labels)), int)
+        self._by_row = np.zeros((3, size), int)
+        for rows in blocks(truth.shape) if head.problem_type != "regression" else ():
+            for outcome, (row, label) in enumerate(_places(truth[rows], predicted[rows])):
+                np.add.at(self._by_part[:, outcome], (self._part_of[rows][row], label), 1)
+                np.add.at(self._by_row[outcome, rows], row, 1)
+        self._total = self._by_part.sum(axis=0)
+        self.outcomes = Outcomes(*self._total)
+        self.is_wrong = self._by_row[1] + self._by_row[2] > 0
+
+    def score(self, name: str, without: int | None = None) -> float:
+        """Of all rows, or of those outside one part."""
+        if name == "accuracy":  # of whole rows
+            return float(np.mean(~self.is_wrong[self._part_of != without]))
+        if name in _ON_A_SCALE:
+            return _scale_score(name, *self._numbers()[:, self._part_of != without])
+        counts = self._total if without is None else self._total - self._by_part[without]
+        if name == "matthews":
+            return _matthews(Outcomes(*counts))
+        parts, wholes = self._ratios(name, Outcomes(*counts))
+        return float(np.mean(parts / np.maximum(wholes, 1))) if len(parts) else 0.0
+
+    def interval(self, name: str) -> intervals.Interval:
+        """It needs two parts or more."""
+        found, missed, extra = self._by_row
+        if name == "accuracy":
+            return intervals.ratio_interval(~self.is_wrong)
+        if name == "micro_f1":
+            return intervals.ratio_interval(2 * found, 2 * found + missed + extra)
+        score, size, per_row = self.score(name), float(len(found)), 1
+        variance = intervals.jackknife_variance([self.score(name, n) for n in range(self.parts)])
+        low, high = (-1.0 if name in ("matthews", "pearson", "spearman") else 0.0), 1.0
+        if name in ("rmse", "mae"):
+            if score and self.head.problem_type == "regression":
+                return intervals.error_interval(score, variance, self.parts)
+            high = float(np.ptp(self._numbers())) or 1.0
+        elif name not in _ON_A_SCALE:
+            # In a mean over the labels, the rarest decide how much is known.
+            wholes = np.maximum(self._ratios(name, self.outcomes)[1], 1)
+            size = len(wholes) ** 2 / np.sum(1 / wholes) if len(wholes) else 1.0
+            per_row = 2 if name.endswith("f1") else 1  # a row counts as true and as predicted
+        share, variance = (score - low) / (high - low), variance / (high - low) ** 2
+        return intervals.share_interval(share, variance, size, per_row).scaled(low, high)
+
+    def _numbers(self) -> np.ndarray:
+        """True and predicted, [2, N]."""
+        both, values = np.stack([self.truth, self.predicted]), label_values(self.head)
+        return both.astype(float) if values is None else values[both]
+
+    def _ratios(self, name: str, outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray]:
+        """The parts and wholes whose mean ratio is the metric. A label with no row has none."""
+        found, missed, extra = outcomes
+        terms = np.stack([2 * found, 2 * found + missed + extra])
+        if name == "micro_f1":
+            terms = terms.sum(axis=1, keepdims=True)
+        elif name == "f1":
+            terms = terms[:, [self.head.labels.index("1")]]
+        else:
+            terms = terms if name == "macro_f1" else np.stack([found, found + missed])
+            terms = terms[:, found + missed > 0]
+        return terms[0], terms[1]
 
 
 def compare(head: Head, truth: Any, scores: ScoreTable) -> Comparison:
-    """Not for regression. `truth` is a `label_array`."""
-    counts, is_wrong, confidence = np.zeros((3, len(head.labels)), int), [], []
-    for rows in blocks(scores.shape):
-        own, true = scores[rows], truth[rows]
-        predicted = decide(head, own)
-        counts += _outcomes(head, true, predicted)
-        is_wrong.append((true != predicted).reshape(len(own), -1).any(axis=1))
-        confidence.append((own if true.ndim == 1 else np.abs(own - true)).max(axis=1))
-    return Comparison(Outcomes(*counts), np.concatenate(is_wrong), np.concatenate(confidence))
+    return Comparison(head, truth, decide_all(head, scores))
 
 
-def _outcomes(head: Head, truth: np.ndarray, predicted: np.ndarray) -> Outcomes:
-    is_right = truth == predicted
+def _places(truth: np.ndarray, predicted: np.ndarray) -> list[tuple[np.ndarray, ...]]:
+    """The rows and labels of each of the `Outcomes`."""
     if truth.ndim == 2:
-        flags = predicted & is_right, truth > predicted, truth < predicted
-        return Outcomes(*(each.sum(axis=0) for each in flags))
-    indices = truth[is_right], truth[~is_right], predicted[~is_right]
-    return Outcomes(*(np.bincount(each, minlength=len(head.labels)) for each in indices))
+        flags = np.logical_and(truth, predicted), truth > predicted, truth < predicted
+        return [np.divmod(np.flatnonzero(each), truth.shape[1]) for each in flags]
+    right, wrong = np.flatnonzero(truth == predicted), np.flatnonzero(truth != predicted)
+    return [(right, truth[right]), (wrong, truth[wrong]), (wrong, predicted[wrong])]
+
+
+def _matthews(outcomes: Outcomes) -> float:
+    found, missed, extra = np.array(outcomes, float)
+    true, given = found + missed, found + extra
+    rows = true.sum()
+    spread = (rows**2 - true @ true) * (rows**2 - given @ given)
+    return float((rows * found.sum() - true @ given) / np.sqrt(spread)) if spread else 0.0
+
+
+def _scale_score(name: str, truth: np.ndarray, predicted: np.ndarray) -> float:
+    if name == "rmse":
+        return float(np.sqrt(np.mean(np.square(truth - predicted))))
+    if name == "mae":
+        return float(np.mean(np.abs(truth - predicted)))
+    if not (np.ptp(truth) and np.ptp(predicted)):
+        return 0.0
+    if name == "spearman":
+        truth, predicted = _ranks(truth), _ranks(predicted)
+    return float(np.nan_to_num(np.corrcoef(truth, predicted)[0, 1]))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Equal values share their mean rank."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[places]
+
+
+def calibration(head: Head, truth: Any, scores: ScoreTable) -> Calibration:
+    """Of the label that each row is given, or of every label of multi-label rows."""
+    sums = np.zeros((3, _BINS))
+    for rows in blocks(scores.shape):
+        stated, is_right = scores[rows], truth[rows]
+        if head.problem_type == "single_label":
+            given = decide(head, stated)
+            stated, is_right = stated[np.arange(len(given)), given], given == is_right
+        stated, is_right = np.nan_to_num(stated.ravel()), is_right.ravel()
+        bins = np.clip(np.ceil(stated * _BINS).astype(int) - 1, 0, _BINS - 1)
+        sums += [np.bincount(bins, each, _BINS) for each in (None, stated, is_right)]
+    counts, stated, observed = sums[:, sums[0] > 0]
+    return Calibration(counts / counts.sum(), stated / counts, observed / counts)
 
 
 def measure_all(
     names: Sequence[str], head: Head, truth: Any, scores: ScoreTable
 ) -> dict[str, float]:
-    if head.problem_type != "multi_label":
-        predicted = decide_all(head, scores)
-        return {name: measure(name, head, truth, predicted) for name in names}
-    outcomes, is_wrong, _ = compare(head, truth, scores)
-    measured = {
-        "micro_f1": _f1(*map(np.sum, outcomes)),
-        "macro_f1": _f1(*outcomes).mean(),
-        "accuracy": np.mean(~is_wrong),  # of whole rows
+    compared = compare(head, truth, scores)
+    return {
+        name: calibration(head, truth, scores).error if name == "ece" else compared.score(name)
+        for name in names
     }
-    return {name: float(measured[name]) for name in names}
 
 
-def measure(name: str, head: Head, truth: np.ndarray, predicted: np.ndarray) -> float:
-    """One metric of a single-label classifier or a regression."""
-    if name == "accuracy":
-        return float(np.mean(truth == predicted))
-    if name == "rmse":
-        return float(np.sqrt(np.mean(np.square(truth - predicted, dtype=float))))
-    from scipy import stats
-    from sklearn import metrics
-
-    with warnings.catch_warnings(action="ignore"):  # about constant predictions, which score 0
-        if name in ("pearson", "spearman"):
-            correlate = stats.pearsonr if name == "pearson" else stats.spearmanr
-            return float(np.nan_to_num(correlate(truth, predicted)[0])) if len(truth) > 1 else 0.0
-        if name == "matthews":
-            return float(metrics.matthews_corrcoef(truth, predicted))
-        if name == "f1":
-            return float(metrics.f1_score(truth, predicted, pos_label=head.labels.index("1")))
-        return float(metrics.f1_score(truth, predicted, average=name.removesuffix("_f1")))
+def measure(name: str, head: Head, truth: Any, predicted: Any) -> float:
+    """One metric of predictions in the form of `label_array`."""
+    return Comparison(head, truth, predicted).score(name)
 
 
-def class_scores(head: Head, truth: np.ndarray, predicted: np.ndarray) -> dict[str, dict[str, Any]]:
-    return outcome_scores(head, _outcomes(head, truth, predicted))
+def class_scores(head: Head, truth: Any, predicted: Any) -> dict[str, dict[str, Any]]:
+    return outcome_scores(head, Comparison(head, truth, predicted).outcomes)
 
 
 def outcome_scores(head: Head, outcomes: Outcomes) -> dict[str, dict[str, Any]]:
+    """A label with no row has None for each score."""
     found, missed, extra = outcomes
-    precision, recall = (found / np.maximum(found + wrong, 1) for wrong in (extra, missed))
-    columns = precision, recall, _f1(*outcomes), found + missed
+    wrong = {"precision": extra, "recall": missed, "f1": (missed + extra) / 2}
+    columns = {name: found / np.maximum(found + own, 0.5) for name, own in wrong.items()}
     return {
-        label: {"precision": precision, "recall": recall, "f1": f1, "support": int(support)}
-        for label, precision, recall, f1, support in zip(head.labels, *columns, strict=True)
+        label: {name: own[index] if support else None for name, own in columns.items()}
+        | {"support": int(support)}
+        for index, (label, support) in enumerate(zip(head.labels, found + missed, strict=True))
     }
-
-
-def _f1(found: Any, missed: Any, extra: Any) -> Any:
-    return 2 * found / np.maximum(2 * found + missed + extra, 1)
