@@ -12,6 +12,8 @@ from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Regex, normalizers
 
 from bert.errors import UserError
+from bert.files import storage
+from bert.files.json_files import MAX_SETTINGS_BYTES
 from bert.ragged import Ragged
 from bert.text import characters
 from bert.text.splitting import stack_offsets
@@ -20,6 +22,10 @@ from bert.text.tokenizer import BERT_NAMES, JSON_FILE, Tokenizer, find_roles
 SENTENCEPIECE_FILE = "sentencepiece.model"
 _proto: Any = sentencepiece_model_pb2
 _Piece = _proto.ModelProto.SentencePiece
+
+
+def read_model(path: str) -> Any:
+    return parse_model(storage.read_bytes(path, MAX_SETTINGS_BYTES), path)
 
 
 def parse_model(data: bytes, source: str) -> Any:

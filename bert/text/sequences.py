@@ -61,12 +61,13 @@ def truncate(
     room = max_length - np.where(is_pair, special_count(tokenizer, True), special_count(tokenizer))
     second_kept = np.minimum(second.lengths, np.maximum(room // 2, room - first.lengths))
     first_kept = np.minimum(first.lengths, room - second_kept)
+    return shortened(tokenizer, first, first_kept), shortened(tokenizer, second, second_kept)
 
-    def cut(rows: Ragged, kept: np.ndarray) -> Ragged:
-        starts = rows.lengths - kept if tokenizer.config.get(SIDE) == "left" else 0
-        return Ragged.from_lengths(rows.values[_runs(rows, starts, kept)], kept)
 
-    return cut(first, first_kept), cut(second, second_kept)
+def shortened(tokenizer: Tokenizer, rows: Ragged, kept: np.ndarray) -> Ragged:
+    """`kept` tokens of each row, from the end of it that the tokenizer keeps."""
+    starts = rows.lengths - kept if tokenizer.config.get(SIDE) == "left" else 0
+    return Ragged.from_lengths(rows.values[_runs(rows, starts, kept)], kept)
 
 
 def windows(

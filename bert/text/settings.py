@@ -23,16 +23,19 @@ from bert.text.wordpiece import LONGEST_WORD, MAX_WORD_CHARACTERS
 SETTINGS_FILES = (CONFIG_FILE, "special_tokens_map.json", "added_tokens.json")
 
 _KNOWN_CLASS = re.compile(
-    r"(Bert|DistilBert|Electra|MobileBert|MPNet|Roberta|XLMRoberta|Camembert|Albert|PreTrained)"
-    r"Tokenizer(Fast)?|TokenizersBackend"
+    r"(Bert|DistilBert|Electra|MobileBert|MPNet|Roberta|XLMRoberta|Camembert|Albert|DebertaV2"
+    r"|PreTrained)Tokenizer(Fast)?|TokenizersBackend"
 )
-_CLASS_WITH_SEGMENTS = re.compile(r"(Bert|Electra|MobileBert)Tokenizer(Fast)?")
+_CLASS_WITH_SEGMENTS = re.compile(r"(Bert|Electra|MobileBert|DebertaV2)Tokenizer(Fast)?")
 _CLASS_OF_MODEL = {"distilbert": "DistilBertTokenizer"}  # it must not be given segment ids
+_LIKE_BERT = "bert", "electra", "albert"  # with WordPiece, and no class named
+_POSITIONS_FROM_2 = "roberta", "camembert", "mpnet"
 _KEPT = re.compile(
     r"(pad|unk|cls|sep|mask|bos|eos)_token|tokenizer_class|model_(max_length|input_names)"
     r"|do_lower_case|strip_accents|tokenize_chinese_chars|add_prefix_space|added_tokens_decoder"
     r"|saved_by_bert_toolkit"
 )
+_KEPT_BY_CLASS = {"AlbertTokenizer": "keep_accents", "DebertaV2Tokenizer": "split_by_punct"}
 _INPUTS, _SEGMENTS, _LENGTH = "model_input_names", "token_type_ids", "model_max_length"
 
 
@@ -60,7 +63,8 @@ def read_tokenizer_config(folder: str) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def kept(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in config.items() if _KEPT.fullmatch(key)}
+    own = _KEPT_BY_CLASS.get(config.get("tokenizer_class", "").removesuffix("Fast"))
+    return {key: value for key, value in config.items() if _KEPT.fullmatch(key) or key == own}
 
 
 def spelled_out(
@@ -76,13 +80,15 @@ def spelled_out(
     if side not in ("left", "right"):
         raise ValueError(f"{SIDE} is {side!r}")
     family = model.get("model_type", "bert")
-    kind = config.get("tokenizer_class") or ("BertTokenizer" if family == "bert" else "")
+    kind = config.get("tokenizer_class") or ("BertTokenizer" if family in _LIKE_BERT else "")
     segments = bool(_CLASS_WITH_SEGMENTS.fullmatch(kind))
     segments = _SEGMENTS in config[_INPUTS] if _INPUTS in config else segments
-    segments |= model.get("type_vocab_size", 2 if family == "bert" else 0) < 2  # ids have no effect
-    limit = model.get("max_position_embeddings", 0) - 2 * family.endswith("roberta")
+    segments |= (
+        model.get("type_vocab_size", 2 if family in _LIKE_BERT else 0) < 2
+    )  # ids have no effect
+    limit = model.get("max_position_embeddings", 0) - 2 * family.endswith(_POSITIONS_FROM_2)
     splits = bool(config.get("split_special_tokens"))
-    markers = [name for name in _special_names(config, spec) if name not in set(role_names)]
+    markers = [name for name in special_names(config, spec) if name not in set(role_names)]
     longest = spec.get("model", {}).get(LONGEST_WORD, MAX_WORD_CHARACTERS)
     is_plain = side == "right" and not markers and longest == MAX_WORD_CHARACTERS
     if is_plain and segments and (config.get(_LENGTH) or limit) >= limit:
@@ -120,7 +126,7 @@ def _input_names(segments: bool) -> list[str]:
     return ["input_ids", *[_SEGMENTS] * segments, "attention_mask"]
 
 
-def _special_names(config: Mapping[str, Any], spec: Mapping[str, Any]) -> list[str]:
+def special_names(config: Mapping[str, Any], spec: Mapping[str, Any]) -> list[str]:
     added = spec.get("added_tokens") or config.get("added_tokens_decoder", {}).values()
     tokens = [token for token in added if token.get("special")]
     for key in MARKERS, "extra_special_tokens":

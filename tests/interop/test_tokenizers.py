@@ -1,5 +1,7 @@
 import io
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 import sentencepiece
@@ -61,6 +63,28 @@ def test_hub_tokenizers_and_our_copies_agree_with_transformers(model, tmp_path):
         write_folder(str(tmp_path / "model"), {**tokenizer.files(), "config.json": config.read()})
     assert_transformers_agrees(tokenizer, tmp_path / "model")
     assert not set(tokenizer.encode(["<s>[CLS] <mask>[MASK]</s>"])[0]) & set(tokenizer.special_ids)
+
+
+@pytest.mark.parametrize(
+    "model, skipped",
+    [
+        ("sentence-transformers/all-mpnet-base-v2", None),
+        ("cross-encoder/nli-deberta-v3-xsmall", None),
+        ("albert/albert-base-v2", None),
+        ("albert/albert-base-v2", "tokenizer.json"),
+        ("FacebookAI/roberta-base", "tokenizer.json"),
+    ],
+)
+def test_hub_tokenizers_follow_their_class_with_or_without_a_json(model, skipped, tmp_path):
+    from transformers import AutoTokenizer
+
+    for path in Path(download(model)).iterdir():
+        if path.name in (*TOKENIZER_FILES, "config.json") and path.name != skipped:
+            shutil.copy(path, tmp_path)
+    ours, theirs = load_tokenizer(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
+    pairs = join(ours, ours.encode(TEXTS), ours.encode(TEXTS[::-1]))
+    assert [row.tolist() for row in pairs.ids] == theirs(TEXTS, TEXTS[::-1])["input_ids"]
+    assert ours.roles == {role: getattr(theirs, f"{role}_token_id") for role in ours.roles}
 
 
 def test_chinese_bert_is_saved_with_the_casing_that_google_trained(tmp_path):
