@@ -95,6 +95,7 @@ def models(small_model, tmp_path_factory):
     own = short | {"columns": columns | {"problem_type": "single_label"}}
     words = {"dense/kernel": (width, width), "bias": (len(VOCABULARY),)}
     words |= dict.fromkeys(["dense/bias", "norm/gamma", "norm/beta"], (width,))
+    nli = "neutral", "ENTAILMENT", "contradiction"
     heads = {
         "reviews": (Head("classifier", ("bad", "fine", "good"), "single_label", own), 3),
         "topics": (Head("classifier", ("film", "meal", "trip"), "multi_label", short), 3),
@@ -102,6 +103,7 @@ def models(small_model, tmp_path_factory):
         "entities": (Head("tagger", ("O", "B-PER", "I-PER", "B-LOC"), settings=short), 4),
         "squad": (Head("span", settings=short | {"doc_stride": 6, "max_query_length": 8}), 2),
         "pretrained": (Head("pretraining", settings=short), 0),
+        "nli": (Head("classifier", nli, "single_label", {"max_seq_length": 32}), 3),
     }
     files = load_tokenizer(small_model).files()
     for name, (head, size) in heads.items():

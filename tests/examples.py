@@ -46,6 +46,7 @@ STAND_INS = {
     "google-bert/bert-base-uncased": "{models}/pretrained",
     "google-bert/bert-base-cased": "{models}/pretrained",
     "sentence-transformers/all-MiniLM-L6-v2": "{models}/encoder",
+    "cross-encoder/nli-deberta-v3-xsmall": "{models}/nli",
     "dslim/bert-base-NER": "{models}/entities",
     "uncased_L-12_H-768_A-12": "{google}",
     "model": "{models}/encoder",

@@ -9,8 +9,10 @@ from bert.inference.options import PredictorOptions
 from bert.options import InputOptions, option
 from bert.tables.columns import ColumnOptions
 from bert.tasks.embedding.options import POOLINGS, EmbedderOptions
+from bert.tasks.zero_shot.options import CandidateLabelOptions
 
-PREDICTOR_FLAGS: Any = type("EveryPredictor", tuple(tasks.predictor_options(PredictorOptions)), {})
+_GROUPS = *tasks.predictor_options(PredictorOptions), CandidateLabelOptions
+PREDICTOR_FLAGS: Any = type("EveryPredictor", _GROUPS, {})
 
 
 class FeatureOptions(EmbedderOptions, InputOptions):

@@ -12,7 +12,7 @@ from bert.checkpoints.start import find_start
 from bert.commands.choice import choose_predictor
 from bert.commands.options import PredictOptions
 from bert.commands.output import STANDARD_OUTPUT, check_output, count_rows, with_progress, writer
-from bert.errors import counted
+from bert.errors import counted, listed
 from bert.files import storage
 from bert.inference.inputs import size_of
 from bert.inference.predictor import CHUNK_INPUTS, Predictor
@@ -33,7 +33,10 @@ def predict(options: PredictOptions) -> None:
     start = find_start(options)
     chosen, settings = choose_predictor(start, options)
     model = chosen(start, settings)
-    logger.info(f"Predicting as a bert.{type(model).__name__}, on up to {model.max_length} tokens.")
+    task = f"as a bert.{type(model).__name__}"
+    if labels := options.labels():
+        task = f"with {counted(len(labels), 'candidate label')} ({listed(labels, 5)})"
+    logger.info(f"Predicting {task}, on up to {model.max_length} tokens.")
     rows = open_input(options, model)
     total = None if rows.is_stream else count_rows(output, (row.fields for row in rows))
     chunks = (

@@ -15,6 +15,7 @@ import orjson
 import tokenizers
 from tokenizers import Regex, decoders, normalizers, pre_tokenizers, processors
 
+from bert.errors import UserError
 from bert.text import settings
 from bert.text.byte_pairs import BPE_FILE, read_byte_pairs
 from bert.text.sentence_piece import read_model
@@ -170,9 +171,11 @@ def _read(kind: TokenizerClass, path: str, names: Config) -> tuple[Config, bytes
     if kind.file == BPE_FILE:
         return read_byte_pairs(path), b"", []
     if kind.file == VOCAB_FILE:
-        rules = {"unk_token": names["unk"], "continuing_subword_prefix": "##"}
-        vocab = {"max_input_chars_per_word": 100, "vocab": number_pieces(read_vocab(path))}
-        return {"type": "WordPiece", **rules, **vocab}, b"", []
+        vocab = number_pieces(read_vocab(path))
+        for name in sorted({names["cls"], names["unk"]} - vocab.keys()):
+            raise UserError(f"{path} has no {name} line. Use the one that came with the model.")
+        rules = {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+        return {"type": "WordPiece", "unk_token": names["unk"], **rules, "vocab": vocab}, b"", []
     model = read_model(path)
     scored = [(entry.piece, entry.score) for entry in model.pieces]
     unk_id = model.trainer_spec.unk_id

@@ -150,6 +150,11 @@ def test_broken_byte_pairs_are_explained(tmp_path, name, content, message):
         load_tokenizer(folder_of(tmp_path / "a", "roberta", files))
 
 
+def test_berts_vocabulary_is_refused_for_mpnet(tmp_path):
+    with pytest.raises(UserError, match="has no <s> line"):
+        load_tokenizer(folder_of(tmp_path / "a", "mpnet", {"vocab.txt": b"[UNK]\n[CLS]\n[SEP]\n"}))
+
+
 @pytest.mark.interop
 @pytest.mark.parametrize(
     "family, settings",
