@@ -32,8 +32,7 @@ _CHOICES = {
     "classifier_pooling": ("cls", "mean"),
 }
 HEAD_DROPOUTS = ("classifier_dropout", "qa_dropout")
-DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob", *HEAD_DROPOUTS)
-_MAY_BE_ZERO = ("type_vocab_size", "position_offset", "num_decoder_layers")
+DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "pooler_dropout", *HEAD_DROPOUTS)
 
 
 @dataclasses.dataclass
@@ -63,6 +62,13 @@ class BertConfig:
     global_rope_theta: float = 160000.0
     local_rope_theta: float = 10000.0
     classifier_pooling: str = "cls"
+    embedding_size: int = 0  # ELECTRA's and ALBERT's, before a projection; 0: there is none
+    num_hidden_groups: int = 0  # ALBERT's: how many blocks the layers share; 0: one each
+    position_biased_input: bool = True  # this and the next four are DeBERTa's; False: no positions
+    max_relative_positions: int = 0  # farther keys count as this far; 0: max_position_embeddings
+    position_buckets: int = 0  # rows for the distances on each side; 0: one each
+    conv_kernel_size: int = 0  # of a convolution beside the first layer
+    pooler_dropout: float = 0.0
     num_decoder_layers: int = 0  # this and the rest are for "transformer", the encoder-decoder
     norm_first: bool = False  # a norm before each part and after each stack, not after each part
     tie_embeddings: bool = True  # one word table for the source, the target and the output
@@ -101,8 +107,30 @@ class BertConfig:
 
     @property
     def max_length(self) -> int:
-        """The longest sequence that the model takes, special tokens included."""
+        """The longest sequence that the model was made for, special tokens included."""
         return self.max_position_embeddings - self.position_offset
+
+    @property
+    def length_limit(self) -> int:
+        """The longest that it takes. A model that knows only distances has no last position."""
+        return self.max_length if self.setting("position_biased_input") else MAX_WHOLE_NUMBER
+
+    @property
+    def embedding_width(self) -> int:
+        return self.setting("embedding_size") or self.hidden_size
+
+    @property
+    def block_count(self) -> int:
+        return self.setting("num_hidden_groups") or self.num_hidden_layers
+
+    @property
+    def layers_per_block(self) -> int:
+        """How many layers in a row share their weights, and so train or are frozen together."""
+        return self.num_hidden_layers // self.block_count
+
+    def setting(self, name: str) -> Any:
+        """A field that only some families have. For the others it has its default."""
+        return getattr(self if name in self.family.defaults else BertConfig, name)
 
     def head_dropout(self, kind: str) -> float:
         """The rate before a head's output layer, as in transformers' class for that head."""
@@ -123,6 +151,11 @@ class BertConfig:
             )
         if self.family.positions == "rotary" and width // heads % 2:
             raise UserError(f"Rotary positions need an even head size, not {width // heads}.")
+        if self.num_hidden_layers % self.block_count:
+            raise UserError(
+                f"num_hidden_layers ({self.num_hidden_layers}) must be a multiple of "
+                f"num_hidden_groups ({self.block_count})."
+            )
         if self.is_encoder_decoder != bool(self.num_decoder_layers):
             raise UserError(
                 'model_type "transformer" needs num_decoder_layers, and no other has it.'
@@ -132,7 +165,10 @@ class BertConfig:
         if self.max_length < 1:
             raise UserError("position_offset must be less than max_position_embeddings.")
         rows = self.vocab_size + self.max_position_embeddings + self.type_vocab_size
-        rows += self.layer_count * (4 * width + 2 * self.intermediate_size)
+        rows += 2 * self.max_relative_positions + self.conv_kernel_size * width
+        rows = rows * max(self.embedding_width, width) // width
+        blocks = self.block_count + self.num_decoder_layers
+        rows += blocks * (4 * width + 2 * self.intermediate_size)
         if rows * width > MAX_PARAMETERS or self.layer_count > MAX_LAYERS:
             raise UserError(
                 f"{self.layer_count:,} layers with about {rows * width:,} parameters are "
@@ -202,6 +238,6 @@ def _broken_rule(field: dataclasses.Field[Any], value: Any) -> str | None:
         return f"within the limit of {MAX_WHOLE_NUMBER:,}"
     if field.name in DROPOUTS:
         return None if 0 <= value < 1 else "at least 0 and less than 1"
-    if field.name in _MAY_BE_ZERO:
+    if field.default == 0 or field.name == "type_vocab_size":
         return None if value >= 0 else "at least 0"
     return None if 0 < value < math.inf else "above 0"

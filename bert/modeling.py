@@ -27,6 +27,7 @@ from bert.errors import UserError
 from bert.keywords import as_path
 from bert.nn.attention import MultiHeadAttention, Scene
 from bert.nn.block import Block, run_blocks
+from bert.nn.convolution import Convolution, ConvolvedBlock
 from bert.nn.dropout import derive, fresh_noise
 from bert.nn.embeddings import Embeddings
 from bert.nn.grid import from_padded, padding_mask, select, to_padded
@@ -50,10 +51,12 @@ class BertOutput(NamedTuple):
 class Transform(Layer):
     """A dense layer, an activation and perhaps a norm: the pooler, and the start of most heads."""
 
-    def __init__(self, width: int, activation: str, normed: bool, style: Style) -> None:
+    def __init__(
+        self, width: int, activation: str, normed: bool, style: Style, outputs: int = 0
+    ) -> None:
         super().__init__()
-        self.dense, self.activation = Dense(width, width, style), activation
-        self.norm = Norm(width, style) if normed else None
+        self.dense, self.activation = Dense(width, outputs or width, style), activation
+        self.norm = Norm(outputs or width, style) if normed else None
 
     def call(self, hidden: tf.Tensor) -> tf.Tensor:  # [tokens, width] -> [tokens, width]
         hidden = self.dense(hidden, activation=self.activation)
@@ -149,8 +152,8 @@ class Model(keras.Model):
         XLA cannot raise, and would read the nearest row of a table without a word.
         """
         ids = tf.cast(ids, tf.int32)
-        if ids.shape.rank != 2 or (ids.shape[1] or 0) > self.config.max_length:
-            limit = f"[batch, length], with length at most {self.config.max_length}"
+        if ids.shape.rank != 2 or (ids.shape[1] or 0) > self.config.length_limit:
+            limit = f"[batch, length], with length at most {self.config.length_limit}"
             raise UserError(f"{name} has shape {ids.shape}, but must be {limit}.")
         mask = padding_mask(mask, ids)
         types = tf.zeros_like(ids) if types is None else tf.cast(types, tf.int32)
@@ -159,7 +162,7 @@ class Model(keras.Model):
         known = self._check_range(ids, mask, name, "vocab_size")
         if self.config.type_vocab_size:
             known &= self._check_range(types, mask, "token_type_ids", "type_vocab_size")
-        known &= tf.shape(ids)[1] <= self.config.max_length
+        known &= tf.shape(ids)[1] <= self.config.length_limit
         return from_padded(ids, mask, types), tf.where(known, 1.0, np.nan)[:, None, None]
 
     def _check_range(self, ids: tf.Tensor, mask: tf.Tensor, name: str, setting: str) -> tf.Tensor:
@@ -191,7 +194,7 @@ class BertModel(Model):
 
     def add_layers(self, config: BertConfig, style: Style) -> None:
         family, width = config.family, config.hidden_size
-        self.blocks = [self._block(index) for index in range(config.num_hidden_layers)]
+        self.blocks = [self._block(index) for index in range(config.block_count)]
         self.final_norm = Norm(width, style) if family.pre_norm else None
         activation = family.pooler_activation or config.hidden_act
         self.pooler = Transform(width, activation, family.heads_share_pooler, style)
@@ -205,7 +208,7 @@ class BertModel(Model):
             base = config.global_rope_theta if window is None else config.local_rope_theta
         heads, rate = config.num_attention_heads, config.attention_probs_dropout_prob
         is_normed = family.pre_norm and index == 0  # the embeddings end in a norm
-        return Block(
+        parts: Any = (
             MultiHeadAttention(width, heads, rate, window=window, rotary_base=base, style=style),
             None if is_normed else Norm(width, style),
             FeedForward(width, config.intermediate_size, config.hidden_act, family.gated, style),
@@ -213,6 +216,18 @@ class BertModel(Model):
             config.hidden_dropout_prob,
             family.pre_norm,
         )
+        if index == 0 and config.setting("conv_kernel_size"):
+            return ConvolvedBlock(Convolution(config, style), *parts)
+        return Block(*parts)
+
+    def _stack(self) -> list[Block]:
+        """Each layer's block."""
+        return [block for block in self.blocks for _ in range(self.config.layers_per_block)]
+
+    def _scene(self, tokens: Tokens, precision: str) -> Scene:
+        distances = self.embeddings.distances
+        shared: Any = distances.of_row(tokens, precision) if distances else {}
+        return Scene(tokens, **shared)
 
     def encode(
         self,
@@ -232,14 +247,16 @@ class BertModel(Model):
             hidden = (
                 self.frozen_states(tokens, precision) if tokens.states is None else tokens.states
             )
-        if not (blocks := self.blocks[frozen:]):
+        if not (blocks := self._stack()[frozen:]):
             hidden = select(hidden, slots)
-        return [hidden, *run_blocks(blocks, self.final_norm, hidden, Scene(tokens), noise, slots)]
+        scene = self._scene(tokens, precision)
+        return [hidden, *run_blocks(blocks, self.final_norm, hidden, scene, noise, slots)]
 
     def frozen_states(self, tokens: Tokens, precision: str) -> tf.Tensor:  # [T, width]
         """Without dropout, so that they are the same in every epoch."""
         hidden = self.embeddings(tokens, None, precision=precision)
-        return run_blocks(self.blocks[: self.frozen_layers], None, hidden, Scene(tokens))[-1]
+        blocks = self._stack()[: self.frozen_layers]
+        return run_blocks(blocks, None, hidden, self._scene(tokens, precision))[-1]
 
     def call(
         self,
@@ -271,7 +288,8 @@ class BertModel(Model):
         tokens, _ = self._lay_out(input_ids, input_mask, token_type_ids)
         hidden = self.embeddings(tokens, None, precision=self.precision)
         maps: list[tf.Tensor] = []
-        run_blocks(self.blocks, None, hidden, Scene(tokens, maps=maps))
+        scene = self._scene(tokens, self.precision)._replace(maps=maps)
+        run_blocks(self._stack(), None, hidden, scene)
         return tuple(maps)
 
 
@@ -291,7 +309,7 @@ def fill_weights(
             continue
         if checkpoint and name in stored:
             weight.assign(checkpoint.read(name))
-        elif weight.ndim == 2:
+        elif weight.ndim > 1:
             spread = HEAD_DEVIATION if name.startswith(_TASK_HEADS) else deviation
             weight.assign(
                 tf.random.stateless_truncated_normal(weight.shape, [seed, index], 0, spread)

@@ -106,7 +106,7 @@ def test_gelu_means_another_function_in_a_hugging_face_file(tmp_path, theirs, ou
 @pytest.mark.parametrize(
     "model_type, key, value",
     [
-        ("bert", "model_type", "albert"),
+        ("bert", "model_type", "gpt2"),
         ("bert", "position_embedding_type", "relative_key"),
         ("bert", "is_decoder", True),
         ("bert", "hidden_act", "silu"),

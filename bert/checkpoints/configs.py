@@ -12,6 +12,8 @@ from bert.errors import UserError
 from bert.files import storage
 from bert.files.json_files import read_settings
 
+_BLOCK = re.compile(r"(?:\blayer(?:_|s?\.)|layer_groups\.|^encoder/blocks/)(\d+)[./]")
+
 
 def load_config(path_or_size: str) -> BertConfig:
     """A file in Google's or Hugging Face's format, or the name of a size in `configs/`."""
@@ -48,14 +50,14 @@ def check_sizes(
     source: str, config: BertConfig, shapes: Mapping[str, Shape], their_names: Iterable[str]
 ) -> None:
     """Compares a config with the sizes that the tensors themselves show."""
-    layers = (
-        re.search(r"(?:\blayer(?:_|s?\.)|^encoder/blocks/)(\d+)[./]", name) for name in their_names
-    )
-    sizes = {"num_hidden_layers": len({match[1] for match in layers if match})}
+    blocks = {match[1] for match in map(_BLOCK.search, their_names) if match}
+    count = "num_hidden_groups" if config.setting("num_hidden_groups") else "num_hidden_layers"
+    width = "embedding_size" if config.setting("embedding_size") else "hidden_size"
+    sizes = {count: len(blocks)}
     decoder_layers = {name.split("/")[2] for name in shapes if name.startswith("decoder/blocks/")}
     sizes["num_decoder_layers"] = len(decoder_layers)
     for weight, axes in {
-        "embeddings/words": ["vocab_size", "hidden_size"],
+        "embeddings/words": ["vocab_size", width],
         "embeddings/positions": ["max_position_embeddings"],
         "embeddings/segments": ["type_vocab_size"],
         "blocks/0/feed_forward/narrow/kernel": ["intermediate_size"],

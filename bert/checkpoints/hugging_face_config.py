@@ -67,6 +67,7 @@ def config_json(config: BertConfig, head: Head | None, outputs: int, next_senten
     }
     computed = {"layer_norm_eps", "position_offset", "type_vocab_size"}
     computed |= {"classifier_pooling"} if head and head.kind == "classifier" else set()
+    computed |= {"embedding_size"} & config.family.defaults.keys()
     if needed := sorted(computed & lost.keys()):
         values["model_type"] = _OWN_TYPE + config.model_type
         logger.warning(f"transformers won't open this model, as it has no setting for {needed}.")

@@ -23,7 +23,7 @@ from bert.config import BertConfig
 from bert.errors import UserError, listed
 from bert.files import storage
 
-_DECODER = r"(decoder|vocab_projector)\.weight$"  # normally the word table again
+_DECODER = r"(decoder|vocab_projector|lm_head)\.weight$"  # normally the word table again
 _NO_WEIGHT = re.compile(rf"(position_ids|token_type_ids|decoder\.bias|^global_step)$|{_DECODER}")
 _FOLDER_FILES = (
     *(google.CONFIG, google.STATE, "pytorch_model.bin"),
@@ -120,14 +120,16 @@ def _read_hugging_face(source: str, folder: str, given: BertConfig | None) -> Ch
     own, head = read_config(posixpath.join(folder, hugging_face.CONFIG))
     config = agreed_config(source, own, given)
 
+    rows = names.hugging_face_table(config, head.kind if head else None)
+    known = {name for theirs in rows.values() for name in theirs}
+
     def standard(name: str) -> str:
-        if re.match(r"(embeddings|encoder|transformer|layers|final_norm|pooler)\.", name):
-            name = f"{config.family.base}.{name}"
         name = re.sub(r"(predictions|lm_head)\.decoder\.bias$", r"\1.bias", name)
-        return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+        name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+        under_head = f"{config.family.base}.{name}"  # an encoder that is saved alone has no prefix
+        return under_head if under_head in known else name
 
     stored = hugging_face.open_weights(folder)
-    rows = names.hugging_face_table(config, head.kind if head else None)
     table = tensors.find(rows, stored, standard)
     if config.family.heads_share_pooler:  # a pretrained model holds it in its masked-LM head
         for layer in "dense/kernel", "norm/gamma":

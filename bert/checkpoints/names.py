@@ -34,7 +34,7 @@ NameMap = dict[str, tuple[str, ...]]  # our name -> theirs; several are joined a
 
 
 def google_table(config: BertConfig) -> NameMap:
-    table = _expand(_GOOGLE, {}, BERT, config.num_hidden_layers)
+    table = _expand(_GOOGLE, {}, BERT, config.block_count)
     return {
         ours + slot: tuple(name + slot for name in theirs)
         for ours, theirs in table.items()
@@ -46,7 +46,7 @@ def hugging_face_table(config: BertConfig, kind: str | None) -> NameMap:
     family = config.family
     rows = family.tensors | family.head_tensors.get(kind or "", {})
     leaves = {"kernel": "weight", "gamma": "weight", "beta": "bias"}
-    return _expand(rows, leaves, family, config.num_hidden_layers)
+    return _expand(rows, leaves, family, config.block_count)
 
 
 def _expand(rows: dict[str, str], leaves: dict[str, str], family: Family, layers: int) -> NameMap:

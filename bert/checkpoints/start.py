@@ -35,11 +35,7 @@ class Start:
     @property
     def tokenizer(self) -> Tokenizer:
         if self.optional_tokenizer is None:
-            raise UserError(
-                "No vocabulary comes with this model. Name one with --vocab_file. If it has only "
-                "vocab.json and merges.txt, or a spiece.model, load its tokenizer in transformers "
-                "and call save_pretrained()."
-            )
+            raise UserError("No vocabulary comes with this model. Name one with --vocab_file.")
         return self.optional_tokenizer
 
     @property
@@ -89,7 +85,7 @@ class Start:
         return dataclasses.replace(head, labels=SCORE if is_score else tuple(map(str, range(size))))
 
     def max_length(self, given: int | None, default: int) -> int:
-        limit = self.config.max_length
+        limit = self.config.length_limit
         if given and given > limit:
             raise UserError(f"--max_seq_length={given} is more than the model's limit of {limit}.")
         return given or min(default, limit)

@@ -52,12 +52,17 @@ class Family:
 
     # Traits, which the layers and the tasks read.
     positions: Literal["learned", "rotary", "sinusoidal"] = "learned"
+    distances: Literal["bias", "vectors"] | None = None  # what a key's distance adds to its score
+    # A config -> the table's row for each key, from the farthest behind to as far ahead. Keys that
+    # are farther still read the row at that end.
+    distance_rows: Callable[[Any], list[int]] = lambda config: []
     local_layers: bool = False  # between the global layers, a token sees only a window
     pre_norm: bool = False  # a norm before each part of a block, and one after the last block
     gated: bool = False  # the feed-forward layer multiplies its activation by a gate
     use_bias: bool = True
     has_decoder: bool = False
     pooler_activation: str | None = "tanh"  # None: the config's hidden_act
+    masked_lm_activation: str | None = None  # likewise
     heads_share_pooler: bool = False  # every head starts with the pooler, which ends in a norm
     dropout_before_pooler: bool = False  # in a classifier, besides the dropout after it
     # A head's kind -> the field with its rate, if not classifier_dropout. None: no dropout.

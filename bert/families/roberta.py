@@ -5,7 +5,7 @@ import dataclasses
 from bert.families.bert import BERT, ENCODER_TENSORS
 from bert.families.family import HEAD_TENSORS, Family
 
-_MASKED_LM_TENSORS = {
+MASKED_LM_TENSORS = {
     "masked_lm/dense/": "lm_head.dense.",
     "masked_lm/norm/": "lm_head.layer_norm.",
     "masked_lm/bias": "lm_head.bias",
@@ -19,7 +19,7 @@ ROBERTA = Family(
     read_extra=lambda keys, fields: {"position_offset": keys.get("pad_token_id", 1) + 1},
     write_extra=lambda keys, fields: {"pad_token_id": fields["position_offset"] - 1},
     base="roberta",
-    tensors=ENCODER_TENSORS | _MASKED_LM_TENSORS,
+    tensors=ENCODER_TENSORS | MASKED_LM_TENSORS,
     head_tensors=HEAD_TENSORS | {"classifier": _CLASSIFIER_TENSORS},
     dropout_before_pooler=True,
 )

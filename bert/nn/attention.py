@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from bert.batch import Tokens
 from bert.errors import UserError
+from bert.nn.distances import Relative
 from bert.nn.dropout import derive, fresh_noise
 from bert.nn.grid import from_heads, from_vectors, select, to_heads, to_padded, to_rows
 from bert.nn.heads import Cells, Pattern, attend, attention_map, mix
@@ -35,6 +36,8 @@ class Scene(NamedTuple):
     memory: Memory | None = None
     cache: dict[str, Cached] | None = None  # by layer; each step brings one token for each row
     maps: list[tf.Tensor] | None = None  # gets each layer's weights, in order
+    bias: tf.Tensor | None = None  # [N, L, L] in float32, for the scores of every row
+    distances: tf.Tensor | None = None  # [2L, width], which each layer projects as it does tokens
 
 
 @keras.saving.register_keras_serializable("bert")
@@ -101,6 +104,7 @@ class MultiHeadAttention(Layer):
         if scene.cache is not None:
             return self.output_(self._step(hidden, tokens, scene.cache))
         queries = keys = _rows(tokens, noise)
+        relative = Relative(scene.bias)
         if self.cross:
             assert scene.memory is not None
             source = scene.memory.tokens
@@ -108,11 +112,13 @@ class MultiHeadAttention(Layer):
             qkv += self._project(self.key_value, *scene.memory)
             places = None if noise is None else tf.cast(source.positions, tf.uint32)
             keys = _rows(source, derive(places, 0))
+        elif scene.distances is not None:
+            qkv, relative = self._project_with(scene.distances, hidden, tokens)
         else:
             qkv = self._project(self.qkv, hidden, tokens)
         if scene.maps is not None:
-            scene.maps.append(attention_map(qkv, queries, keys, self.pattern))
-        context = from_heads(attend(qkv, queries, keys, self.pattern), tokens)
+            scene.maps.append(attention_map(qkv, queries, keys, relative, self.pattern))
+        context = from_heads(attend(qkv, queries, keys, relative, self.pattern), tokens)
         return self.output_(select(context, slots))
 
     def remember(self, memory: Memory) -> Cached:
@@ -139,11 +145,22 @@ class MultiHeadAttention(Layer):
                 tf.concat([seen.sequence, queries.sequence], axis=1),
             )
         keys = Cells(seen.sequence, tf.zeros_like(seen.sequence), None)  # no key is masked as later
-        context = mix(query, seen.key, seen.value, queries, keys, pattern=self.pattern)
+        context = mix(query, seen.key, seen.value, queries, keys, Relative(), pattern=self.pattern)
         return from_heads(context, tokens)
 
     def _project(self, dense: Dense, hidden: tf.Tensor, tokens: Tokens) -> list[tf.Tensor]:
         return to_heads(dense(hidden), tokens, self.pattern.heads, self.depth)
+
+    def _project_with(
+        self, distances: tf.Tensor, hidden: tf.Tensor, tokens: Tokens
+    ) -> tuple[list[tf.Tensor], Relative]:
+        """In one product, so that the weights are cast, packed or quantized only once."""
+        heads, count = self.pattern.heads, tf.shape(distances)[0]
+        both = self.qkv(tf.concat([distances, hidden], 0))
+        of_distances, of_tokens = tf.split(both, [count, tf.shape(hidden)[0]])
+        of_distances = tf.reshape(of_distances, [count, 3, heads, self.depth])
+        query, key, _ = tf.unstack(tf.transpose(of_distances, [1, 2, 0, 3]))
+        return to_heads(of_tokens, tokens, heads, self.depth), Relative(None, query, key)
 
 
 def _rows(tokens: Tokens, noise: tf.Tensor | None) -> Cells:

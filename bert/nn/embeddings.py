@@ -5,9 +5,10 @@ import tensorflow as tf
 
 from bert.batch import Tokens
 from bert.config import BertConfig
+from bert.nn.distances import Distances
 from bert.nn.dropout import dropout
 from bert.nn.fusion import fused
-from bert.nn.layers import Layer, Norm, Style, normalize, read
+from bert.nn.layers import Dense, Layer, Norm, Style, normalize, read
 
 
 def positional_encoding(length: int, width: int) -> tf.Tensor:  # [length, width]
@@ -20,12 +21,13 @@ def positional_encoding(length: int, width: int) -> tf.Tensor:  # [length, width
 class Embeddings(Layer):
     """The sum of each token's word, position and segment.
 
-    An encoder norms it. An encoder-decoder scales the word, and has fixed positions.
+    An encoder norms it, and may widen it. An encoder-decoder scales the word, and has fixed
+    positions. The table of distances is here too, so that it is frozen with the lowest layers.
     """
 
     def __init__(self, config: BertConfig, style: Style) -> None:
         super().__init__()
-        width, length = config.hidden_size, config.max_position_embeddings
+        width, length = config.embedding_width, config.max_position_embeddings
 
         def table(name: str, rows: int) -> tf.Tensor | None:
             return self.matrix(name, (rows, width), style) if rows else None
@@ -35,9 +37,15 @@ class Embeddings(Layer):
             with tf.init_scope():
                 self.positions = positional_encoding(length, width)
         else:
-            self.positions = table("positions", length * (config.family.positions == "learned"))
+            learns = config.family.positions == "learned" and config.setting(
+                "position_biased_input"
+            )
+            self.positions = table("positions", length * learns)
         self.segments = table("segments", config.type_vocab_size)
         self.norm = None if config.is_encoder_decoder else Norm(width, style)
+        projects = config.setting("embedding_size")
+        self.projection = Dense(width, config.hidden_size, style) if projects else None
+        self.distances = Distances(config, style) if config.family.distances else None
         self.position_offset, self.rate = config.position_offset, config.hidden_dropout_prob
 
     def call(self, tokens: Tokens, noise: tf.Tensor | None, *, precision: str) -> tf.Tensor:
@@ -52,7 +60,8 @@ class Embeddings(Layer):
         if self.norm is None:
             return _combine(vectors, None, None, noise, **settings)
         weights = read(self.norm.gamma), read(self.norm.beta)
-        return _combine(vectors, *weights, noise, epsilon=self.norm.epsilon, **settings)
+        hidden = _combine(vectors, *weights, noise, epsilon=self.norm.epsilon, **settings)
+        return self.projection(hidden) if self.projection else hidden
 
 
 @fused

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import FILLER, LONG_ROW
+from bert.nn.distances import Relative
 from bert.nn.dropout import counters, drop, scramble
 from bert.nn.frozen import working_type
 from bert.nn.fusion import fusable, fused
@@ -42,7 +43,9 @@ class Cells(NamedTuple):
         return Cells(*(None if field is None else field[:, cells] for field in self))
 
 
-def attend(qkv: list[tf.Tensor], queries: Cells, keys: Cells, pattern: Pattern) -> tf.Tensor:
+def attend(
+    qkv: list[tf.Tensor], queries: Cells, keys: Cells, relative: Relative, pattern: Pattern
+) -> tf.Tensor:
     """[R, N, Q, D], [R, N, K, D] and [R, N, K, D] -> [R, N, Q, D]
 
     Long rows go a part of the queries at a time, and the backward pass computes each part again.
@@ -51,21 +54,26 @@ def attend(qkv: list[tf.Tensor], queries: Cells, keys: Cells, pattern: Pattern) 
     query, key, value = _turned(qkv, queries.positions, pattern)
     length, reach, parts = queries.sequence.shape[1] or 0, pattern.window, []
     if length <= LONG_ROW:
-        return mix(query, key, value, queries, keys, pattern=pattern)
+        return mix(query, key, value, queries, keys, relative, pattern=pattern)
     for start in range(0, length, LONG_ROW):
         own = slice(start, start + LONG_ROW)
         seen = slice(max(start - reach, 0), own.stop + reach) if reach else slice(None)
         heads = query[:, :, own], key[:, :, seen], value[:, :, seen]
-        parts.append(_recomputed_mix(*heads, queries.part(own), keys.part(seen), pattern=pattern))
+        cells = queries.part(own), keys.part(seen), relative.part(own, seen, (length, length))
+        parts.append(_recomputed_mix(*heads, *cells, pattern=pattern))
     return tf.concat(parts, axis=2)
 
 
-def attention_map(qkv: list[tf.Tensor], queries: Cells, keys: Cells, pattern: Pattern) -> tf.Tensor:
+def attention_map(
+    qkv: list[tf.Tensor], queries: Cells, keys: Cells, relative: Relative, pattern: Pattern
+) -> tf.Tensor:
     """The weights [R, N, Q, K] that `attend` uses. Filler has zeros."""
     query, key, _ = _turned(qkv, queries.positions, pattern)
     is_real = queries.sequence[:, None, :, None] != FILLER
-    weights = _weights(tf.cast(query, tf.float32), tf.cast(key, tf.float32), queries, keys, pattern)
-    return tf.where(is_real, weights, 0.0)
+    query, key, relative = tf.nest.map_structure(
+        lambda each: None if each is None else tf.cast(each, tf.float32), (query, key, relative)
+    )
+    return tf.where(is_real, _weights(query, key, queries, keys, relative, pattern), 0.0)
 
 
 def mix(
@@ -74,28 +82,44 @@ def mix(
     value: tf.Tensor,  # [R, N, K, D]
     queries: Cells,
     keys: Cells,
+    relative: Relative,
     *,
     pattern: Pattern,
 ) -> tf.Tensor:  # [R, N, Q, D]
-    return tf.matmul(_weights(query, key, queries, keys, pattern), value)
+    return tf.matmul(_weights(query, key, queries, keys, relative, pattern), value)
 
 
 _recomputed_mix = fused(mix, also_in_xla=True)
 
 
 def _weights(
-    query: tf.Tensor, key: tf.Tensor, queries: Cells, keys: Cells, pattern: Pattern
+    query: tf.Tensor,
+    key: tf.Tensor,
+    queries: Cells,
+    keys: Cells,
+    relative: Relative,
+    pattern: Pattern,
 ) -> tf.Tensor:  # [R, N, Q, K]
-    scale = key.shape[-1] ** -0.5
+    has_vectors = relative.key is not None  # a score is then the sum of three products
+    scale = (key.shape[-1] * (3 if has_vectors else 1)) ** -0.5
     if query.dtype == tf.float16:  # unscaled scores would overflow
+        relative = relative._replace(query=relative.query * scale) if has_vectors else relative
         query, scale = query * scale, 1.0
     scores = tf.matmul(query, key, transpose_b=True)
-    return _softmax(scores, queries, keys, scale=scale, pattern=pattern)
+    if has_vectors:
+        scores += relative.scores(query, key)
+    return _softmax(scores, relative.bias, queries, keys, scale=scale, pattern=pattern)
 
 
 @fused
 def _softmax(
-    scores: tf.Tensor, queries: Cells, keys: Cells, *, scale: float, pattern: Pattern
+    scores: tf.Tensor,
+    bias: tf.Tensor | None,
+    queries: Cells,
+    keys: Cells,
+    *,
+    scale: float,
+    pattern: Pattern,
 ) -> tf.Tensor:
     visible = queries.sequence[:, :, None] == keys.sequence[:, None, :]
     if pattern.window:
@@ -104,6 +128,8 @@ def _softmax(
     if pattern.causal:
         visible &= queries.positions[:, :, None] >= keys.positions[:, None, :]
     mask = tf.cast(tf.where(visible, 0.0, -1e30)[:, None], working_type(scores))
+    if bias is not None:  # the same sum in every layer, so a graph computes it once
+        mask += tf.cast(bias, mask.dtype)
     weights = tf.nn.softmax(tf.cast(scores, mask.dtype) * scale + mask)
     if queries.noise is not None and keys.noise is not None and pattern.dropout:
         of_query = scramble(queries.noise[:, None, :] + counters(pattern.heads)[:, None])

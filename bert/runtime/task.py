@@ -80,10 +80,12 @@ class Task(Layer):
     def output_layer(self, outputs: int) -> Logits:
         return Logits(self.model.config.hidden_size, outputs, Style(tf.zeros))
 
-    def dropped(self, hidden: tf.Tensor, batch: Batch, target: str, purpose: int = -1) -> tf.Tensor:
+    def dropped(
+        self, hidden: tf.Tensor, batch: Batch, target: str, purpose: int = -1, kind: str = ""
+    ) -> tf.Tensor:
         """A head's dropout, for states with a row for each of the target's slots."""
         noise = derive(select(batch.noise, batch.targets[target].slots), purpose)
-        return dropout(hidden, noise, self.model.config.head_dropout(self.head.kind))
+        return dropout(hidden, noise, self.model.config.head_dropout(kind or self.head.kind))
 
     def stored_weights(self) -> dict[str, keras.Variable]:
         return {_stored_name(path): weight for path, weight in named_weights(self)}
@@ -94,7 +96,8 @@ class Task(Layer):
 
     def trained_weights(self) -> dict[str, keras.Variable]:
         count = getattr(self.model, "frozen_layers", None)
-        frozen = () if count is None else ("embeddings/", *(f"blocks/{n}/" for n in range(count)))
+        blocks = range((count or 0) // self.model.config.layers_per_block)
+        frozen = () if count is None else ("embeddings/", *(f"blocks/{n}/" for n in blocks))
         return {name: w for name, w in self.used_weights().items() if not name.startswith(frozen)}
 
     def exported_weights(self) -> dict[str, keras.Variable]:

@@ -12,6 +12,8 @@ pytestmark = pytest.mark.interop
 WORDS = 40
 SIZES = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2}
 BERT = SIZES | {"intermediate_size": 24}
+DEBERTA = BERT | {"relative_attention": True, "share_att_key": True, "pos_att_type": "p2c|c2p"}
+DEBERTA |= {"norm_rel_ebd": "layer_norm", "position_biased_input": False}
 FAMILIES = {
     "bert": BERT,
     "roberta": BERT | {"layer_norm_eps": 1e-2},
@@ -20,17 +22,21 @@ FAMILIES = {
     "modernbert": BERT
     | {f"{token}_token_id": 1 for token in ("pad", "bos", "eos", "cls", "sep")}
     | {"local_attention": 10, "local_rope_theta": 50.0, "global_rope_theta": 700.0},
+    "mpnet": BERT,
+    "deberta-v2": DEBERTA | {"position_buckets": 64, "max_relative_positions": 200},
+    "electra": BERT | {"embedding_size": 6, "hidden_act": "relu"},
+    "albert": BERT | {"embedding_size": 6, "num_hidden_groups": 2},
 }
 
 
-def random_model(family, folder):
+def random_model(family, folder, head="MaskedLM", **changes):
     import torch
     import transformers
 
     torch.manual_seed(0)
-    sizes = {"vocab_size": WORDS, "max_position_embeddings": 640, **FAMILIES[family]}
-    config = transformers.AutoConfig.for_model(family, **sizes)
-    model = transformers.AutoModelForMaskedLM.from_config(config).eval()
+    sizes = {"vocab_size": WORDS, "max_position_embeddings": 640, **FAMILIES.get(family, BERT)}
+    config = transformers.AutoConfig.for_model(family, **sizes | changes)
+    model = getattr(transformers, f"AutoModelFor{head}").from_config(config).eval()
     for name, parameter in model.named_parameters():
         is_gamma = parameter.ndim == 1 and name.endswith("weight")
         torch.nn.init.normal_(parameter, mean=float(is_gamma), std=0.3)

@@ -67,7 +67,8 @@ class WordHead(Transform):
 
     def __init__(self, model: BertModel) -> None:
         config = model.config
-        super().__init__(config.hidden_size, config.hidden_act, True, model.style)
+        activation = config.family.masked_lm_activation or config.hidden_act
+        super().__init__(config.hidden_size, activation, True, model.style, config.embedding_width)
         self.bias = self.add_weight((config.vocab_size,), "zeros", name="bias")
 
     def call(self, hidden: tf.Tensor, words: tf.Tensor) -> Affine:  # type: ignore[override]

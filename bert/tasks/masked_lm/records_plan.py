@@ -40,7 +40,7 @@ def plan_for_records(
 
 
 def _open_records(job: Job, options: PretrainingOptions, patterns: str) -> RecordData:
-    records, limit = Records(patterns), job.start.config.max_length
+    records, limit = Records(patterns), job.start.config.length_limit
     for name in ("max_seq_length", "max_predictions_per_seq"):
         given, actual = getattr(options, name), getattr(records, name)
         if given not in (None, actual):
