@@ -31,9 +31,12 @@ class Progress:
     evaluations_since_best: int = 0
     owes_evaluation: bool = False  # of this step, which a signal cut short
     is_averaged: bool | None = None  # whether the model is the mean of checkpoints, once decided
+    keeps_start: bool = False  # training did not beat the weights that it started from
 
     @property
     def model_step(self) -> int:
+        if self.keeps_start:
+            return 0
         return self.step if self.is_averaged else self.best_step or self.step
 
 

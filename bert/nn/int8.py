@@ -5,8 +5,9 @@ rest, and would leave those no digits. So each channel is first multiplied by a 
 and its weights are divided by it (SmoothQuant, Xiao et al., 2023).
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,8 @@ class Int8Dense(Dense):
     def __init__(self, dense: Dense, load: Callable[[], np.ndarray] | None = None) -> None:
         Layer.__init__(self)
         self.kernel, self.bias, self._load = dense.kernel, dense.bias, load
-        dense.replace_weight("kernel", None)
+        if load:
+            dense.replace_weight("kernel", None)
         self.smoothing: tf.Tensor | None = None  # [inputs]
         self.fixed: Quantized | None = None
 
@@ -66,14 +68,32 @@ class Int8Dense(Dense):
         return kernel
 
 
-def swap_in_int8(model: Layer, load: Callable[[str], np.ndarray] | None) -> None:
-    """For the blocks' dense layers. Then call the model once, on a sample of text."""
-    parts = dict(named_parts(model))
-    for name, dense in dense_layers(model).items():
-        owner = parts[name.rpartition("/")[0]]
-        (attribute,) = (key for key, value in vars(owner).items() if value is dense)
-        own = functools.partial(load, f"{name}/kernel") if load else None
-        setattr(owner, attribute, Int8Dense(dense, own))
+class Swap:
+    """Puts int8 layers in place of the blocks' dense ones. Then call the model on some text."""
+
+    def __init__(self, model: Layer, load: Callable[[str], np.ndarray] | None) -> None:
+        parts = dict(named_parts(model))
+        self._absent: list[tuple[Layer, str, Dense]] = []  # owner, attribute and the other layer
+        for name, dense in dense_layers(model).items():
+            owner = parts[name.rpartition("/")[0]]
+            (attribute,) = (key for key, value in vars(owner).items() if value is dense)
+            own = functools.partial(load, f"{name}/kernel") if load else None
+            self._absent.append((owner, attribute, Int8Dense(dense, own)))
+        self.reverse()
+
+    def reverse(self) -> None:
+        """Changes the layers for those that they replaced. Both kinds share their weights."""
+        for index, (owner, attribute, layer) in enumerate(self._absent):
+            self._absent[index] = owner, attribute, getattr(owner, attribute)
+            vars(owner)[attribute] = layer
+
+    @contextlib.contextmanager
+    def reversed(self) -> Iterator[None]:
+        self.reverse()
+        try:
+            yield
+        finally:
+            self.reverse()
 
 
 def _smoothing(inputs: np.ndarray, kernel: np.ndarray) -> tf.Tensor:

@@ -5,7 +5,7 @@ import numpy as np
 from bert.checkpoints.start import Start
 from bert.errors import UserError
 from bert.modeling import Model
-from bert.nn.int8 import swap_in_int8
+from bert.nn.int8 import Swap
 from bert.text.fitting import Texts
 
 # The same few channels are large in any text, above all at special tokens and punctuation.
@@ -23,7 +23,7 @@ _TEXTS = (
 _LONGEST = 64
 
 
-def use_int8(model: Model, start: Start, trains: bool) -> None:
+def use_int8(model: Model, start: Start, trains: bool) -> Swap:
     """Unless it `trains`, each matrix goes from the checkpoint to int8 before the next is read."""
     if model.has_decoder:  # each step of a search has another size, which XLA would compile
         raise UserError("--precision=int8 is for encoders. For translation, choose bfloat16.")
@@ -33,5 +33,6 @@ def use_int8(model: Model, start: Start, trains: bool) -> None:
     else:  # records of ids come with no vocabulary
         rows = [np.arange(length) % model.config.vocab_size]
     ids = np.array([np.pad(row, (0, length - len(row)), constant_values=-1) for row in rows])
-    swap_in_int8(model, None if trains or not start.checkpoint else start.checkpoint.read)
+    swap = Swap(model, None if trains or not start.checkpoint else start.checkpoint.read)
     model.call(ids, ids >= 0)
+    return swap

@@ -15,7 +15,7 @@ from bert.tasks.job import Job, find_trained
 from bert.tasks.options import TrainingOptions
 from bert.tasks.reporting import Report
 from bert.training.feed import Data
-from bert.training.fit import fit
+from bert.training.fit import Rehearse, fit
 from bert.training.recipe import Recipe
 from bert.training.run.folder import Run, Saving
 from bert.training.run.history import write_results
@@ -33,6 +33,8 @@ class Plan:
     evaluation: Evaluation | None
     predict: Callable[[], None] = lambda: None
     baseline: Mapping[str, float] | None = None  # scores from before training
+    prepare: Callable[[Rehearse], bool | None] = lambda rehearse: None  # see `fit` for these two
+    finish: Callable[[], bool | None] = lambda: None
 
 
 def run_task(
@@ -71,8 +73,9 @@ def _run_stages(job: Job, plan: Plan) -> Mapping[str, float]:
     report = Report(job, plan.title, plan.inputs)
     if job.options.do_train:
         data, recipe = plan.training()
+        arguments = plan.task, data, plan.evaluation, recipe, job.run, job.hardware
         try:
-            job.step = fit(plan.task, data, plan.evaluation, recipe, job.run, job.hardware).step
+            job.step = fit(*arguments, prepare=plan.prepare, finish=plan.finish).step
         except Stopped:
             report.write(is_stopped=True)
             raise

@@ -81,6 +81,11 @@ class Feed:
             for share in self._fitting(planned, indices)
         ]
 
+    def of_rows(self, rows: np.ndarray) -> "Feed":
+        """A feed of only these examples."""
+        states = None if self.states is None else self.states.take(rows)
+        return replace(self, data=self.data.draw(rows, rows), states=states)
+
     def _draw(self, indices: np.ndarray, keys: np.ndarray) -> Examples:
         examples = self.data.draw(indices, keys)
         return (

@@ -1,14 +1,20 @@
 """`fit`: trains a task on data by a recipe, in a run's folder. Commands and Python both call it."""
 
+import contextlib
 import dataclasses
+import functools
 import logging
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from bert.config import BertConfig
 from bert.errors import UserError
+from bert.runtime.calibration import use_int8
 from bert.runtime.devices import Hardware
-from bert.runtime.engine import LEEWAY, Engine, choose_engine, rough_seconds
+from bert.runtime.engine import LEEWAY, Engine, choose_engine, int8_problem, rough_seconds
 from bert.runtime.task import Task
 from bert.training.feed import Data, Feed
 from bert.training.freezing import kept_states
@@ -16,9 +22,13 @@ from bert.training.recipe import Recipe
 from bert.training.run.folder import Run
 from bert.training.run.saver import Saver
 from bert.training.step import Step
-from bert.training.trainer import Evaluation, Trainer
+from bert.training.trainer import Evaluation, Trainer, rehearse
 
 logger = logging.getLogger(__name__)
+
+
+# Trains the task on the examples with these indices, as the run will, and keeps no record of it.
+Rehearse = Callable[[np.ndarray], None]
 
 
 class FitResult(NamedTuple):
@@ -32,8 +42,15 @@ def fit(
     recipe: Recipe,
     run: Run,
     hardware: Hardware | None = None,
+    *,
+    prepare: Callable[[Rehearse], bool | None] = lambda rehearse: None,
+    finish: Callable[[], bool | None] = lambda: None,
 ) -> FitResult:
-    """Leaves the kept model in `task` and in the run's `model/`. A signal raises `Stopped`."""
+    """Leaves the kept model in `task` and in the run's `model/`. A signal raises `Stopped`.
+
+    `prepare` sets the weights that the first step starts from, and `finish` may change those that
+    were chosen, and the head's settings. Either returns True if the start is to be the model.
+    """
     if recipe.eval_steps and not dev:
         raise UserError("--eval_steps and --early_stopping_patience need data to evaluate on.")
     if (recipe.freeze_layers or 0) > (layers := task.start.config.num_hidden_layers):
@@ -48,11 +65,19 @@ def fit(
     if recipe.freeze_layers is not None:
         task.model.frozen_layers = recipe.freeze_layers
     step, feed = _step_and_feed(task, train, recipe, hardware or Hardware())
-    trainer = Trainer(step, recipe, Saver(run, task), dev)
-    if recipe.freeze_layers and not trainer.progress.finished:
+
+    @functools.cache  # a finished run needs none
+    def full_feed() -> Feed:
+        if not recipe.freeze_layers:
+            return feed
         states = kept_states(task, feed, step.engine, recipe.num_train_steps)
-        feed = dataclasses.replace(feed, states=states)
-    return FitResult(trainer.train(feed))
+        return dataclasses.replace(feed, states=states)
+
+    keeps_start = prepare(lambda rows: rehearse(step, recipe, full_feed().of_rows(rows), run))
+    trainer = Trainer(step, recipe, Saver(run, task), dev)
+    if keeps_start:
+        trainer.skip()
+    return FitResult(trainer.train(full_feed, finish))
 
 
 def training_engine(
@@ -80,4 +105,15 @@ def _step_and_feed(task: Task, data: Data, recipe: Recipe, hardware: Hardware) -
     limit = math.inf if hardware.micro_batch_size else LEEWAY * most_tokens
     feed = Feed(data, engine.shapes, recipe.random_seed, size, micro_batches, replicas, limit)
     with replicas.strategy.scope():
-        return Step(task, recipe.optimizer(), engine, replicas, feed.accumulates), feed
+        layers = _training_layers(task, recipe, hardware)
+        return Step(task, recipe.optimizer(), engine, replicas, feed.accumulates, layers), feed
+
+
+def _training_layers(task: Task, recipe: Recipe, hardware: Hardware) -> Callable[[], Any]:
+    """With `auto`, only the steps are in int8. Evaluation and prediction stay in float32."""
+    if not recipe.int8 or hardware.precision != "auto" or int8_problem(hardware.device):
+        return contextlib.nullcontext
+    logger.info("The steps multiply in int8, which is faster here.")
+    swap = use_int8(task.model, task.start, trains=True)
+    swap.reverse()
+    return swap.reversed

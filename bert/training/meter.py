@@ -22,7 +22,7 @@ class Meter:
     """With `scales_loss`, gradients overflow now and then, and that is no divergence."""
 
     def __init__(
-        self, recipe: Recipe, progress: Progress, history: History, scales_loss: bool
+        self, recipe: Recipe, progress: Progress, history: History | None, scales_loss: bool
     ) -> None:
         self.recipe, self.progress, self.history = recipe, progress, history
         self.scales_loss, self.total = scales_loss, recipe.num_train_steps
@@ -73,7 +73,8 @@ class Meter:
             "examples_per_second": speed,
             "elapsed_seconds": progress.elapsed_seconds,
         }
-        self.history.add(progress.step, line)
+        if self.history:
+            self.history.add(progress.step, line)
         self.bar.set_postfix_str(f"loss {losses.mean():.4f}", refresh=False)
         if self.bar.disable:
             state = f"loss {losses.mean():.4f}, {speed:.1f} examples/s"

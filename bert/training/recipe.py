@@ -26,6 +26,7 @@ class Recipe:
     eval_steps: int | None = None  # if set, the model with the best score is the one kept
     early_stopping_patience: int | None = None
     freeze_layers: int | None = None  # with the embeddings, the lowest so many don't train
+    int8: bool = False  # --precision=auto then trains in int8, where the hardware has it
     random_seed: int = 12345
 
     def schedule(self) -> WarmupLinearDecay | WarmupInverseRoot:

@@ -4,7 +4,8 @@ XLA compiles the gradients and the update, and the all-reduce lies between them.
 variables itself, since Keras's `apply` would all-reduce again, and clip before doing so.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE_SCALE = 2.0**15, 2000
 class Step:
     """Call it with a list of micro-batches, each a list with a batch for every local device.
 
-    Make it, and its optimizer, in the scope of the replicas' strategy.
+    Make it, and its optimizer, in the scope of the replicas' strategy. Inside `own_layers()`, the
+    model has the layers that only training uses.
     """
 
     def __init__(
@@ -35,7 +37,9 @@ class Step:
         engine: Engine,
         replicas: Replicas,
         accumulate: bool,
+        own_layers: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
+        self.own_layers = own_layers
         self.task, self.optimizer, self.engine, self.replicas = task, optimizer, engine, replicas
         self.weights = [weight.value for weight in task.trained_weights().values()]
         self.units = [task.units().get(name, 1.0) for name in task.trained_weights()]
@@ -55,8 +59,9 @@ class Step:
     def __call__(self, micro_batches: Sequence[Sequence[Batch]]) -> tuple[tf.Tensor, tf.Tensor]:
         """The loss and the gradients' norm, as tensors that a GPU may still be working on."""
         totals = self.total_weights([batch for batches in micro_batches for batch in batches])
-        for batches in micro_batches:
-            results = self._learn(list(batches), totals)
+        with self.own_layers():
+            for batches in micro_batches:
+                results = self._learn(list(batches), totals)
         return (self._apply_sums() if self.sums else results)[0]  # the same on every replica
 
     def state(self) -> dict[str, Any]:
@@ -70,6 +75,13 @@ class Step:
         self.optimizer.iterations.assign(step)
         if self.scales_loss and loss_scale:
             self.loss_scale.assign(loss_scale)
+
+    def start_again(self) -> None:
+        """Forgets the steps so far. The weights stay as they are."""
+        for weight in self.task.trained_weights().values():
+            for moment in self.optimizer.moments(weight):
+                moment.assign(tf.zeros_like(moment))
+        self.continue_from(0, _FIRST_LOSS_SCALE)
 
     def current_loss_scale(self) -> float | None:
         return float(self.loss_scale.numpy()) if self.scales_loss else None

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bert.checkpoints.progress import Progress
 from bert.errors import Stopped
 from bert.training.feed import Feed
 from bert.training.meter import Meter
 from bert.training.recipe import Recipe
+from bert.training.run.folder import Run
 from bert.training.run.history import History
 from bert.training.run.saver import Saver
 from bert.training.signals import deferred_stop
@@ -37,6 +39,21 @@ class Evaluation:
     lower_is_better: bool = False
 
 
+def rehearse(step: Step, recipe: Recipe, feed: Feed, run: Run) -> None:
+    """Takes all the recipe's steps, and neither saves nor records them. Only the weights change."""
+    progress = Progress()
+    meter = Meter(recipe, progress, None, step.scales_loss)
+    with meter.bar, deferred_stop(run.workers, run.stop_signals) as poll:
+        for batches in feed.prefetch(range(recipe.num_train_steps)):
+            meter.add(*step(batches))
+            progress.step += 1
+            if progress.step % _MOST_STEPS_BETWEEN_REPORTS == 0:
+                meter.report()
+            poll()
+        meter.report()
+    step.start_again()
+
+
 class Trainer:
     def __init__(
         self, step: Step, recipe: Recipe, saver: Saver, evaluation: Evaluation | None
@@ -51,28 +68,39 @@ class Trainer:
         self.history = History(saver.run, self.progress)
         self._saved_at = time.perf_counter()
 
-    def train(self, feed: Feed) -> int:
-        """Leaves the last, best or mean weights in the task and `model/`, and gives their step."""
+    def train(self, feed: Callable[[], Feed], finish: Callable[[], bool | None]) -> int:
+        """Leaves the last, best or mean weights in the task and `model/`, and gives their step.
+
+        `finish` may change them before they are written. It says if it went back to the start.
+        """
         progress = self.progress
         if progress.step:
             verb = "This run finished" if progress.finished else "Resuming"
             logger.info(f"{verb} at step {progress.step}.")
         if not progress.finished:
+            steps = feed()
             meter = Meter(self.recipe, progress, self.history, self.step.scales_loss)
             with meter.bar, deferred_stop(self.workers, self.saver.run.stop_signals) as poll:
                 try:
-                    self._loop(feed, meter, poll)
+                    self._loop(steps, meter, poll)
                 except Stopped:
                     meter.report()
                     self._save()
                     logger.info(f"Stopped and saved at step {progress.step}. Rerun to resume.")
                     raise
-        was_averaged = progress.is_averaged
+        before = dataclasses.replace(progress)
         self._choose_weights()
+        progress.keeps_start = bool(finish())
         self.saver.write_model(self.step.task.stored_weights())
-        if progress.is_averaged != was_averaged:  # last, so that it vouches for `model/`
+        if progress != before:  # last, so that it vouches for `model/`
             self.saver.write_progress(progress)
         return progress.model_step
+
+    def skip(self) -> None:
+        """Ends the run with the weights that it starts from."""
+        if not self.progress.finished:
+            self.progress.finished = True
+            self._save()
 
     def _choose_weights(self) -> None:
         progress, best = self.progress, self.progress.best_score

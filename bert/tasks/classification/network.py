@@ -21,6 +21,8 @@ from bert.text.fitting import Texts
 
 MOST_WINDOWED_TOKENS = 65_536  # the logits of all a row's windows are held at once
 CUT_REMEDY = "--long_text=windows reads it all."
+_LOWEST = -1e4  # below any state
+_UNIT_VECTOR_GAIN = 32.0  # about how much smaller a unit vector's values are than the states
 
 
 def check_windowed(length: int, subject: str) -> None:
@@ -29,6 +31,12 @@ def check_windowed(length: int, subject: str) -> None:
             f"{subject} has {length:,} tokens, but --long_text=windows reads at most "
             f"{MOST_WINDOWED_TOKENS:,} in a row. Shorten it, or divide it."
         )
+
+
+def _pooled(way: Any, states: tf.Tensor, sequence: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    if way == "max":  # filler has no tokens, and would get the lowest number of all
+        return tf.maximum(tf.math.unsorted_segment_max(states, sequence, count), _LOWEST)
+    return tf.math.unsorted_segment_mean(states, sequence, count)
 
 
 class ClassifierSettings(OwnDataSettings, frozen=True):
@@ -60,11 +68,12 @@ class ClassifierNetwork(Task):
         settings, count = self.head.settings, len(self.head.labels)
         self.classifier = self.output_layer(count)
         self.class_weights = np.array(settings.class_weights or [1] * count, np.float32)
-        self.unit = settings.score_unit or 1.0
+        self.unit, self.uses_pooler = settings.score_unit or 1.0, settings.reads_pooler
 
     def units(self) -> dict[str, float]:
         """Prices or probabilities train as if standardised, and the stored head is a plain one."""
-        return dict.fromkeys(("classifier/kernel", "classifier/bias"), self.unit)
+        gain = 1 if self.uses_pooler else _UNIT_VECTOR_GAIN
+        return {"classifier/kernel": gain * self.unit, "classifier/bias": self.unit}
 
     def fit_scale(self, mean: float, old_unit: float) -> None:
         """Starts a regression near its scores, which small steps alone would never reach."""
@@ -87,22 +96,25 @@ class ClassifierNetwork(Task):
         return dataclasses.replace(examples, divisible=True)
 
     def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
-        if self.model.config.classifier_pooling == "cls":
-            return super().call(batch, precision=precision)
-        last = tf.cast(self.model.encode(batch.tokens, precision, batch.noise)[-1], tf.float32)
-        sequences = tf.size(batch.targets["label"].slots)  # it has an entry for each, in order
-        means = tf.math.unsorted_segment_mean(last, batch.tokens.sequence, sequences)
-        return self.logits({"label": means}, batch)
-
-    def logits(self, states: dict[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
-        summary = states["label"]
-        if self.model.config.family.dropout_before_pooler:
-            summary = self.dropped(summary, batch, "label", purpose=-2)
-        pooled = self.model.pooler(tf.cast(summary, tf.float32))
-        logits = self.classifier(self.dropped(pooled, batch, "label")).sum()
+        logits = self.classifier(self.vectors(batch, precision)).sum()
         is_score = self.head.problem_type == "regression"
         combine = tf.math.unsorted_segment_mean if is_score else tf.math.unsorted_segment_max
         return {"label": across(combine, logits, batch.targets["label"])}
+
+    def vectors(self, batch: Batch, precision: str) -> tf.Tensor:  # [sequences, width]
+        """What the last linear layer reads."""
+        config, slots = self.model.config, batch.targets["label"].slots
+        way = config.classifier_pooling if self.uses_pooler else self.head.settings.pooling
+        if way == "cls":
+            summary = self.model.encode(batch.tokens, precision, batch.noise, slots)[-1]
+        else:  # the target has an entry for each sequence, in order
+            last = tf.cast(self.model.encode(batch.tokens, precision, batch.noise)[-1], tf.float32)
+            summary = _pooled(way, last, batch.tokens.sequence, tf.size(slots))
+        if not self.uses_pooler:
+            return tf.math.l2_normalize(tf.cast(summary, tf.float32), 1)
+        if config.family.dropout_before_pooler:
+            summary = self.dropped(summary, batch, "label", purpose=-2)
+        return self.dropped(self.model.pooler(tf.cast(summary, tf.float32)), batch, "label")
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
         return {"label": self.row_losses(logits["label"], batch.targets["label"].labels)}
@@ -116,8 +128,18 @@ class ClassifierNetwork(Task):
         return tf.reduce_mean(each, axis=1)
 
     def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
-        pooled = self.model(input_ids, input_mask, token_type_ids).pooled_output
-        logits = self.classifier(pooled).sum()
+        encoded = self.model(input_ids, input_mask, token_type_ids)
+        vectors, way = encoded.pooled_output, self.head.settings.pooling
+        if not self.uses_pooler:
+            states, mask = encoded.sequence_output, tf.cast(input_mask, bool)
+            if way == "cls":
+                vectors = tf.gather(states, tf.argmax(mask, 1), batch_dims=1)
+            elif way == "max":
+                vectors = tf.reduce_max(tf.where(mask[:, :, None], states, _LOWEST), 1)
+            else:  # padding is zeros, and the length is about to go
+                vectors = tf.reduce_sum(states, 1)
+            vectors = tf.math.l2_normalize(vectors, 1)
+        logits = self.classifier(vectors).sum()
         return {"logits": logits, "scores": self.scores(logits)}
 
     def scores(self, logits: tf.Tensor) -> tf.Tensor:

@@ -41,6 +41,14 @@ class ClassifierOptions(OwnDataOptions):
         default=None, used_by="do_train", help="balanced, or weights by label, as in spam=5,ham=1."
     )
 
+    pooling: str | None = option(
+        default=None,
+        choices=("auto", "mean", "cls", "max", "pooler"),
+        used_by="do_train",
+        help="What the head reads. auto is the pooler for pairs and for --task_name. For single "
+        "texts it is what an embedding model declares, or else the mean of the tokens' states.",
+    )
+
     def outputs(self) -> list[str]:
         names, given = ["test_results.tsv"], re.sub("[-_]", "", self.task_name or "").lower()
         for task in (task for task in TASKS if task.name.lower().replace("-", "") == given):

@@ -83,6 +83,8 @@ def _with_settings(
         head = head.with_settings(**job.with_full_length(length))
     if train and isinstance(frame := options.train_file, Frame):
         head = head.with_settings(typed_labels=_has_typed_labels(frame, head))
+    if train and options.pooling not in (None, "auto"):
+        head = head.with_settings(pooling=options.pooling)
     if train and options.class_weights:
         head = head.with_settings(class_weights=class_weights(options.class_weights, head, train))
     if train and head.problem_type == "regression" and not options.task_name:
