@@ -73,7 +73,7 @@ class Swap:
 
     def __init__(self, model: Layer, load: Callable[[str], np.ndarray] | None) -> None:
         parts = dict(named_parts(model))
-        self._absent: list[tuple[Layer, str, Dense]] = []  # owner, attribute and the other layer
+        self._absent: list[tuple[Any, str, Dense]] = []  # owner, attribute and the other layer
         for name, dense in dense_layers(model).items():
             owner = parts[name.rpartition("/")[0]]
             (attribute,) = (key for key, value in vars(owner).items() if value is dense)
@@ -85,7 +85,7 @@ class Swap:
         """Changes the layers for those that they replaced. Both kinds share their weights."""
         for index, (owner, attribute, layer) in enumerate(self._absent):
             self._absent[index] = owner, attribute, getattr(owner, attribute)
-            vars(owner)[attribute] = layer
+            object.__setattr__(owner, attribute, layer)  # Keras would add it to its lists
 
     @contextlib.contextmanager
     def reversed(self) -> Iterator[None]:

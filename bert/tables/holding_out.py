@@ -96,6 +96,27 @@ def hold_out(rows: SomeRows, share: float, seed: int) -> tuple[SomeRows, SomeRow
     return rows.take(i for i in range(len(rows)) if i not in held), rows.take(sorted(held))
 
 
+def can_hold_out(rows: Divisible) -> bool:
+    try:
+        return bool(hold_out(rows, 0.5, seed=0))
+    except UserError:
+        return False
+
+
+def folds(rows: Divisible, count: int, seed: int) -> list[list[int]]:
+    """The rows' indices in so many parts, each with its share of every class. Twins share one."""
+    assert rows.labels is not None
+    groups = _duplicates(rows.texts)
+    if len(groups) < count:
+        raise UserError(
+            f"{rows.path} has {len(groups)} different texts, too few for {count} folds."
+        )
+    random.Random(seed).shuffle(groups)
+    counts = Counter(name for label in rows.labels for name in classes_of(label))
+    dealt = [group for stratum in _strata(groups, rows.labels, counts) for group in stratum]
+    return [sorted(i for group in dealt[first::count] for i in group) for first in range(count)]
+
+
 def _duplicates(texts: list[str]) -> list[list[int]]:
     groups = defaultdict(list)
     for index, text in enumerate(texts):

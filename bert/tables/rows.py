@@ -50,9 +50,11 @@ class Rows:
         logger.info(f"{self.path}: leaving out {count} with {reason}, the first on line {line}.")
         return self.take(index for index, is_out in enumerate(unwanted) if not is_out)
 
+    def label_counts(self) -> Counter[str]:
+        return Counter(name for label in self.labels or () for name in classes_of(label))
+
     def log_labels(self) -> None:
-        counts = Counter(name for label in self.labels or () for name in classes_of(label))
-        shown = [f"{name} ({count:,})" for name, count in counts.most_common()]
+        shown = [f"{name} ({count:,})" for name, count in self.label_counts().most_common()]
         if shown:
             logger.info(f"{self.path}: {counted(len(shown), 'label')}: {listed(shown)}.")
 

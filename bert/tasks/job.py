@@ -52,14 +52,18 @@ class Job:
     def max_length(self, default: int) -> int:
         """The flag, else the length that the model was fine-tuned with, else `default`."""
         trained = self.trained_head.settings.max_seq_length if self.trained_head else 0
-        return self.start.max_length(self.options.max_seq_length, trained or default)
+        return self.start.max_length(
+            self.options.max_seq_length, trained or min(default, self.start.config.max_length)
+        )
 
     def suited_length(self, lengths: Mapping[str, np.ndarray]) -> int:
         """`max_length` for users' data, from the length of each row of each split."""
         if "train" in lengths:
             return self.max_length(covering_length(lengths["train"]))
         # Cut nothing, so that no row's answer depends on the other rows.
-        return self.max_length(max(covering_length(each, share=1) for each in lengths.values()))
+        return self.max_length(
+            max((covering_length(each, share=1) for each in lengths.values()), default=0)
+        )
 
     def with_full_length(self, length: int) -> dict[str, int]:
         """Settings by which a length that only suits the training rows cuts no other text."""
@@ -75,8 +79,12 @@ class Job:
     def has_new(self, head: Head[Any]) -> bool:
         """A checkpoint's head is trained further only if it is known to be for the same labels."""
         old = self.start.head(head.kind)
-        is_same = old and (old.labels, old.problem_type) == (head.labels, head.problem_type)
-        return self.options.do_train and not is_same
+        return self.options.do_train and not (old and _meaning(old) == _meaning(head.stored()))
+
+    def first_release_run(self) -> dict[str, Any]:
+        """The settings of a run that release 0.1.0 began, and that goes on with those defaults."""
+        stored = self.run.resumed() or {}
+        return {} if "int8" in stored else stored
 
     def build(self, task_class: type[SomeTask], head: Head[Any]) -> SomeTask:
         for loaded, _ in self._forwards:
@@ -109,6 +117,10 @@ class Job:
         engine = dataclasses.replace(engine, whole_step=engine.whole_step and task.compiles)
         needs_host = self.replicas.one_program and not task.compiles
         return Forward(task, engine, batch_size, None if needs_host else self.replicas)
+
+
+def _meaning(head: Head[dict[str, Any]]) -> tuple[Any, ...]:
+    return head.labels, head.problem_type, head.settings.get("pooling") or "pooler"
 
 
 def find_trained(options: TrainingOptions, kind: str, run: Run) -> Start:

@@ -175,9 +175,10 @@ class FineTuningOptions(TrainingOptions):
     train_file: Source | None = option(default=None, used_by="do_train", help="Your training data.")
     freeze_layers: int | None = option(
         default=None,
-        minimum=0,
+        minimum=-1,
         used_by="do_train",
-        help="Train neither the embeddings nor the lowest so many layers, which is faster.",
+        help="Train neither the embeddings nor the lowest so many layers, which is faster. -1 "
+        "trains them all. By default, your own data trains the upper half of a deep model.",
     )
     warmup_proportion: float = option(
         default=0.1,
@@ -190,7 +191,7 @@ class FineTuningOptions(TrainingOptions):
     def check(self) -> None:
         super().check()
         self.check_files()
-        if self.do_train and not self.init_checkpoint:
+        if self.do_train and not self.init_checkpoint and self.freeze_layers != -1:
             self.refuse("freeze_layers", "needs --init_checkpoint, or random layers would stay.")
 
     def check_files(self) -> None:
@@ -205,12 +206,14 @@ class OwnDataOptions(FineTuningOptions):
         help="Data to evaluate on, which turns --do_eval on. By default, a share held out of "
         "--train_file.",
     )
-    eval_share: float = option(
-        default=0.1,
+    eval_share: float | None = option(
+        default=None,
         minimum=0,
         maximum=0.9,
         used_by="do_train",
-        help="The share of --train_file to hold out when there is no --eval_file.",
+        help="The share of --train_file that is held out, and never trained on, when there is no "
+        "--eval_file. By default a tenth, but a classifier ends by training on all of a small "
+        "table.",
     )
 
     def outputs(self) -> list[str]:

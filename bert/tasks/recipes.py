@@ -3,13 +3,18 @@
 import dataclasses
 import math
 
+from bert.batch import Examples
 from bert.config import BertConfig
+from bert.runtime.engine import rough_seconds
+from bert.tasks.job import Job
 from bert.tasks.options import FineTuningOptions, FromScratchOptions, TrainingOptions
 from bert.training.recipe import Recipe
 
 ORIGINAL_BATCH_SIZE, ORIGINAL_RATE, ORIGINAL_EPOCHS = 32, 5e-5, 3.0
 ORIGINAL_WARMUP_STEPS = 10_000
 _BASE_WEIGHTS = 12 * 768**2
+_MANY_EXAMPLES = 20_000  # below this, freezing was measured to cost nothing
+_SECONDS_WORTH_INT8 = 40
 _LEAST_BATCH_TOKENS, _MOST_BATCH_TOKENS = 1024, 131_072
 
 
@@ -42,6 +47,53 @@ def suited_recipe(
     )
 
 
+def own_data_recipe(
+    job: Job, options: FineTuningOptions, data: Examples, evaluates: bool, probed: bool = False
+) -> Recipe:
+    """Defaults for users' own data. A smaller model needs a higher rate and more steps.
+
+    A head that is `probed` starts out fitted, and needs fewer.
+    """
+    config, count = job.start.config, len(data)
+    smallness = size_beside_base(config) ** -0.5
+    frozen = _frozen_layers(job, options, count, probed)
+    batch_size = 32
+    if count < 2000:  # more steps from few rows, but of about a thousand tokens if they are long
+        batch_size = min(
+            max(2 ** round(math.log2(1024 / data.mean_length)), 4), 32 if probed else 16
+        )
+    rate = min(4e-5 * smallness, 1e-3)
+    seen = 500 * min(batch_size, 16) * min(smallness**1.5, 12)
+    if probed:
+        seen = 5.5 * batch_size * math.sqrt(count * min(smallness, 6))
+    rate *= 1 + 2 * max(frozen or 0, 0) / config.num_hidden_layers
+    epochs: float = min(max(round(seen / count), 3 if count < _MANY_EXAMPLES else 2), 20)
+    if begun := job.first_release_run():
+        batch_size, rate, frozen = begun["train_batch_size"], begun["learning_rate"], None
+        epochs = math.ceil(begun["num_train_steps"] * batch_size / count)
+    batch_size = options.train_batch_size or batch_size
+    recipe = _fine_tuning(options, count, batch_size, rate, epochs)
+    seconds = rough_seconds(config, recipe.num_train_steps, batch_size * data.mean_length)
+    is_wide = config.hidden_size >= 768  # narrower products gain less than quantizing costs
+    return dataclasses.replace(
+        recipe,
+        bias_correction=True,
+        eval_steps=recipe.eval_steps or (math.ceil(count / batch_size) if evaluates else None),
+        freeze_layers=recipe.freeze_layers if options.freeze_layers is not None else frozen,
+        int8=bool(job.start.checkpoint) and is_wide and seconds > _SECONDS_WORTH_INT8 and not begun,
+    )
+
+
+def _frozen_layers(job: Job, options: FineTuningOptions, examples: int, probed: bool) -> int | None:
+    """A rate that is given is taken to be for the whole model, as published ones are."""
+    if options.freeze_layers is not None or options.learning_rate is not None:
+        return options.freeze_layers
+    if not job.start.checkpoint or examples >= _MANY_EXAMPLES:
+        return None
+    layers, shared = job.start.config.num_hidden_layers, job.start.config.layers_per_block
+    return layers // 2 // shared * shared if layers >= 12 else 0 if probed else None
+
+
 def _fine_tuning(
     options: FineTuningOptions, examples: int, batch_size: int, rate: float, epochs: float
 ) -> Recipe:
@@ -54,7 +106,7 @@ def _fine_tuning(
         num_warmup_steps=int(steps * options.warmup_proportion),
         train_batch_size=batch_size,
         learning_rate=learning_rate(options, rate),
-        freeze_layers=options.freeze_layers,
+        freeze_layers=None if options.freeze_layers == -1 else options.freeze_layers,
         eval_steps=options.eval_steps or each_epoch,
         early_stopping_patience=options.early_stopping_patience,
         random_seed=options.random_seed,

@@ -55,6 +55,11 @@ def fit(
         raise UserError("--eval_steps and --early_stopping_patience need data to evaluate on.")
     if (recipe.freeze_layers or 0) > (layers := task.start.config.num_hidden_layers):
         raise UserError(f"--freeze_layers={recipe.freeze_layers}: the model has {layers} layers.")
+    if (recipe.freeze_layers or 0) % (shared := task.start.config.layers_per_block):
+        raise UserError(
+            f"--freeze_layers={recipe.freeze_layers}: this model's layers share their weights, "
+            f"{shared} at a time. Choose 0 or a multiple of {shared}."
+        )
     settings = {
         **dataclasses.asdict(recipe),
         "data": [train.fingerprint, recipe.eval_steps and dev and dev.fingerprint],

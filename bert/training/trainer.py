@@ -37,6 +37,7 @@ class Evaluation:
     goal: str  # the metric that picks the best model
     fingerprint: str  # of the data, since a best score means nothing on other data
     lower_is_better: bool = False
+    in_training: Callable[[], Scores] | None = None  # if `score` is for the final model only
 
 
 def rehearse(step: Step, recipe: Recipe, feed: Feed, run: Run) -> None:
@@ -158,10 +159,11 @@ class Trainer:
 
     def _score(self, subject: str) -> tuple[float, Mapping[str, float]]:
         """Higher is better. It is the chief's, since other CPUs might round a metric otherwise."""
-        assert self.evaluation is not None
-        metrics, goal = self.evaluation.score().metrics, self.evaluation.goal
+        evaluation = self.evaluation
+        assert evaluation is not None
+        metrics, goal = (evaluation.in_training or evaluation.score)().metrics, evaluation.goal
         logger.info(f"{subject}: {goal} = {metrics[goal]:.4f}")
-        score = -metrics[goal] if self.evaluation.lower_is_better else metrics[goal]
+        score = -metrics[goal] if evaluation.lower_is_better else metrics[goal]
         return self.workers.chiefs_array(np.array([score], np.float64)).item(), metrics
 
     def _evaluate(self) -> None:

@@ -3,24 +3,32 @@
 import dataclasses
 import logging
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from bert.checkpoints.head import Head
 from bert.checkpoints.start import SCORE
 from bert.errors import UserError, listed, quoted
 from bert.files.frames import Frame, Source
 from bert.tables.columns import ColumnOptions, Columns, choose_columns, read_rows
+from bert.tables.holding_out import can_hold_out
 from bert.tables.rows import Rows, to_number
 from bert.tasks.classification.glue import load_task
-from bert.tasks.classification.metrics import DEFAULT_METRICS
+from bert.tasks.classification.metrics import DEFAULT_METRICS, check_metric
 from bert.tasks.classification.network import ClassifierSettings
 from bert.tasks.classification.options import ClassifierOptions
+from bert.tasks.classification.tuning import uses_thresholds
 from bert.tasks.job import Job
-from bert.tasks.own_data import read_own_data
+from bert.tasks.own_data import HeldOut, read_own_data, usual_held_out
 
 logger = logging.getLogger(__name__)
+
+_FEW_ROWS = 2000  # below this, the held-out rows are worth a second training
+_TRIAL_SHARE = 0.2
+_IMBALANCE = 4  # times as many rows of the commonest label as of the rarest
+_MOST_FOLD_LOGITS = 20_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +42,9 @@ class Splits:
     test: Mapping[str, Rows]
     column_labels: tuple[str, ...]  # the order of test_results.tsv
     submission_files: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    is_named_task: bool = False
+    held_out: Rows | None = None  # for the thresholds, where `dev` is a file of its own
+    tried: Rows | None = None  # the training rows, if trials held some of them out
 
 
 def read_splits(job: Job, options: ClassifierOptions) -> Splits:
@@ -55,13 +66,20 @@ def _named_task(options: ClassifierOptions, trained: Head | None) -> Splits:
         train.log_labels()
     return Splits(
         head,
-        tuple(dict.fromkeys([*task.metrics, *(["accuracy"] if task.labels else [])])),
+        _headed_by(options.metric, head, [*task.metrics, *(["accuracy"] if task.labels else [])]),
         train,
         {name: read() for name, read in task.dev.items() if evaluates},
         {name: read() for name, read in task.test.items() if options.do_predict},
         labels,
         task.submission_files,
+        is_named_task=True,
     )
+
+
+def _headed_by(metric: str | None, head: Head, names: Sequence[str]) -> tuple[str, ...]:
+    if metric and metric not in names:
+        check_metric(head, metric)
+    return tuple(dict.fromkeys(filter(None, [metric, *names])))
 
 
 def _in_model_order(trained: Head, wanted: Head, task: str) -> tuple[str, ...]:
@@ -106,17 +124,61 @@ def _tables(job: Job, options: ClassifierOptions) -> Splits:
             raise UserError(f"{path}: every row has the same label, so there is nothing to learn.")
         return rows
 
-    rows, held_out = read_own_data(job, options, read)
-    if not (head := job.trained_head):
-        is_score = columns.problem_type == "regression"
-        labels = SCORE if is_score else tuple(rows["train"].label_names())
-        settings = ClassifierSettings(columns=columns, held_out=held_out, class_names=class_names)
+    head = job.trained_head
+
+    def adapt(train: Rows, usual: HeldOut | None) -> HeldOut | None:
+        nonlocal head
+        labels = SCORE if columns.problem_type == "regression" else tuple(train.label_names())
+        settings = ClassifierSettings(columns=columns, class_names=class_names)
         head = Head("classifier", labels, columns.problem_type, settings)
+        if job.first_release_run():
+            return usual
+        head = head.with_settings(metric=options.metric or _suited_metric(head, train))
+        return _suited_held_out(options, head, train, usual)
+
+    rows, held_out = read_own_data(job, options, read, adapt)
+    assert head
+    if options.do_train:
+        head = head.with_settings(held_out=held_out)
     if "dev" in rows:
         rows["dev"].check_labels(head.labels)
     dev, test = ({n: own for n, own in rows.items() if n == name} for name in ("dev", "test"))
-    metrics = DEFAULT_METRICS[columns.problem_type]
-    return Splits(head, metrics, rows.get("train"), dev, test, head.labels)
+    return Splits(
+        head,
+        _headed_by(head.settings.metric, head, DEFAULT_METRICS[columns.problem_type]),
+        rows["train"] if options.do_train else None,
+        dev,
+        test,
+        head.labels,
+        held_out=rows.get("held out"),
+        tried=rows["train"] if held_out and held_out.trials else None,
+    )
+
+
+def _suited_metric(head: Head, train: Rows) -> str:
+    """With rare labels, the usual metrics reward a model that never gives them."""
+    counts = train.label_counts().values()
+    is_imbalanced = counts and max(counts) >= _IMBALANCE * min(counts)
+    return "macro_f1" if is_imbalanced else DEFAULT_METRICS[str(head.problem_type)][0]
+
+
+def _suited_held_out(
+    options: ClassifierOptions, head: Head, train: Rows, usual: HeldOut | None
+) -> HeldOut | None:
+    if options.folds:
+        if len(train) * len(head.labels) > _MOST_FOLD_LOGITS:
+            raise UserError(
+                f"--folds keeps a score for each row and label, and at most {_MOST_FOLD_LOGITS:,}. "
+                f"{train.path} has {len(train):,} rows of {len(head.labels):,} labels."
+            )
+        return replace(usual_held_out(options), share=1 / options.folds, trials=options.folds)
+    tunes = uses_thresholds(head) and not options.class_weights and options.eval_share != 0
+    if options.eval_file and tunes and can_hold_out(train):
+        usual = usual_held_out(options)
+    keeps_out = options.eval_share or (options.evaluates_in_training and not options.eval_file)
+    if usual and len(train) < _FEW_ROWS and not keeps_out:
+        return replace(usual, share=_TRIAL_SHARE, trials=1)
+    return usual
 
 
 def _by_class_name(
@@ -159,9 +221,7 @@ def class_weights(flag: str, head: Head, train: Rows) -> list[float]:
         raise UserError("--class_weights needs classes, but the labels here are scores.")
     if flag == "balanced":
         is_single = head.problem_type == "single_label"
-        counts = Counter(
-            n for label in train.labels or () for n in ([label] if is_single else label)
-        )
+        counts = train.label_counts()
         sizes = [max(counts[label], 1) for label in head.labels]
         if is_single:
             return [len(train) / len(sizes) / size for size in sizes]

@@ -113,7 +113,7 @@ class ClassifierNetwork(Task):
         if not self.uses_pooler:
             return tf.math.l2_normalize(tf.cast(summary, tf.float32), 1)
         if config.family.dropout_before_pooler:
-            summary = self.dropped(summary, batch, "label", purpose=-2)
+            summary = self.dropped(summary, batch, "label", purpose=-2, kind="pooler")
         return self.dropped(self.model.pooler(tf.cast(summary, tf.float32)), batch, "label")
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:

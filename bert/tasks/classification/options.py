@@ -9,8 +9,9 @@ from bert.tables.columns import ColumnOptions
 from bert.tasks.classification.glue import TASKS
 from bert.tasks.options import OwnDataOptions
 
+TRIALS_FILE, SUSPECTS_FILE = "trials.safetensors", "suspect_labels.csv"
 _TABLE_FLAGS = (
-    "text_column text_pair_column label_column header problem_type label_separator eval_share"
+    "text_column text_pair_column label_column header problem_type label_separator eval_share folds"
 )
 
 
@@ -49,13 +50,31 @@ class ClassifierOptions(OwnDataOptions):
         "texts it is what an embedding model declares, or else the mean of the tokens' states.",
     )
 
+    metric: str | None = option(
+        default=None,
+        used_by="do_train",
+        help="What picks the model and its thresholds, such as accuracy, macro_f1 or matthews. "
+        "By default, one that suits the labels.",
+    )
+    folds: int | None = option(
+        default=None,
+        minimum=2,
+        maximum=100,
+        used_by="do_train",
+        help="Cross-validate in so many folds, list the rows whose labels are probably wrong, and "
+        "then train on all rows.",
+    )
+
     def outputs(self) -> list[str]:
         names, given = ["test_results.tsv"], re.sub("[-_]", "", self.task_name or "").lower()
         for task in (task for task in TASKS if task.name.lower().replace("-", "") == given):
             names += (f"{task.name}{ending}.tsv" for ending in task.variants.values())
             for ending in list(task.variants)[1:]:
                 names += f"test{ending}_results.tsv", f"predictions{ending}.jsonl"
-        return super().outputs() + names * bool(self.do_predict)
+        of_trials = [TRIALS_FILE, "train_hashes.bin"] * self.do_train + [SUSPECTS_FILE] * bool(
+            self.folds
+        )
+        return super().outputs() + names * bool(self.do_predict) + of_trials
 
     def check_files(self) -> None:
         if bool(self.task_name) == bool(self.train_file or self.eval_file or self.predict_file):
@@ -71,5 +90,11 @@ class ClassifierOptions(OwnDataOptions):
         self.require("task_name", "data_dir")
         if self.task_name:
             self.refuse(_TABLE_FLAGS, "is for tables of your own, not for --task_name.")
+            if self.pooling not in (None, "auto", "pooler"):
+                self.refuse("pooling", "is for tables of your own. --task_name reads the pooler.")
         else:
+            if self.folds and self.do_eval is False:
+                raise UserError("--folds evaluates, so leave out --do_eval=false.")
+            if self.folds:
+                self.refuse("eval_share", "holds rows out in place of --folds. Give one of them.")
             super().check_files()

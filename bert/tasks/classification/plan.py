@@ -1,74 +1,107 @@
 """`run_classifier`: reads and checks every split first, then trains, evaluates and predicts."""
 
-import functools
+import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
-from bert.ahead import chunked
 from bert.batch import Examples
+from bert.checkpoints.declarations import read_declared
 from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.files.frames import Frame
 from bert.ragged import blocks
-from bert.report.blocks import Panel
 from bert.report.inputs import Facts, describe
 from bert.runtime.engine import LEEWAY
-from bert.runtime.forward import Forward
 from bert.tables.rows import Rows
 from bert.tasks.classification import metrics
+from bert.tasks.classification.course import Course, Part
 from bert.tasks.classification.data import Splits, class_weights, read_splits
 from bert.tasks.classification.glue import submission_text
 from bert.tasks.classification.network import CUT_REMEDY, ClassifierNetwork, check_windowed
 from bert.tasks.classification.options import ClassifierOptions
-from bert.tasks.classification.report import classifier_findings
+from bert.tasks.classification.probe import with_label_names
 from bert.tasks.classification.score_file import ScoreFile
+from bert.tasks.classification.scoring import Scoring, run_classifier
 from bert.tasks.job import Job
-from bert.tasks.recipes import original_recipe, suited_recipe
-from bert.tasks.stages import Plan, as_eval_results
+from bert.tasks.recipes import original_recipe, own_data_recipe
+from bert.tasks.seen_texts import text_hashes, write_seen
+from bert.tasks.stages import Plan
 from bert.text.fitting import Texts, report_cut
-from bert.training.fit import training_engine
+from bert.training.fit import Rehearse, training_engine
 from bert.training.recipe import Recipe
-from bert.training.trainer import Evaluation, Scores
 
 ORIGINAL_LENGTH = 128
-_LOGITS_AT_ONCE = 1 << 22
 
 
 def plan_classifier(job: Job, options: ClassifierOptions) -> Plan:
     splits = read_splits(job, options)
-    rows = {**({"train": splits.train} if splits.train else {}), **splits.dev, **splits.test}
+    named = {"train": splits.train, "held out": splits.held_out, **splits.dev, **splits.test}
+    rows = {name: own for name, own in named.items() if own}
     prompt, tokenizer = splits.head.settings.prompt, job.start.tokenizer
-    texts = {
-        name: Texts.encode(tokenizer, [prompt + text for text in own.first], own.second)
-        for name, own in rows.items()
-    }
+
+    def tokenized(own: Rows) -> Texts:
+        return Texts.encode(tokenizer, [prompt + text for text in own.first], own.second)
+
+    texts = {name: tokenized(own) for name, own in rows.items()}
     head = _with_settings(job, options, splits, texts)
     inputs = [_check_text(name, rows[name], texts[name], head) for name in rows]
     task = job.build(ClassifierNetwork, head)
+    if splits.train and not head.settings.reads_pooler:
+        rows["train"] = with_label_names(head, splits.train)
+        if rows["train"] is not splits.train:
+            texts["train"] = tokenized(rows["train"])
     examples = {n: task.encode(texts.pop(n), rows[n].labels, _length(head, n)) for n in rows}
+    course = _course(job, task, splits, examples)
 
     def training() -> tuple[Examples, Recipe]:
-        count = len(rows["train"])
+        data = examples["train"]
         if options.task_name:
-            recipe = original_recipe(options, count)
+            recipe = original_recipe(options, len(data))
         else:
-            recipe = suited_recipe(options, count, job.start.config, bool(splits.dev))
-        _check_memory(job, head, rows["train"], examples["train"], recipe)
+            is_probed = bool(course and course.has_probe)
+            recipe = own_data_recipe(job, options, data, bool(splits.dev), is_probed)
+        _check_memory(job, head, rows["train"], data, recipe)
         if head.settings.score_unit:
             _start_near_scores(job, task, rows["train"])
-        return examples["train"], recipe
+        return data, recipe
+
+    def prepare(rehearse: Rehearse) -> bool:
+        if splits.train and not options.task_name:
+            write_seen(job.run, splits.train.texts)
+        return bool(course and course.prepare(rehearse))
 
     def predict() -> None:
         forward = job.forward(task, options.predict_batch_size)
         for name in splits.test:
-            scores, _ = _run(task, forward, examples[name], "Predicting")
-            _write_predictions(job, splits, name, scores)
+            scores, _ = run_classifier(task, forward, examples[name], "Predicting")
+            _write_predictions(job, task.head, splits, name, scores)
 
-    evaluation = _evaluation(job, task, splits, examples) if splits.dev else None
-    title = f"Classifier, {head.problem_type}".replace("_", "-")
-    return Plan(task, title, inputs, training, evaluation, predict)
+    return Plan(
+        task,
+        f"Classifier, {head.problem_type}".replace("_", "-"),
+        inputs,
+        training,
+        Scoring(job, task, splits, examples, course).evaluation(),
+        predict,
+        prepare=prepare,
+        finish=course.finish if course else lambda: None,
+    )
+
+
+def _course(
+    job: Job, task: ClassifierNetwork, splits: Splits, examples: Mapping[str, Examples]
+) -> Course | None:
+    """Only for training on a user's table, and not in a run that began without it."""
+    if not (splits.train and task.head.settings.metric):
+        return None
+    dev = held_out = None
+    if rows := splits.dev.get("dev"):
+        is_new = ~np.isin(text_hashes(rows.texts), text_hashes(splits.train.texts))
+        dev = Part(rows, examples["dev"]).take(np.flatnonzero(is_new)) if is_new.any() else None
+    if splits.held_out:
+        held_out = Part(splits.held_out, examples["held out"])
+    return Course(job, task, Part(splits.train, examples["train"]), dev, held_out)
 
 
 def _with_settings(
@@ -83,13 +116,28 @@ def _with_settings(
         head = head.with_settings(**job.with_full_length(length))
     if train and isinstance(frame := options.train_file, Frame):
         head = head.with_settings(typed_labels=_has_typed_labels(frame, head))
-    if train and options.pooling not in (None, "auto"):
-        head = head.with_settings(pooling=options.pooling)
+    if train and not options.task_name and not job.first_release_run():
+        head = head.with_settings(pooling=_pooling(job, options, head, train))
     if train and options.class_weights:
         head = head.with_settings(class_weights=class_weights(options.class_weights, head, train))
     if train and head.problem_type == "regression" and not options.task_name:
         head = head.with_settings(score_unit=2.0 ** round(np.log2(np.std(train.labels or 0) or 1)))
     return head
+
+
+def _pooling(job: Job, options: ClassifierOptions, head: Head, train: Rows) -> str:
+    """A head that trains further stays as it is. Pairs keep the head that rerankers have."""
+    checkpoint, old = job.start.checkpoint, job.start.head("classifier")
+    if options.pooling not in (None, "auto"):
+        return str(options.pooling)
+    if old and (old.labels, old.problem_type) == (head.labels, head.problem_type):
+        return old.settings.get("pooling") or "pooler"
+    if train.second or not checkpoint:
+        return "pooler"
+    with contextlib.suppress(UserError):  # vectors that we can't give are no obstacle here
+        if (ways := read_declared(checkpoint.folder).pooling) in (("cls",), ("max",)):
+            return ways[0]
+    return "mean"
 
 
 def _has_typed_labels(frame: Frame, head: Head) -> bool:
@@ -134,60 +182,16 @@ def _check_memory(job: Job, head: Head, rows: Rows, examples: Examples, recipe: 
         )
 
 
-def _run(
-    task: ClassifierNetwork, forward: Forward, examples: Examples, progress: str
-) -> tuple[ScoreFile, float]:
-    """The scores and the mean loss, from as many rows at a time as the labels leave room for."""
-    scores, losses = ScoreFile(len(task.head.labels)), []
-    labels = examples.targets["label"].labels
-    windows, enough = labels.lengths.tolist(), _LOGITS_AT_ONCE // len(task.head.labels)
-    for rows in map(np.array, chunked(range(len(examples)), windows.__getitem__, enough)):
-        own, logits = task.decode(forward(examples.take(rows), progress))
-        scores.append(own)
-        losses.append(task.row_losses(logits, labels.values[labels.bounds[rows]]))
-    return scores, float(np.concatenate(losses).mean())
-
-
 def _start_near_scores(job: Job, task: ClassifierNetwork, rows: Rows) -> None:
     old = None if job.has_new(task.head) else job.start.head("classifier")
     old_unit = old and old.typed(task.settings_class).settings.score_unit
     task.fit_scale(float(np.mean(rows.labels or 0)), old_unit or 1.0)
 
 
-def _evaluation(
-    job: Job, task: ClassifierNetwork, splits: Splits, examples: Mapping[str, Examples]
-) -> Evaluation:
-    head, forward = task.head, job.forward(task, job.options.eval_batch_size)
-
-    def score_split(name: str, rows: Rows) -> Scores:
-        scores, loss = _run(task, forward, examples[name], "Evaluating")
-        truth = metrics.label_array(head, rows.labels, len(rows))
-        measured = metrics.measure_all(splits.metrics, head, truth, scores) | {"loss": loss}
-        return Scores(measured, functools.partial(explain, rows, truth, scores))
-
-    def explain(rows: Rows, truth: Any, scores: ScoreFile) -> list[Panel]:
-        if head.problem_type != "regression":
-            outcomes = metrics.compare(head, truth, scores).outcomes
-            job.run.write_json("class_scores.json", metrics.outcome_scores(head, outcomes))
-        return classifier_findings(head, rows, scores)
-
-    def score() -> Scores:
-        """The main split's metrics have plain names, and MNLI's other ends in `_mismatched`."""
-        (_, main), *others = ((name, score_split(name, rows)) for name, rows in splits.dev.items())
-        measured = dict(main.metrics)
-        for name, other in others:
-            measured |= {n + name.removeprefix("dev"): value for n, value in other.metrics.items()}
-        return Scores(as_eval_results(measured), main.explain)
-
-    goal, fingerprint = splits.metrics[0], "".join(examples[n].fingerprint for n in splits.dev)
-    return Evaluation(score, f"eval_{goal}", fingerprint, lower_is_better=goal == "rmse")
-
-
-def _write_predictions(job: Job, splits: Splits, name: str, scores: ScoreFile) -> None:
+def _write_predictions(job: Job, head: Head, splits: Splits, name: str, scores: ScoreFile) -> None:
     def parts() -> Iterator[np.ndarray]:
         return (scores[rows] for rows in blocks(scores.shape))
 
-    head = splits.head
     suffix = "" if name == next(iter(splits.test)) else name.removeprefix("test")
     places = {label: place for place, label in enumerate(head.labels)}
     columns = [places[label] for label in splits.column_labels]

@@ -1,5 +1,8 @@
 """`bert.Classifier`: a label, several labels or a score for a text or a pair."""
 
+import os
+from typing import Any, Self, cast
+
 import orjson
 
 from bert.checkpoints.start import Start
@@ -38,6 +41,19 @@ class Classifier(Trainable[Classification]):
         self.task = self.build(ClassifierNetwork, head)
         if head.settings.long_text == "windows":
             self.caveat = f"Past {self.max_length} tokens we read windows, but other programs cut."
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str], **settings: Any) -> Self:
+        """Loads a model once, to be called as often as you like, from any thread.
+
+        Args:
+            source: An `output_dir`, a model folder, a Google checkpoint or a hub id.
+            **settings: Flags of `bert predict`, such as `max_seq_length`. With `candidate_labels`,
+                an NLI model or an embedder chooses among them, without training.
+        """
+        from bert.tasks.zero_shot.predictor import load_zero_shot  # which imports this module
+
+        return cast(Self, load_zero_shot(source, settings) or super().load(source, **settings))
 
     def for_python(self, result: Classification) -> Classification:
         if not self.task.head.settings.typed_labels:
