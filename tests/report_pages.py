@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import numpy as np
 
 from bert.checkpoints.head import Head
-from bert.report.blocks import Cards, Mark
+from bert.report.blocks import Cards, Estimate, Listing, Mark
 from bert.report.charts import curves, read_series
 from bert.report.page import render
 from bert.tables.rows import Rows
@@ -72,6 +72,9 @@ def page_of(text, labels):
     """With `text` in every place where a user's words can appear."""
     findings = classifier_findings(*classified(labels, 300, text))
     findings.append(Cards(text, [{text: [text, Mark(text, False, text)]}], text))
+    estimate = Estimate(-0.1234, "-0.0123 to 0.0456")
+    row = {"Model": "TF-IDF with ridge regression", **dict.fromkeys("abc", estimate)}
+    findings.append(Listing("Scores", [row], [text, text]))
     lines = [{"step": step, "loss": 1 / step, f"eval_{text}": step} for step in (1, 2, 3)]
     sections = {"Results": findings, "Training": curves(read_series(lines), 2)}
-    return render(text, text, {text: 0.5}, sections)
+    return render(text, text, {text: estimate}, sections)

@@ -15,6 +15,12 @@ _FROM_ZERO = {
     "learning_rate": "Learning rate",
     "grad_norm": "Gradient norm",
 }
+_ENDINGS = {
+    "_all_rows": " on all rows",
+    "_majority": " of the majority class",
+    "_mean": " of the mean",
+    "_tfidf": " of TF-IDF",
+}
 
 
 def read_series(lines: Iterable[Mapping[str, Any]]) -> dict[str, np.ndarray]:
@@ -75,7 +81,7 @@ def reliability(stated: np.ndarray, observed: np.ndarray, shares: np.ndarray) ->
     points = _placed(np.stack([stated, observed], axis=1), scale, scale)
     line = Line("bins", points, (2 + 8 * np.sqrt(shares / shares.max())).tolist())
     axes = scale.axis("stated probability"), scale.axis("share that is right")
-    note = "Below the line, the model is surer than it should be. Larger dots hold more answers."
+    note = "Below the line, the model is surer than it should be. Large dots count more."
     return Chart("Calibration", *axes, [line], Line("calibrated", [(0, 0), (1, 1)]), True, note)
 
 
@@ -91,7 +97,10 @@ def coverage(sureness: np.ndarray, is_right: np.ndarray) -> Chart:
 
 
 def spelt(metric: str) -> str:
-    return metric.removeprefix("eval_").replace("_", " ")
+    metric = metric.removeprefix("eval_")
+    for ending, words in _ENDINGS.items():
+        metric = metric.replace(ending, words)
+    return metric.replace("_", " ")
 
 
 def _thinned(rows: np.ndarray) -> np.ndarray:

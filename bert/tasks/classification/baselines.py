@@ -20,9 +20,10 @@ from bert.ragged import Ragged
 from bert.tables.holding_out import classes_of, folded
 from bert.tables.rows import Rows
 
-_HASH_BITS, _GRAMS = 18, (1, 2, 3, 4)
+_HASH_BITS = 18
+_GRAMS = (1,), (2,), (3, 4)  # scaled apart, or long runs would drown the short words of Chinese
 _PENALTY = {"regression": 1.0, "single_label": 0.1, "multi_label": 0.1}  # scikit-learn's 1 / C
-_STEPS, _REMEMBERED = 40, 5
+_STEPS, _REMEMBERED = 30, 5
 # These bound the time and the memory.
 _LONGEST_TEXT, _MOST_CHARACTERS, _MOST_LABELS = 2_000, 3_000_000, 300
 _MOST_WORK, _MOST_WEIGHTS = 200_000_000, 1_000_000  # characters times C; F times C
@@ -112,7 +113,8 @@ def _counts(rows: Rows) -> list[sparse.csr_array]:
         words = [[zlib.crc32(word.encode()) for word in re.findall(r"\w+", t)] for t in texts]
         codes = np.frombuffer("".join(texts).encode("utf-32-le", "replace"), np.uint32)
         tables.append(_grams(Ragged.from_rows(words, np.uint32), (1, 2)))
-        tables.append(_grams(Ragged.from_lengths(codes, list(map(len, texts))), _GRAMS))
+        characters = Ragged.from_lengths(codes, list(map(len, texts)))
+        tables += (_grams(characters, sizes) for sizes in _GRAMS)
     return tables
 
 
@@ -136,7 +138,8 @@ def _vectors(counts: list[sparse.csr_array], rarity: list[np.ndarray]) -> sparse
     for table, own in zip(tables, rarity, strict=True):
         table.data = (1 + np.log(table.data)) * own[table.indices]
         table.data /= np.repeat(np.sqrt(table.power(2).sum(axis=1)), np.diff(table.indptr))
-    alike = [(one * other).sum(axis=1) for one, other in zip(tables, tables[2:], strict=False)]
+    pairs = zip(tables, tables[1 + len(_GRAMS) :], strict=False)
+    alike = [(one * other).sum(axis=1) for one, other in pairs]
     dense = np.stack([*alike, np.ones(tables[0].shape[0], np.float32)], axis=1)
     return sparse.hstack([sparse.csr_array(dense), *tables], format="csr")
 

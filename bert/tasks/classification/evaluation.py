@@ -103,7 +103,9 @@ def assessed(run: Run, head: Head, names: Sequence[str], scored: Scored) -> Scor
     def explain() -> list[Panel]:
         if head.problem_type != "regression":
             run.write_json("class_scores.json", metrics.outcome_scores(head, model.outcomes))
-        panels = [Listing(title, table, notes), *classifier_findings(head, new.rows, new.scores)]
+        ranges = ["The ranges are 95% intervals."] * (f"{goal}_low" in results)
+        panels: list[Panel] = [Listing(title, table, notes + ranges)]
+        panels += classifier_findings(head, new.rows, new.scores)
         if scored.folds is not None:
             cards = map(_card, suspects(head, scored))
             panels.append(Cards("Labels that are probably wrong", cards, scored.rows.path))

@@ -194,7 +194,7 @@ class Comparison:
             return intervals.ratio_interval(~self.is_wrong)
         if name == "micro_f1":
             return intervals.ratio_interval(2 * found, 2 * found + missed + extra)
-        score, size, per_row = self.score(name), float(len(found)), 1
+        score, size = self.score(name), float(len(found))
         variance = intervals.jackknife_variance([self.score(name, n) for n in range(self.parts)])
         low, high = (-1.0 if name in ("matthews", "pearson", "spearman") else 0.0), 1.0
         if name in ("rmse", "mae"):
@@ -205,9 +205,13 @@ class Comparison:
             # In a mean over the labels, the rarest decide how much is known.
             wholes = np.maximum(self._ratios(name, self.outcomes)[1], 1)
             size = len(wholes) ** 2 / np.sum(1 / wholes) if len(wholes) else 1.0
-            per_row = 2 if name.endswith("f1") else 1  # a row counts as true and as predicted
+            if name.endswith("f1"):  # where a row counts twice: as true, and as predicted
+                least, most = intervals.share_interval(score, variance, size, per_row=2)
+                # On a row or two, a label's F1 comes out too low, in simulations by about this.
+                shortfall = score * (1 - score) * len(wholes) / size / 2
+                return intervals.Interval(least, min(most + shortfall, 1.0))
         share, variance = (score - low) / (high - low), variance / (high - low) ** 2
-        return intervals.share_interval(share, variance, size, per_row).scaled(low, high)
+        return intervals.share_interval(share, variance, size).scaled(low, high)
 
     def _numbers(self) -> np.ndarray:
         """True and predicted, [2, N]."""

@@ -153,6 +153,18 @@ def test_intervals_cover_the_truth_and_are_not_much_too_wide(name, rows):
     assert np.diff(ends).mean() < (1.3 if rows > 100 else 2) * width
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("classes", "each"), [(77, 1), (300, 2)])
+def test_macro_f1s_interval_allows_for_a_row_or_two_of_each_class(classes, each):
+    """All classes are alike, so that the true F1 is the accuracy."""
+    random, head = np.random.default_rng(0), head_of(map(str, range(classes)))
+    truth = np.repeat(np.arange(classes), each)
+    misses = random.choice(4, (200, len(truth)), p=[0.7, 0.1, 0.1, 0.1])
+    samples = (metrics.Comparison(head, truth, (truth + own) % classes, 40) for own in misses)
+    ends = np.array([own.interval("macro_f1") for own in samples])
+    assert np.mean((ends[:, 0] <= 0.7) & (ends[:, 1] >= 0.7)) >= 0.9
+
+
 @pytest.mark.parametrize("name", [*metrics.METRICS["single_label"], "f1", "pearson"])
 def test_a_perfect_score_on_16_rows_leaves_doubt(name):
     truth = np.arange(16) % 4
