@@ -36,6 +36,10 @@ def test_a_fitted_one_is_stored_by_joblib(classifier, tmp_path):
     assert np.array_equal(copy.predict_proba(TEXTS), classifier.predict_proba(TEXTS))
     assert np.array_equal(copy.predict(TEXTS), LABELS) and not hasattr(clone(copy), "model_")
 
+    task = copy.model_.task
+    task.head = task.head.with_settings(thresholds=[1, 1e-9])
+    assert set(copy.predict(TEXTS)) == {"yes"}
+
 
 def test_pairs_and_several_labels(classifier):
     pairs = pandas.DataFrame({"first": "a", "second": TEXTS})

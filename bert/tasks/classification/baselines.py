@@ -23,7 +23,8 @@ from bert.tables.rows import Rows
 _HASH_BITS = 18
 _GRAMS = (1,), (2,), (3, 4)  # scaled apart, or long runs would drown the short words of Chinese
 _PENALTY = {"regression": 1.0, "single_label": 0.1, "multi_label": 0.1}  # scikit-learn's 1 / C
-_STEPS, _REMEMBERED = 30, 5
+_STEPS = {"regression": 30, "single_label": 30, "multi_label": 80}  # each label settles apart
+_REMEMBERED = 5
 # These bound the time and the memory.
 _LONGEST_TEXT, _MOST_CHARACTERS, _MOST_LABELS = 2_000, 3_000_000, 300
 _MOST_WORK, _MOST_WEIGHTS = 200_000_000, 1_000_000  # characters times C; F times C
@@ -166,17 +167,18 @@ def fit_linear(problem: str, features: Any, targets: np.ndarray, balanced: bool)
         loss = np.sum(weights * losses, dtype=float) + penalty / 2 * np.vdot(point, point)
         return loss, by_feature @ (weights * (expected - targets)) + penalty * point
 
-    return _minimum(objective, np.zeros((features.shape[1], targets.shape[1]), np.float32))
+    start = np.zeros((features.shape[1], targets.shape[1]), np.float32)
+    return _minimum(objective, start, _STEPS[problem])
 
 
 def _minimum(
-    objective: Callable[[np.ndarray], tuple[float, np.ndarray]], point: np.ndarray
+    objective: Callable[[np.ndarray], tuple[float, np.ndarray]], point: np.ndarray, steps: int
 ) -> np.ndarray:
     """L-BFGS in float32. On a million weights, SciPy's own work outweighs the objective's."""
     loss, gradient = objective(point)
     history: collections.deque[tuple[Any, Any, Any]] = collections.deque(maxlen=_REMEMBERED)
     scale = 1 / max(float(np.linalg.norm(gradient)), 1)
-    for _ in range(_STEPS):
+    for _ in range(steps):
         step, amounts = -gradient, []
         for moved, changed, curvature in reversed(history):
             amounts.append(np.vdot(moved, step) / curvature)
