@@ -1,4 +1,4 @@
-"""Metrics, intervals, baselines and caveats, from made-up scores and with no model."""
+"""Metrics, intervals, baselines and caveats, mostly from made-up scores."""
 
 import dataclasses
 import json
@@ -6,12 +6,14 @@ import logging
 
 import numpy as np
 import pytest
+from conftest import run_bert
 from report_pages import Page, classified
 from scipy import sparse, special, stats
 from sklearn import linear_model
 from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 
+import bert
 from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.report.page import render
@@ -364,3 +366,25 @@ def test_wrong_sets_of_labels_and_wrong_scores_are_listed_too():
     ]
     listed = suspects(SCORE, Scored(rows_of("xyz", [1.0, 70.0, 0.8]), scores[:, :1], 1))
     assert listed == [{"line": 3, "text": "y", "label": 70, "suggested_label": 0.7}]
+
+
+@pytest.mark.slow
+def test_a_run_remembers_its_rows_but_a_saved_model_does_not(small_model, tmp_path):
+    def table(letters):
+        return [{"text": f"{a} {word}", "label": word} for a in letters for word in ("good", "bad")]
+
+    out, flags = tmp_path / "out", {"num_train_epochs": 1, "precision": "float32"}
+    model = bert.Classifier.train(table("abcdef"), small_model, table("Fxyz"), out, **flags)
+    results, page = model.eval_results, Page(out / "report.html")
+    assert (results["new_rows"], results["seen_rows"], results["accuracy_tfidf"]) == (6, 2, 1)
+    interval = "{accuracy_low:#.3g} to {accuracy_high:#.3g}".format_map(results)
+    assert f"{interval} accuracy" in page.text and "1 accuracy of TF-IDF" in page.text
+
+    later = model.evaluate(table("Fxyz"))
+    assert later["seen_rows"] == 2 and later["accuracy"] == results["accuracy"]
+    model.save(tmp_path / "saved")
+    assert "seen_rows" not in bert.Classifier.load(tmp_path / "saved").evaluate(table("Fxyz"))
+
+    (tmp_path / "copy.json").write_text(json.dumps(table("abcdef")))
+    run_bert("run_classifier", eval_file=tmp_path / "copy.json", output_dir=out)
+    assert "accuracy on training rows" in Page(out / "report.html").text
