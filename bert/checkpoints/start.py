@@ -151,7 +151,8 @@ def _agreed(given: Tokenizer, own: Tokenizer) -> Tokenizer:
     """A vocabulary may be edited, as [unused] entries often are, but not be another model's."""
     if given.pieces == own.pieces:
         return own  # it knows the casing that the model was trained with
-    if 2 * sum(map(operator.eq, given.pieces, own.pieces)) < own.size:
+    shared = sum(map(operator.eq, given.pieces, own.pieces))
+    if 2 * shared < own.size or given.cls_id != own.cls_id:  # MPNet's would be read as BERT's
         raise UserError(
             f"--vocab_file={given.source} is another vocabulary than the checkpoint's "
             f"{own.source}. Leave the flag out."

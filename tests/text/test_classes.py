@@ -4,11 +4,14 @@ import functools
 import io
 import json
 import random
+import shutil
 
 import pytest
 import sentencepiece
 import tokenizers
 
+from bert.checkpoints.options import ModelOptions
+from bert.checkpoints.start import find_start
 from bert.errors import UserError
 from bert.files.writing import write_folder
 from bert.text.loading import load_tokenizer
@@ -153,6 +156,15 @@ def test_broken_byte_pairs_are_explained(tmp_path, name, content, message):
 def test_berts_vocabulary_is_refused_for_mpnet(tmp_path):
     with pytest.raises(UserError, match="has no <s> line"):
         load_tokenizer(folder_of(tmp_path / "a", "mpnet", {"vocab.txt": b"[UNK]\n[CLS]\n[SEP]\n"}))
+
+
+def test_an_edited_copy_of_mpnets_vocabulary_is_not_read_as_berts(models, tmp_path):
+    folder = shutil.copytree(models / "encoder", tmp_path / "model")
+    mpnet = load_tokenizer(folder_of(tmp_path / "a", "mpnet"))
+    (folder / "tokenizer.json").write_bytes(mpnet.files()["tokenizer.json"])
+    (edited := tmp_path / "edited.txt").write_text(MPNET.replace("cat", "dog").replace(" ", "\n"))
+    with pytest.raises(UserError, match="another vocabulary"):
+        find_start(ModelOptions(init_checkpoint=str(folder), vocab_file=str(edited)))
 
 
 @pytest.mark.interop
