@@ -1,7 +1,6 @@
 """What `bert.Classifier.load` and `bert predict` use when they are given candidate labels."""
 
 import os
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,6 +16,7 @@ from bert.inference.options import PredictorOptions
 from bert.inference.predictor import CHUNK_INPUTS, Predictor
 from bert.tasks.classification.metrics import Classification, classifications
 from bert.tasks.classification.predictor import Classifier
+from bert.tasks.classification.probe import as_words
 from bert.tasks.embedding.network import unit_length
 from bert.tasks.embedding.options import EmbedderOptions
 from bert.tasks.embedding.predictor import Embedder
@@ -138,10 +138,6 @@ class _Similarity:
     def scores(self, chunk: list[Input]) -> np.ndarray:
         cosines = unit_length(self.model.vectors(chunk, self.prompt)) @ self.vectors.T
         return softmax(_COSINE_SCALE * cosines, axis=1)
-
-
-def as_words(name: str) -> str:
-    return " ".join(re.sub(r"_|(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name).split()) or name
 
 
 def _judge_for(start: Start, options: ZeroShotOptions) -> type[_Entailment | _Similarity]:
