@@ -22,6 +22,7 @@ from bert.tables import names
 from bert.tables.columns import ColumnOptions, Columns, choose_roles, log_choice
 from bert.tables.conll import read_sentences
 from bert.tables.separated import SAMPLE_LINES
+from bert.tables.spans import with_task_data
 from bert.tables.table import (
     Fields,
     Table,
@@ -57,6 +58,13 @@ def split_pair(line: str) -> Input:
     """The original's way to write a pair: `first ||| second`."""
     pair = "|||" in line and _PAIR.fullmatch(line.strip())
     return (pair[1], pair[2]) if pair else line
+
+
+def _is_tagger_input(name: str, value: Any) -> bool:
+    """Prodigy's `tokens` are objects, and a text named `words` or `tokens` is a last resort."""
+    if isinstance(value, list):
+        return not any(isinstance(item, dict) for item in value)
+    return name not in ("tokens", "words")
 
 
 @dataclasses.dataclass
@@ -163,6 +171,9 @@ class Reader:
         return InputRow(number, fields, item)
 
     def _table_rows(self, table: Table) -> Iterator[InputRow]:
+        if self.model.takes_words and "data" in table.columns and not table.header_line:
+            rows = ((line, with_task_data(fields)) for line, fields in table.rows)
+            table = from_objects(self.path, rows, self._sample_size)
         sample = list(itertools.islice(table.rows, self._sample_size))
         if not sample and not table.columns:
             return
@@ -171,7 +182,7 @@ class Reader:
             usual = list(self.model.usual_columns) if isinstance(self.source, Frame) else []
             if self.model.takes_words:
                 top = sample[0][1] if sample else {}
-                usual = [name for name in usual if isinstance(top.get(name), list)]
+                usual = [name for name in usual if _is_tagger_input(name, top.get(name))]
                 usual += ["text", "words", "tokens"]
             if found := [name for name in usual if table.matches(name)]:
                 known = Columns(found[:1])

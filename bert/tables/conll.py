@@ -1,9 +1,9 @@
-"""Tagged sentences: a list of words in each row, or CoNLL's columns with a word on each line."""
+"""Tagged sentences: a list of words or a text in each row, or CoNLL's columns of words."""
 
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bert.errors import UserError, listed, quoted
@@ -14,7 +14,8 @@ from bert.files.lines import read_lines
 from bert.tables.conll_lines import ENTITY_TAG, Block, cells_of, entity_tags, read_blocks
 from bert.tables.header import Header, find_header
 from bert.tables.separated import split_rows
-from bert.tables.table import BINARY_TABLES, Table, from_objects, read_table
+from bert.tables.spans import SPAN_NAMES, SPELT_SPANS, holds_spans, read_texts
+from bert.tables.table import BINARY_TABLES, Table, from_objects, from_separated, read_table
 
 WORD_NAMES = ("tokens", "words", "token", "word", "text")
 TAG_NAMES = ("ner_tags", "ner_tag", "ner", "tags", "labels", "tag", "label", "entity")
@@ -24,7 +25,6 @@ SENTENCE_NAMES = (*map("".join, _ID_PARTS), "sentence", "sent")
 _DOCUMENT = re.compile(
     rf"(doc(ument)?|article|file|para(graph)?)[\W_]*(name|{'|'.join(_ID_NAMES)})?", re.IGNORECASE
 )
-_SPAN_NAMES = {"label", "labels", "spans", "entities", "annotations"}
 # In CoNLL-U, 2-3 is a range and 8.1 an empty node. A spreadsheet may write 1E+00.
 _WORD_NUMBER = re.compile(r"\d+([-.]\d+)?(E\+\d\d)?")
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -38,10 +38,14 @@ _Roles = tuple[int | None, int | None]  # the columns of the word and of the tag
 
 @dataclasses.dataclass(frozen=True)
 class Sentence:
+    """Of a `text`, only the spans are listed, each as one word with a tag such as B-PER."""
+
     lines: list[int]  # of each word
     words: list[str]
     tags: list[str] | None
     is_guessed: bool = False  # no header names the tags; they are just the last column
+    text: str | None = None
+    offsets: Sequence[tuple[int, int]] = ()  # of each word in the text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,24 +67,54 @@ class _SentenceReader:
         if objects := objects_of(source, encoding):
             return self.from_objects(objects)
         if extension(self.path) in BINARY_TABLES:
-            return self.from_table(read_table(source, encoding, [*_NAMES, *self.flags]))
+            table = read_table(source, encoding, [*_NAMES, *self.flags])
+            rows = list(table.rows)
+            if any(holds_spans(fields) for _, fields in rows):
+                raise UserError(f"{self.path}: spans are not read from spreadsheets. Save as CSV.")
+            return self.from_table(dataclasses.replace(table, rows=iter(rows)))
         lines = list(read_lines(self.path, encoding))
         if is_json_lines(self.path, next(filter(str.strip, lines), "")):
             return self.from_objects(parse_objects(lines, self.path))
+        if extension(self.path) in ("csv", "tsv") and any(map(SPELT_SPANS.search, lines)):
+            names = ["text", *SPAN_NAMES, *self.flags]
+            table = from_separated(self.path, iter(lines), encoding, names, strips=False)
+            return self.from_texts(table.rows)
         header = _header(self.path, lines, self.flags)
         blocks, width = read_blocks(self.path, lines, header)
         names, line = (header.cells, header.line) if header else ([], None)
         return self.from_columns(names, blocks, width, line)
 
     def from_objects(self, objects: Objects) -> Iterator[Sentence]:
-        """Each is a sentence or, if it holds no list, a word."""
-        head = list(itertools.islice(objects, 1))
-        rows, first = itertools.chain(head, objects), head[0][1] if head else {}
+        """Each is a list of words, or a text, or else a word."""
+        rows = list(objects)
+        first = rows[0][1] if rows else {}
+        lists = {key: value for key, value in first.items() if isinstance(value, list)}
+        has_spans = any(holds_spans(record) for _, record in rows)
         names = {*WORD_NAMES, *SENTENCE_NAMES, *self.flags} - {"text", "sentence"}
-        has_list = any(isinstance(value, list) for value in first.values())
-        if has_list or names.isdisjoint(map(str.casefold, first)):
+        if not (lists or has_spans or names.isdisjoint(map(str.casefold, first))):
+            return self.from_table(from_objects(self.path, iter(rows)))
+
+        def has_list(flag: str | None, usual: Sequence[str]) -> bool:
+            """Whether that column is a list of plain values."""
+            keys = [k if k in lists and not holds_spans({k: first[k]}) else "" for k in first]
+            found = _column(keys, [flag.casefold()] if flag else usual)
+            if found is None and flag and flag.isdecimal():
+                return any(keys[int(flag) - 1 : int(flag)])
+            return found is not None and not any(isinstance(v, dict) for v in lists[keys[found]])
+
+        is_tagged = not (self.labelled and has_spans) or has_list(self.tag_column, TAG_NAMES)
+        if has_list(self.word_column, WORD_NAMES) and is_tagged:
             return itertools.starmap(self.from_lists, rows)
-        return self.from_table(from_objects(self.path, rows))
+        return self.from_texts(rows)
+
+    def from_texts(self, rows: Iterable[tuple[int, dict[str, Any]]]) -> Iterator[Sentence]:
+        flags = self.word_column, self.tag_column
+        for line, text, marks in read_texts(self.path, rows, self.labelled, *flags):
+            lines, offsets = [line] * max(len(marks), 1), [(m.start, m.end) for m in marks]
+            types = self.named(lines[: len(marks)], [mark.type for mark in marks], "") or []
+            tags = [f"B-{name}" for name in types] if self.labelled else None
+            words = [text[start:end] for start, end in offsets]
+            yield Sentence(lines, words, tags, text=text, offsets=offsets)
 
     def from_lists(self, number: int, record: dict[str, Any]) -> Sentence:
         place, keys = f"{self.path}, line {number}", list(record)
@@ -88,12 +122,6 @@ class _SentenceReader:
         word, tag = self.chosen(place, keys, _column(lists, WORD_NAMES), _column(lists, TAG_NAMES))
         words = None if word is None else record[keys[word]]
         if not isinstance(words, list) or not all(isinstance(each, str) for each in words):
-            if spans := _SPAN_NAMES.intersection(_nested_lists(record)):
-                raise UserError(
-                    f'{place}: "{min(spans)}" holds character spans, as doccano, Prodigy and Label'
-                    " Studio export them, which can't be read. Export the data as CoNLL, or give"
-                    ' each sentence the lists "tokens" and "tags".'
-                )
             raise UserError(
                 f'{place}: there is no list named "tokens" or "words" that holds strings. Name the'
                 " list of words with --word_column."
@@ -253,16 +281,9 @@ def read_sentences(
     own = source.class_names if isinstance(source, Frame) else {}
     reader = _SentenceReader(str(source), labelled, word_column, tag_column, tag_names, own)
     sentences = list(reader.read(source, encoding))
-    if not any(sentence.words for sentence in sentences):
+    if not any(each.words or (each.text or "").strip() for each in sentences):
         raise UserError(f"{source} has no sentences.")
     return sentences
-
-
-def _nested_lists(record: dict[str, Any]) -> Iterator[str]:
-    """The keys of the lists that hold only lists or objects."""
-    for key, value in record.items():
-        if isinstance(value, list) and all(isinstance(item, list | dict) for item in value):
-            yield key
 
 
 def _header(path: str, lines: list[str], flags: list[str]) -> Header | None:

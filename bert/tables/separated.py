@@ -37,6 +37,7 @@ def read_separated(
     names: Collection[str],
     bare_tabs: bool,
     has_header: HeaderTest,
+    strips: bool = True,
 ) -> tuple[Header, Iterator[NumberedCells]]:
     """The rows start with the header. In a pipe, the first lines alone decide the quoting."""
     sample = list(itertools.islice(lines, SAMPLE_LINES))
@@ -70,9 +71,8 @@ def read_separated(
             quoting = "bare"
         elif is_wide:
             quoting = "unsure"
-    rows = split_rows(
-        path, itertools.islice(lines, skipped, None), separator, quoting, start=header.line
-    )
+    lines = itertools.islice(lines, skipped, None)
+    rows = split_rows(path, lines, separator, quoting, start=header.line, strips=strips)
     return header, fitted(path, rows, header, separator)
 
 
@@ -97,13 +97,14 @@ def split_rows(
     *,
     strict: bool = True,
     start: int = 1,
+    strips: bool = True,
 ) -> Iterator[NumberedCells]:
-    """Every row, blank ones too, with its cells stripped."""
+    """Every row, blank ones too. Spaces around a cell matter only where offsets count them."""
     reader = csv.reader(
         ((last := line).replace("\r", " ") + "\n" for line in lines),
         delimiter=separator,
         quoting=csv.QUOTE_NONE if quoting == "bare" else csv.QUOTE_MINIMAL,
-        skipinitialspace=True,
+        skipinitialspace=strips,
         strict=strict,
     )
     number = start
@@ -117,7 +118,10 @@ def split_rows(
                     " the header's names. If not, put both of those cells in quotes, and write"
                     ' their own quotes twice ("").'
                 )
-            yield number, [cell.strip() for cell in cells] if last.strip() else []
+            yield (
+                number,
+                [cell.strip() if strips else cell for cell in cells] if last.strip() else [],
+            )
             number = following
     except csv.Error as error:
         raise UserError(

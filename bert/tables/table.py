@@ -151,10 +151,13 @@ def from_separated(
     has_header: HeaderTest = None,
     *,
     bare_tabs: bool = False,
+    strips: bool = True,
 ) -> Table:
     """CSV or TSV, whose header is found by `names`. With `bare_tabs`, quotes in TSV are text."""
     separators = "\t,;" if extension(path) == "tsv" else ",;\t"
-    header, rows = read_separated(path, lines, encoding, separators, names, bare_tabs, has_header)
+    header, rows = read_separated(
+        path, lines, encoding, separators, names, bare_tabs, has_header, strips
+    )
     return _from_cells(path, header, rows)
 
 

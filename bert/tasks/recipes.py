@@ -33,20 +33,6 @@ def original_recipe(options: FineTuningOptions, examples: int) -> Recipe:
     return _fine_tuning(options, examples, batch_size, ORIGINAL_RATE, ORIGINAL_EPOCHS)
 
 
-def suited_recipe(
-    options: FineTuningOptions, examples: int, config: BertConfig, evaluates: bool
-) -> Recipe:
-    """Defaults for users' own data. A smaller model needs a higher rate and more steps."""
-    smallness = size_beside_base(config) ** -0.5
-    batch_size = options.train_batch_size or (32 if examples >= 2000 else 16)
-    epochs = min(max(math.ceil(500 * min(smallness, 6) * batch_size / examples), 2), 20)
-    recipe = _fine_tuning(options, examples, batch_size, min(4e-5 * smallness, 1e-3), epochs)
-    each_epoch = math.ceil(examples / batch_size) if evaluates else None
-    return dataclasses.replace(
-        recipe, bias_correction=True, eval_steps=recipe.eval_steps or each_epoch
-    )
-
-
 def own_data_recipe(
     job: Job, options: FineTuningOptions, data: Examples, evaluates: bool, probed: bool = False
 ) -> Recipe:
@@ -63,7 +49,7 @@ def own_data_recipe(
             max(2 ** round(math.log2(1024 / data.mean_length)), 4), 32 if probed else 16
         )
     rate = min(4e-5 * smallness, 1e-3)
-    seen = 500 * min(batch_size, 16) * min(smallness**1.5, 12)
+    seen: float = 500 * min(batch_size, 16) * min(smallness**1.5, 12)
     if probed:
         seen = 5.5 * batch_size * math.sqrt(count * min(smallness, 6))
     rate *= 1 + 2 * max(frozen or 0, 0) / config.num_hidden_layers

@@ -2,9 +2,12 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Sequence
 
 import numpy as np
+from icu4py.breakers import CharacterBreaker, WordBreaker
+from tokenizers import Regex, pre_tokenizers
 
 from bert.ragged import Ragged, ranges
 from bert.text import characters
@@ -20,6 +23,9 @@ from bert.text.tokenizer import Tokenizer, without_surrogates
 
 Span = tuple[int, int]
 _SPLITTER = characters.word_splitter(visible_only=True)
+_SYMBOLS = pre_tokenizers.Split(Regex(r"(?=\p{S})\X"), "isolated")
+_PARTS = pre_tokenizers.Sequence([_SPLITTER, _SYMBOLS])
+_UNSPACED = re.compile(f"[{characters.HAN}{characters.UNSPACED}\u3005\uff10-\uff9f]")
 
 
 def split_words(sentence: str | Sequence[str]) -> tuple[list[str], list[Span]]:
@@ -28,6 +34,37 @@ def split_words(sentence: str | Sequence[str]) -> tuple[list[str], list[Span]]:
         return list(sentence), list(itertools.pairwise(range(len(sentence) + 1)))
     found = _SPLITTER.pre_tokenize_str(without_surrogates(sentence))
     return [word for word, _ in found], [span for _, span in found]
+
+
+def split_parts(text: str) -> tuple[list[str], list[Span]]:
+    """As `split_words`, but a symbol such as € or an emoji stands alone too."""
+    found = _PARTS.pre_tokenize_str(without_surrogates(text))
+    return [part for part, _ in found], [span for _, span in found]
+
+
+def join_words(words: Sequence[str]) -> tuple[str, list[Span]]:
+    """The text that these words probably came from, and where each lies in it.
+
+    There is no space beside a script that is written without them, nor in a list of characters.
+    """
+    are_letters = all(len(word) == 1 for word in words)
+    pieces, spans, end = [], list[Span](), 0
+    for before, word in itertools.pairwise(["", *words]):
+        gap = "" if not spans or are_letters or _UNSPACED.search(before[-1:] + word[:1]) else " "
+        pieces.append(gap + word)
+        end += len(gap + word)
+        spans.append((end - len(word), end))
+    return "".join(pieces), spans
+
+
+def count_words(text: str) -> int:
+    """By ICU's dictionaries, which know scripts without spaces."""
+    return sum(word[0].isalnum() for word in WordBreaker(without_surrogates(text), "en"))
+
+
+def graphemes(text: str) -> list[str]:
+    """What readers take for characters: a letter with its accents, or a whole emoji."""
+    return list(CharacterBreaker(without_surrogates(text), "en"))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ from bert.tables.holding_out import Split
 from bert.tables.table import read_table
 from bert.tasks.job import Job
 from bert.tasks.own_data import OwnDataSettings, read_own_data
-from bert.tasks.recipes import suited_recipe
+from bert.tasks.recipes import own_data_recipe
 from bert.tasks.stages import Plan
 from bert.training.recipe import Recipe
 from bert.training.trainer import Evaluation, Scores
@@ -49,7 +49,7 @@ def plan_choices(job: Job, options: ChoiceOptions) -> Plan:
 
     def training() -> tuple[Examples, Recipe]:
         train = examples["train"]
-        return train, suited_recipe(options, len(train), job.start.config, "dev" in splits)
+        return train, own_data_recipe(job, options, train, "dev" in splits)
 
     def score() -> Scores:
         is_right = np.equal(choose("dev", options.eval_batch_size), answers["dev"])

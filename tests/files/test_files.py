@@ -269,7 +269,7 @@ def test_conll_without_tags(tmp_path):
         ("word,tag\na,O\nb,\n", "line 3: the tag is empty"),
         ("word,tag\n,,O\n", "line 2: 3 columns, but the header has 2"),
         ('{"tokens": ["a", "b"], "tags": ["O"]}', "2 words, but 1 tags"),
-        ('{"text": "a"}', "no list named"),
+        ('{"id": 1}', "no list named"),
         ("\n\n", "no sentences"),
     ],
 )

@@ -74,7 +74,7 @@ def test_scores_equal_seqevals(prefixes, endings):
     for ours, theirs in zip(truth, readable(truth), strict=True):
         spans = [(start, last + 1) for _, start, last in get_entities(theirs)]
         assert [entity[1:] for entity in find_entities(ours)] == spans
-    overall, by_type = entity_scores(truth, predicted)
+    overall, by_type = entity_scores(map(find_entities, truth), map(find_entities, predicted))
     report = classification_report(readable(truth), readable(predicted), output_dict=True)
     for name, scores in {"micro avg": overall, **by_type}.items():
         expected = report["_" if name == "entity" else name]

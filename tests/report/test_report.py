@@ -20,9 +20,10 @@ from bert.tables.rows import Rows
 from bert.tasks.answering.decoding import Prediction, ScoredSpan
 from bert.tasks.answering.report import answer_findings
 from bert.tasks.classification.report import classifier_findings
-from bert.tasks.tagging.entities import entity_scores
+from bert.tasks.tagging.entities import entity_scores, find_entities
 from bert.tasks.tagging.network import Tagged
 from bert.tasks.tagging.report import tagger_findings
+from bert.tasks.tagging.scheme import Scheme
 from bert.training.run.history import History
 
 
@@ -142,8 +143,12 @@ def test_a_taggers_mistakes_are_marked_in_their_sentences():
     truth = [["B-PER", "O", "B-LOC", "I-LOC"], ["B-LOC", *["O"] * 5000, "B-PER"]]
     given = [["B-PER", "O", "O", "B-LOC"], ["B-LOC", *["O"] * 5000, "B-LOC"]]
     sentences = [Sentence([*range(len(w))], w, t) for w, t in zip(words, truth, strict=True)]
-    results = [Tagged(t, np.full(len(t), p), None) for t, p in zip(given, (0.6, 0.9), strict=True)]
-    *tables, cards = tagger_findings("f", sentences, results, entity_scores(truth, given)[1], True)
+    results = [
+        Tagged(tags, np.full(len(tags), score), [(at, at + 1) for at in range(len(tags))])
+        for tags, score in zip(given, (0.6, 0.9), strict=True)
+    ]
+    by_type = entity_scores(map(find_entities, truth), map(find_entities, given))[1]
+    *tables, cards = tagger_findings("f", sentences, results, by_type, Scheme(truth[0]))
     assert matrix_of(shown(tables)) == (["LOC", "PER", "(none)"], [[1, 0, 1], [1, 1, 0], [1, 0, 0]])
     first, second = cards.rows
     assert (marks(first["True"]), marks(first["Predicted"])) == ([("bob", "PER")], [("bob", "LOC")])

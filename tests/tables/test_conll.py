@@ -142,8 +142,6 @@ def test_a_space_and_a_hash_may_be_words(tmp_path, separator):
         ("word,tag\na,O", {"word_column": "form"}, "line 1: .*one of word, tag"),
         ("a 0\nb 2", {"tag_names": ["O", "B-X"]}, "line 2: the tag 2 has no name"),
         ('{"tokens": ["a"], "tags": [0]}', {}, "line 1: .*--tag_names"),
-        ('{"text": "Ann", "label": [[0, 3, "PER"]]}', {}, 'line 1: "label" holds character spans'),
-        ('{"tokens": [{"text": "a"}], "spans": []}', {}, "character spans"),
     ],
 )
 def test_a_bad_file_gets_its_line_and_cause(tmp_path, text, flags, cause):

@@ -31,7 +31,7 @@ def test_a_tagger_reads_the_columns_of_its_training(small_model):
     model = bert.Tagger.train([row] * 4, small_model, eval_data=[row], **flags, num_train_epochs=1)
     copy = pickle.loads(pickle.dumps(model))
     assert copy.eval_results == model.eval_results
-    assert copy.evaluate([row]) == pytest.approx(model.eval_results)
+    assert copy.evaluate([row])["loss"] == pytest.approx(model.eval_results["loss"])
     assert copy.predict([row])[0].words == ["a", "good"]
 
 

@@ -25,8 +25,8 @@ _OPENS, _CLOSES = "BSU", "ELSU"
 
 class Entity(NamedTuple):
     type: str
-    start: int  # in words
-    end: int  # one past the last word
+    start: int  # in words, or in characters
+    end: int  # one past the last
 
 
 @dataclass(frozen=True)
@@ -130,17 +130,19 @@ def mentions(
 
 
 def entity_scores(
-    truth: Iterable[Sequence[str]], predicted: Iterable[Sequence[str]]
+    truth: Iterable[Sequence[Entity]], predicted: Iterable[Sequence[Entity]]
 ) -> tuple[dict[str, float], dict[str, dict[str, Any]]]:
     """Over all entities, and for each type. An entity is right if its type and both ends are."""
     right, wanted, found = Counter[str](), Counter[str](), Counter[str]()
-    for gold, ours in zip(map(find_entities, truth), map(find_entities, predicted), strict=True):
+    for gold, ours in zip(truth, predicted, strict=True):
         for counts, entities in (right, set(gold) & set(ours)), (wanted, gold), (found, ours):
             counts.update(entity.type for entity in entities)
-    by_type = {
+    by_type: dict[str, dict[str, Any]] = {
         name: {**_scores(right[name], wanted[name], found[name]), "support": wanted[name]}
         for name in sorted(wanted | found)
     }
+    for name in found.keys() - wanted.keys():  # without a true one, no score means anything
+        by_type[name] = dict.fromkeys(by_type[name]) | {"support": 0}
     return _scores(right.total(), wanted.total(), found.total()), by_type
 
 

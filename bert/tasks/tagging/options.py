@@ -6,11 +6,12 @@ from bert.tasks.options import OwnDataOptions
 
 class TaggerOptions(OwnDataOptions):
     word_column: str | None = option(
-        default=None, help="The column of the words: a name, or a number from 1."
+        default=None, help="The column of the words or the text: a name, or a number from 1."
     )
     tag_column: str | None = option(
         default=None,
-        help="The column of the tags: a name, a number from 1, or a key in CoNLL-U's MISC.",
+        help="The column of the tags or spans: a name, a number from 1, or a key in CoNLL-U's "
+        "MISC.",
     )
     tag_names: str | None = option(
         default=None, help="What the tags 0, 1, 2 and so on stand for, as in O,B-PER,I-PER."

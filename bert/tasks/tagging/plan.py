@@ -1,9 +1,6 @@
 """`run_tagger`: reads and checks every file first, then trains, evaluates and predicts."""
 
-import dataclasses
-import functools
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,169 +8,90 @@ import numpy as np
 
 from bert.batch import Examples
 from bert.checkpoints.head import Head
-from bert.errors import UserError, listed, quoted
+from bert.errors import listed
 from bert.files.frames import Source
-from bert.report.blocks import Panel
-from bert.report.inputs import describe
-from bert.tables.conll import Sentence, read_sentences
-from bert.tables.holding_out import Split
-from bert.tasks.classification.metrics import class_scores
+from bert.report.inputs import Facts, describe
 from bert.tasks.job import Job
 from bert.tasks.own_data import read_own_data
-from bert.tasks.recipes import suited_recipe
-from bert.tasks.stages import Plan, as_eval_results
-from bert.tasks.tagging.entities import (
-    ambiguous,
-    complete_tags,
-    entity_scores,
-    has_scheme,
-    meaning,
-    mentions,
-    spellings,
-)
-from bert.tasks.tagging.network import Tagged, TaggerNetwork, TaggerSettings
+from bert.tasks.recipes import own_data_recipe
+from bert.tasks.seen_texts import write_seen
+from bert.tasks.stages import Plan
+from bert.tasks.tagging import data
+from bert.tasks.tagging.data import Encoded, Sentences
+from bert.tasks.tagging.entities import has_scheme
+from bert.tasks.tagging.evaluation import tagger_evaluation
+from bert.tasks.tagging.network import TaggerNetwork, TaggerSettings, tagging
 from bert.tasks.tagging.options import TaggerOptions
-from bert.tasks.tagging.report import tagger_findings
-from bert.text.words import Words
+from bert.tasks.tagging.scheme import Scheme
 from bert.training.recipe import Recipe
-from bert.training.trainer import Evaluation, Scores
 
 logger = logging.getLogger(__name__)
 
-Sentences = Split[Sentence]  # a sentence's label is the tags that it has
-
 
 def plan_tagger(job: Job, options: TaggerOptions) -> Plan:
-    splits, held_out = read_own_data(job, options, functools.partial(_read, options))
-    settings = TaggerSettings(held_out=held_out, reading=_reading(job, options))
-    head = job.trained_head or Head("tagger", _labels(job, splits["train"]), settings=settings)
-    splits = {name: _checked(name, split, head.labels) for name, split in splits.items()}
-    tokenizer = job.start.tokenizer
-    words = {n: Words.encode(tokenizer, [s.words for s in own.rows]) for n, own in splits.items()}
-    length = job.suited_length({name: own.lengths for name, own in words.items()})
-    inputs = [
-        describe(name, splits[name].path, tokenizer, [own.ids], own.lengths, length, True)
-        for name, own in words.items()
-    ]
-    task = job.build(TaggerNetwork, head.with_settings(max_seq_length=length))
+    known = set(job.trained_head.labels if job.trained_head else ())
+
+    def read(source: Source, name: str) -> Sentences:
+        split = data.read_split(options, source, name != "test", known)
+        known.update(*split.labels)
+        return split
+
+    splits, held_out = read_own_data(job, options, read)
+    head = job.trained_head or _new_head(job, options, splits["train"])
+    head = head if job.trained_head else head.with_settings(held_out=held_out)
+    splits = {name: data.checked(name, split, head.labels) for name, split in splits.items()}
+    scheme, tokenizer, unit = Scheme(head.labels), job.start.tokenizer, head.settings.unit
+    rows = {name: split.rows for name, split in splits.items()}
+    if unit and "train" in rows:
+        rows["train"] = rows["train"] + data.as_running_text(splits["train"])
+        unit = data.suited_unit(tokenizer, rows["train"], scheme)
+    encoded = {name: Encoded(tokenizer, own, scheme, unit) for name, own in rows.items()}
+    length = job.suited_length({name: own.units.tokens.lengths for name, own in encoded.items()})
+    inputs = [_describe(name, splits[name], own, length) for name, own in encoded.items()]
+    task = job.build(TaggerNetwork, head.with_settings(max_seq_length=length, unit=unit))
 
     def training() -> tuple[Examples, Recipe]:
-        examples = task.encode(words["train"], _tags(splits["train"]))
-        return examples, suited_recipe(options, len(examples), job.start.config, "dev" in splits)
+        examples = task.encode(encoded["train"].units.tokens, encoded["train"].tags())
+        if job.has_new(head):
+            task.start_at_priors(examples)
+        return examples, own_data_recipe(job, options, examples, "dev" in splits)
+
+    def prepare(_: object) -> None:
+        write_seen(job.run, splits["train"].texts)
 
     def predict() -> None:
-        forward = job.forward(task, options.predict_batch_size)
-        results = task.decode(words["test"], forward(task.encode(words["test"]), "Predicting"))
-        record = functools.partial(_record, with_entities=has_scheme(head.labels))
-        job.run.write_predictions(map(record, splits["test"].rows, results))
+        forward, test = job.forward(task, options.predict_batch_size), encoded["test"]
+        outputs = forward(task.encode(test.units.tokens), "Predicting")
+        results = task.decode(test.texts, test.units, outputs)
+        taggings = (tagging(*each, scheme) for each in zip(test.texts, results, strict=True))
+        job.run.write_predictions(map(_record, test.texts, map(vars, taggings)))
 
-    dev = _evaluation(job, task, splits["dev"], words["dev"]) if "dev" in splits else None
-    return Plan(task, "Tagger", inputs, training, dev, predict)
+    dev = tagger_evaluation(job, task, splits, encoded["dev"]) if "dev" in splits else None
+    return Plan(task, "Tagger", inputs, training, dev, predict, prepare=prepare)
 
 
-def _reading(job: Job, options: TaggerOptions) -> dict[str, str]:
-    if stored := job.run.resumed():
-        return stored["head"]["settings"].get("reading", {})
+def _new_head(job: Job, options: TaggerOptions, train: Sentences) -> Head[TaggerSettings]:
     names = "word_column", "tag_column", "tag_names"
-    return {name: value for name, value in options.given().items() if name in names}
-
-
-def _read(options: TaggerOptions, source: Source, name: str) -> Sentences:
-    sentences = read_sentences(
-        source,
-        options.encoding,
-        labelled=name != "test",
-        word_column=options.word_column,
-        tag_column=options.tag_column,
-        tag_names=options.listed_tags,
-    )
-    texts = [" ".join(sentence.words) for sentence in sentences]
-    labels = [tuple(sorted(set(sentence.tags or ()))) for sentence in sentences]
-    return Split(str(source), sentences, texts, labels)
-
-
-def _tags(split: Sentences) -> list[list[str]]:
-    return [sentence.tags or [] for sentence in split.rows]
-
-
-def _labels(job: Job, train: Sentences) -> tuple[str, ...]:
-    """Those of the checkpoint's head if it is for the same tags, so that it trains further."""
-    seen, old = set().union(*train.labels), job.start.head("tagger")
-    labels = complete_tags(seen)
-    if len(set(map(meaning, seen))) < 2:
-        raise UserError(f"{train.path}: every word has the same tag, so there is nothing to learn.")
-    if has_scheme(labels):
-        _refuse(train, ambiguous(seen), "has a prefix at either end. Write all as B-TYPE.")
-    else:  # case tells tags apart in some such sets, so none are merged
-        first = {label.casefold(): label for label in reversed(labels)}
-        for twin in (label for label in labels if first[label.casefold()] != label):
-            problem = f"differs only in case from {quoted(first[twin.casefold()])}."
-            _refuse(train, {twin}, f"{problem} Spell them alike, or give them different names.")
-    own = spellings([*seen, *labels], old.labels) if old else {}
-    if old and set(map(own.get, seen)) <= set(old.labels) <= set(map(own.get, labels)):
-        labels = old.labels
+    reading = {name: value for name, value in options.given().items() if name in names}
+    settings = {"reading": reading, "unit": "parts"}
+    if stored := job.run.resumed():  # a run goes on as it began
+        settings = {n: value for n, value in stored["head"]["settings"].items() if n in settings}
+    labels = data.new_labels(train, job.start.head("tagger"), splits_words="unit" in settings)
     score = "entity F1" if has_scheme(labels) else "word accuracy, as they have no B- or I-"
     logger.info(f"The tags are {listed(labels)}. They are scored by {score}.")
-    return labels
+    return Head("tagger", labels, settings=settings).typed(TaggerSettings)
 
 
-def _checked(name: str, split: Sentences, labels: Sequence[str]) -> Sentences:
-    """With its tags spelt as the model's `labels` are."""
-    seen = set().union(*split.labels)
-    own = spellings(seen, labels)
-    if name == "test":  # running text looks like columns, of which only the first word is read
-        if split.rows[0].is_guessed and seen.isdisjoint({*own, "O", "_"}):
-            raise UserError(
-                f"{split.path}: its lines hold several words, and end in none of the model's "
-                "tags. Put one word on each line, with a blank line after each sentence."
-            )
-        return split
-    problem = f"is not among the model's tags ({listed(labels)})."
-    if name == "train":
-        problem = "is neither O nor of the form B-TYPE, as the other tags are."
-    _refuse(split, seen - set(own), problem)
-    rows = [dataclasses.replace(s, tags=[own[tag] for tag in s.tags or ()]) for s in split.rows]
-    if changed := [f"{tag} as {own[tag]}" for tag in sorted(seen) if own[tag] != tag]:
-        logger.info(f"{split.path}: reading {listed(changed)}.")
-    counts = Counter(tag for row in rows for tag in row.tags or ()).most_common()
-    logger.info(f"Words by tag ({name}): {listed([f'{tag} {n:,}' for tag, n in counts])}.")
-    return dataclasses.replace(split, rows=rows)
+def _describe(name: str, split: Sentences, encoded: Encoded, length: int) -> Facts:
+    tokens, own = encoded.units.tokens, np.arange(len(split))
+    ids, lengths = tokens.ids.take(own), tokens.lengths[own]
+    facts = describe(name, split.path, tokens.tokenizer, [ids], lengths, length, True)
+    if name == "test" or split.rows[0].text is None:
+        return facts
+    return facts | {"Spans": data.report_misfits(split.path, name == "train", encoded)}
 
 
-def _refuse(split: Sentences, tags: set[str], problem: str) -> None:
-    for sentence in split.rows:
-        for line, tag in zip(sentence.lines, sentence.tags or (), strict=True):
-            if tag in tags:
-                raise UserError(f"{split.path}, line {line}: tag {quoted(tag)} {problem}")
-
-
-def _evaluation(job: Job, task: TaggerNetwork, split: Sentences, words: Words) -> Evaluation:
-    gold, has_entities = _tags(split), has_scheme(task.head.labels)
-    examples, truth = task.encode(words, gold), task.indices(gold)
-    forward = job.forward(task, job.options.eval_batch_size)
-
-    def score() -> Scores:
-        results = task.decode(words, forward(examples, "Evaluating"))
-        tags = [result.tags for result in results]
-        predicted = task.indices(tags)
-        if has_entities:
-            metrics, by_class = entity_scores(gold, tags)
-        else:
-            metrics, by_class = {}, class_scores(task.head, truth, predicted)
-        losses = np.concatenate([result.losses for result in results])
-        weights = examples.targets["tag"].weights.values
-        metrics["accuracy"] = float(np.mean(truth == predicted))
-        metrics["loss"] = float(losses @ weights / max(weights.sum(), 1))
-
-        def explain() -> list[Panel]:
-            job.run.write_json("class_scores.json", by_class)
-            return tagger_findings(split.path, split.rows, results, by_class, has_entities)
-
-        return Scores(as_eval_results(metrics), explain)
-
-    return Evaluation(score, "eval_f1" if has_entities else "eval_accuracy", examples.fingerprint)
-
-
-def _record(sentence: Sentence, result: Tagged, with_entities: bool) -> dict[str, Any]:
-    entities = mentions(sentence.words, result.tags, result.scores) if with_entities else []
-    return {"words": sentence.words, "tags": result.tags, "entities": entities}
+def _record(text: str | Sequence[str], result: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(text, str):
+        return {"text": text, **result}
+    return {name: value for name, value in result.items() if name != "offsets"}

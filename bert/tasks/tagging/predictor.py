@@ -4,34 +4,24 @@ Offsets index the input: characters where it is a text, and words where it is a 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from bert.checkpoints.start import Start
 from bert.errors import UserError
 from bert.inference.inputs import Input
 from bert.inference.options import PredictorOptions
-from bert.tasks.tagging.entities import Mention, has_scheme, mentions
-from bert.tasks.tagging.network import TaggerNetwork
+from bert.tasks.tagging.network import TaggerNetwork, Tagging, tagging
 from bert.tasks.tagging.options import TaggerOptions
 from bert.tasks.tagging.plan import plan_tagger
+from bert.tasks.tagging.units import Units
 from bert.tasks.trainable import Trainable
-from bert.text.words import Span, Words, split_words
-
-
-@dataclass(frozen=True)
-class Tagging:
-    words: list[str]
-    tags: list[str]
-    offsets: list[Span]  # of each word
-    entities: list[Mention]  # none if the tags have no B- or I-
 
 
 class Tagger(Trainable[Tagging]):
     """A tag for each word, and the entities that the tags mark. Its command is `run_tagger`.
 
-    An input is a text or a list of words. Training data has lists of words, as `tokens` or `words`,
-    and lists of their tags.
+    An input is a text or a list of words. Training data has a `text` and its character spans, or a
+    list of words, as `tokens` or `words`, and a list of their tags.
     """
 
     network, takes_words = TaggerNetwork, True
@@ -57,15 +47,9 @@ class Tagger(Trainable[Tagging]):
         """Any number of words will do."""
 
     def run(self, chunk: list[Input]) -> list[Tagging]:
-        sentences, offsets = zip(*map(split_words, chunk), strict=True)
-        words = Words.encode(self.tokenizer, sentences)
-        if not any(sentences):
+        task = self.task
+        units = Units.encode(self.tokenizer, chunk, task.head.settings.unit)
+        if not len(units.places.values):
             return [Tagging([], [], [], []) for _ in chunk]
-        results = self.task.decode(words, self.forward(self.task.encode(words)))
-        marks = has_scheme(self.labels)
-        return [
-            Tagging(own, tags, spans, mentions(item, tags, scores, spans) if marks else [])
-            for item, own, spans, (tags, scores, _) in zip(
-                chunk, sentences, offsets, results, strict=True
-            )
-        ]
+        results = task.decode(chunk, units, self.forward(task.encode(units.tokens)))
+        return [tagging(*each, task.scheme) for each in zip(chunk, results, strict=True)]

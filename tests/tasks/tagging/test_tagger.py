@@ -67,10 +67,10 @@ def test_a_tag_that_continues_nothing_starts_an_entity():
 def test_an_entity_needs_its_type_and_both_ends():
     truth = [["B-A", "I-A", "B-B"], ["I-A"], ["I-A", "O"]]
     predicted = [["B-A", "O", "B-C"], ["B-A"], ["B-A", "B-A"]]
-    overall, by_type = entity_scores(truth, predicted)
+    overall, by_type = entity_scores(map(find_entities, truth), map(find_entities, predicted))
     assert overall == {"precision": 2 / 5, "recall": 2 / 4, "f1": 4 / 9}
     assert by_type["A"] == {"precision": 2 / 4, "recall": 2 / 3, "f1": 4 / 7, "support": 3}
-    assert [(by_type[name]["f1"], by_type[name]["support"]) for name in "BC"] == [(0, 1), (0, 0)]
+    assert [(by_type[name]["f1"], by_type[name]["support"]) for name in "BC"] == [(0, 1), (None, 0)]
 
 
 @pytest.mark.parametrize(
@@ -315,7 +315,43 @@ def test_a_pipe_is_not_used_up_before_it_is_read(small_model, tmp_path):
 
 
 def test_running_text_is_not_taken_for_columns(run, tmp_path):
-    (tmp_path / "text.txt").write_text("ann lives in paris\nbob works in rome\n")
-    flags = {"predict_file": tmp_path / "text.txt", "output_dir": tmp_path}
+    flags = {"init_checkpoint": run[0] / "out/model", "output_dir": tmp_path / "out"}
+    for name in "text.conll", "text.txt":
+        (tmp_path / name).write_text("Ann lives in Paris\nthe films in the\n")
     with pytest.raises(SystemExit, match="one word on each line"):
-        run_bert("run_tagger", "--do_predict", init_checkpoint=run[0] / "out/model", **flags)
+        run_bert("run_tagger", predict_file=tmp_path / "text.conll", **flags)
+    run_bert("run_tagger", predict_file=tmp_path / "text.txt", **flags)
+    first, _ = read_json_lines(tmp_path / "out/predictions.jsonl")
+    assert [(each["start"], each["end"]) for each in first["entities"]] == [(0, 3), (13, 18)]
+
+
+def test_spans_that_no_tags_can_show_still_count(run):
+    rows = [
+        {"text": "Bob Caras in  Paris", "label": [[0, 9, "PER"], [0, 3, "PER"], [14, 19, "LOC"]]},
+        {"text": "Ann lives in Paris", "label": [[0, 3, "PER"], [13, 16, "LOC"]]},
+    ]
+    scores = bert.Tagger.load(run[0] / "out").evaluate(rows)
+    assert (scores["overlapping_spans"], scores["cut_spans"]) == (1, 1)
+    assert (scores["precision"], scores["recall"]) == (3 / 4, 3 / 5)
+
+
+def test_rows_that_occur_in_training_are_counted_and_left_out(run):
+    seen = [
+        dict(zip(["tokens", "tags"], zip(*each, strict=True), strict=True))
+        for each in make_sentences(20, seed=0)
+    ]
+    new = {"tokens": ["Ann", "Paris"], "tags": ["B-PER", "B-PER"]}
+    scores = bert.Tagger.load(run[0] / "out").evaluate([*seen, new])
+    assert scores["seen_rows"] >= 15 and scores["seen_rows"] + scores["new_rows"] == 21
+    assert scores["f1_low"] < scores["f1"] < scores["f1_all_rows"] < 1
+
+
+def test_the_report_says_that_the_same_rows_chose_the_model(run):
+    assert "The same rows chose the model" in (run[0] / "out/report.html").read_text()
+
+
+def test_predictions_find_the_text_in_each_tools_export(run):
+    model, text = bert.Tagger.load(run[0] / "out"), "Ann lives in Paris"
+    prodigy = {"text": text, "tokens": [{"text": "Ann", "start": 0, "end": 3}], "spans": []}
+    for row in prodigy, {"id": 1, "data": {"text": text}, "annotations": []}:
+        assert model.predict([row]) == model.predict([text])
