@@ -111,10 +111,3 @@ def test_flags_that_are_all_in_use_pass_quietly(warnings, command, flags):
 def test_the_originals_spare_tpu_flags_are_a_warning(caplog, flags):
     checked(SQUAD, f"--use_tpu --master=m {flags}")
     assert "--tpu_name" in caplog.text
-
-
-def test_a_null_threshold_needs_a_model_that_abstains():
-    options = checked(SQUAD, "--predict_file=p --null_score_diff_threshold=-2")
-    assert options.null_threshold(abstains_by_default=True) == -2
-    with pytest.raises(UserError, match="needs --version_2_with_negative"):
-        options.null_threshold(abstains_by_default=False)

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from icu4py.breakers import CharacterBreaker
 
 from bert.ragged import Ragged, ranges
 from bert.tasks.answering.windows import Windows
 from bert.text.sequences import has_most_context
-from bert.text.tokenizer import without_surrogates
+from bert.text.words import graphemes
 
 NO_SPAN_ODDS = 1e6  # finite, so that it is valid JSON
 
@@ -96,7 +95,7 @@ def _whole_characters(context: str, spans: np.ndarray) -> np.ndarray:
     """Widens spans to grapheme clusters, since a tokenizer may drop an accent or split it off."""
     if context.isascii():
         return spans
-    bounds = np.cumsum([0, *map(len, CharacterBreaker(without_surrogates(context), "en"))])
+    bounds = np.cumsum([0, *map(len, graphemes(context))])
     starts = bounds[np.searchsorted(bounds, spans[:, 2], side="right") - 1]
     return np.c_[spans[:, :2], starts, bounds[np.searchsorted(bounds, spans[:, 3])]]
 

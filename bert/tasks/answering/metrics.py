@@ -14,6 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bert.files.squad import Question
+from bert.tasks.intervals import ratio_interval
 from bert.text.characters import HAN, UNSPACED
 
 METRICS = "exact_match", "f1"
@@ -34,6 +35,16 @@ def measure(questions: Sequence[Question], answers: Sequence[str]) -> dict[str, 
         if len(group):
             metrics[f"{prefix}questions"] = len(group)
             metrics |= {prefix + n: 100 * float(group[:, i].mean()) for i, n in enumerate(METRICS)}
+    return metrics
+
+
+def intervals(questions: Sequence[Question], answers: Sequence[str]) -> dict[str, float]:
+    """The questions on one context are not independent, so they count as one draw."""
+    numbers, metrics = dict[str, int](), dict[str, float]()
+    context = [numbers.setdefault(question.context, len(numbers)) for question in questions]
+    for name, column in zip(METRICS, question_scores(questions, answers).T, strict=True):
+        interval = ratio_interval(np.bincount(context, column), np.bincount(context))
+        metrics |= interval.scaled(0, 100).named(name)
     return metrics
 
 

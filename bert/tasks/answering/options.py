@@ -7,40 +7,32 @@ from bert.tasks.options import EVALUATING, FineTuningOptions
 
 
 class SpanOptions(Options):
+    """What a model may store as its `decoding`."""
+
     max_answer_length: int = option(
-        default=30, minimum=1, used_by="predict_file", help="The most tokens of an answer."
-    )
-    version_2_with_negative: bool | None = option(
-        default=None,
-        help="Whether a question may have no answer. By default, from the model or the data.",
+        default=30, minimum=1, used_by="do_train predict_file", help="The most tokens of an answer."
     )
     null_score_diff_threshold: float = option(
         default=0.0,
-        used_by="predict_file",
-        help="Give no answer when its score beats the best span's by more than this.",
+        used_by="do_train predict_file",
+        help="Give no answer when its score beats the best span's by more than this. Without it, "
+        "training tunes it on held-out questions.",
     )
-
-    def abstains(self, by_default: bool) -> bool:
-        return by_default if self.version_2_with_negative is None else self.version_2_with_negative
-
-    def null_threshold(self, abstains_by_default: bool) -> float | None:
-        """None where every question gets an answer."""
-        if self.abstains(abstains_by_default):
-            return self.null_score_diff_threshold
-        self.refuse(
-            "null_score_diff_threshold",
-            "needs --version_2_with_negative, without which every question gets an answer.",
-        )
-        return None
 
 
 class AnswerOptions(CandidateOptions):
     max_answer_length: int | None = SpanOptions.saved_flag("max_answer_length")
-    version_2_with_negative: bool | None = SpanOptions.flag("version_2_with_negative")
+    version_2_with_negative: bool | None = option(
+        default=None,
+        help="Whether a question may have no answer. By default, from the model or the data.",
+    )
     null_score_diff_threshold: float | None = SpanOptions.saved_flag("null_score_diff_threshold")
 
 
-class SquadOptions(FineTuningOptions, SpanOptions):
+class SquadOptions(FineTuningOptions):
+    max_answer_length: int | None = AnswerOptions.flag("max_answer_length")
+    version_2_with_negative: bool | None = AnswerOptions.flag("version_2_with_negative")
+    null_score_diff_threshold: float | None = AnswerOptions.flag("null_score_diff_threshold")
     train_file: Source | None = option(
         default=None, used_by="do_train", help="Questions to train on: SQuAD JSON, or a table."
     )

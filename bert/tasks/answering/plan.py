@@ -1,5 +1,6 @@
 """`run_squad`: reads and checks both files first, then trains, answers and scores."""
 
+import dataclasses
 import json
 import logging
 from typing import Any
@@ -8,8 +9,9 @@ import numpy as np
 from tqdm import tqdm
 
 from bert.checkpoints.head import Head
-from bert.errors import UserError
+from bert.errors import UserError, counted
 from bert.files.squad import Squad
+from bert.report.blocks import Panel
 from bert.report.inputs import Facts, describe
 from bert.tables.questions import read_questions
 from bert.tasks.answering import metrics as span_metrics
@@ -18,6 +20,14 @@ from bert.tasks.answering.labels import check_answers, label_windows
 from bert.tasks.answering.network import SpanFinder, answer
 from bert.tasks.answering.options import SquadOptions
 from bert.tasks.answering.report import answer_findings
+from bert.tasks.answering.rules import (
+    THRESHOLD,
+    as_asked,
+    hold_out_questions,
+    rules_of,
+    tuned_threshold,
+    tuning_share,
+)
 from bert.tasks.answering.windows import (
     LENGTH,
     QUERY_LENGTH,
@@ -26,6 +36,7 @@ from bert.tasks.answering.windows import (
     Windows,
     make_windows,
 )
+from bert.tasks.caveats import choice_notes, headline
 from bert.tasks.job import Job
 from bert.tasks.recipes import original_recipe
 from bert.tasks.stages import Plan
@@ -40,22 +51,43 @@ PREDICTIONS, N_BEST, NULL_ODDS = "predictions.json", "nbest_predictions.json", "
 
 def plan_squad(job: Job, options: SquadOptions) -> Plan:
     files = _read_files(options)
-    settings = _settings(job, options, files.get("train"))
+    train, test, held = files.get("train"), files.get("predict"), None
+    settings = _settings(job, options, train)
+    if train and settings.tuning_share:
+        files["train"], held = hold_out_questions(train, settings.tuning_share, options.random_seed)
     windows = {name: _windows(job, squad, settings) for name, squad in files.items()}
     inputs = [facts for n in files for facts in _describe(n, files[n], windows[n], settings)]
     if train := files.get("train"):
-        abstains, verbose = settings.abstains, options.verbose_logging
-        windows["train"] = label_windows(windows["train"], train, abstains, verbose)
-    test = files.get("predict")
-    rules = _rules(options, settings, test) if test else Rules()
+        verbose = options.verbose_logging
+        windows["train"] = label_windows(windows["train"], train, settings.abstains, verbose)
+    abstains = settings.abstains or bool(test and test.is_version_2)
+    asked = as_asked(settings, options, abstains)
+    rules = rules_of(asked, options, options.n_best_size) if test or held else Rules()
+    if rules.null_threshold is not None:
+        logger.info("A question may get no answer, as in SQuAD 2.0 (--version_2_with_negative).")
     task = job.build(SpanFinder, Head("span", settings=settings))
     forward = job.forward(task, options.predict_batch_size or options.eval_batch_size)
     latest: list[Prediction] = []  # the last scoring is of the final model, so its answers serve
 
+    def answers(own: Windows) -> list[Prediction]:
+        each, total = answer(forward, own, rules), len(own.contexts)
+        return list(tqdm(each, "Answering", total, leave=False, unit="question", disable=None))
+
     def answer_all() -> list[Prediction]:
-        answers, total = answer(forward, windows["predict"], rules), len(files["predict"].questions)
-        latest[:] = tqdm(answers, "Answering", total, leave=False, unit="question", disable=None)
+        latest[:] = answers(windows["predict"])
         return latest
+
+    def finish() -> None:
+        nonlocal rules
+        reported = {(q.text, q.context) for q in test.questions} if test else ()
+        questions = [q for q in held or () if (q.text, q.context) not in reported]
+        decoding = dict(asked.decoding)
+        if questions and THRESHOLD not in decoding:
+            _, texts, contexts, _ = zip(*questions, strict=True)
+            own = make_windows(job.start.tokenizer, texts, contexts, settings)
+            decoding[THRESHOLD] = tuned_threshold(questions, answers(own))
+            rules = dataclasses.replace(rules, null_threshold=decoding[THRESHOLD])
+        task.head = task.head.with_settings(decoding=decoding)
 
     def training() -> tuple[Windows, Recipe]:
         return windows["train"], original_recipe(options, len(windows["train"]))
@@ -67,8 +99,10 @@ def plan_squad(job: Job, options: SquadOptions) -> Plan:
     evaluation = None
     if test and test.is_labelled:
         fingerprint = windows["predict"].fingerprint
-        evaluation = Evaluation(lambda: _scores(test, answer_all(), rules), "f1", fingerprint)
-    return Plan(task, "Question answering", inputs, training, evaluation, predict)
+        evaluation = Evaluation(
+            lambda: _scores(job, test, fingerprint, answer_all(), rules), "f1", fingerprint
+        )
+    return Plan(task, "Question answering", inputs, training, evaluation, predict, finish=finish)
 
 
 def _read_files(options: SquadOptions) -> dict[str, Squad]:
@@ -94,19 +128,21 @@ def _read_files(options: SquadOptions) -> dict[str, Squad]:
 def _settings(job: Job, options: SquadOptions, train: Squad | None) -> SpanSettings:
     """Each comes from its flag, else from the trained model, else from the data or the default."""
     stored = job.trained_head.settings if job.trained_head else SpanSettings()
+    abstains, share = options.version_2_with_negative, 0.0
+    if abstains is None:
+        abstains = train.is_version_2 if train else stored.abstains
+    if train and (run := job.run.resumed()):  # it goes on as it began
+        share = run["head"]["settings"].get("tuning_share", 0.0)
+    elif train and abstains and options.null_score_diff_threshold is None:
+        share = tuning_share(train)
     return SpanSettings(
         max_seq_length=job.max_length(LENGTH),
+        decoding=stored.decoding,
         doc_stride=options.doc_stride or stored.doc_stride or STRIDE,
         max_query_length=options.max_query_length or stored.max_query_length or QUERY_LENGTH,
-        abstains=options.abstains(train.is_version_2 if train else stored.abstains),
+        abstains=abstains,
+        tuning_share=share,
     )
-
-
-def _rules(options: SquadOptions, settings: SpanSettings, test: Squad) -> Rules:
-    threshold = options.null_threshold(settings.abstains or test.is_version_2)
-    if threshold is not None:
-        logger.info("A question may get no answer, as in SQuAD 2.0 (--version_2_with_negative).")
-    return Rules(options.n_best_size, options.max_answer_length, threshold)
 
 
 def _windows(job: Job, squad: Squad, settings: SpanSettings) -> Windows:
@@ -135,14 +171,24 @@ def _describe(name: str, squad: Squad, windows: Windows, settings: SpanSettings)
     ]
 
 
-def _scores(test: Squad, predictions: list[Prediction], rules: Rules) -> Scores:
+def _scores(
+    job: Job, test: Squad, fingerprint: str, predictions: list[Prediction], rules: Rules
+) -> Scores:
     pairs = zip(test.questions, predictions, strict=True)
     questions, scored = zip(*((q, p) for q, p in pairs if q.answers is not None), strict=True)
-    metrics = span_metrics.measure(questions, [each.answer.text for each in scored])
+    texts = [each.answer.text for each in scored]
+    metrics = span_metrics.measure(questions, texts) | span_metrics.intervals(questions, texts)
     if rules.null_threshold is not None:
         spans, odds = [each.best_span for each in scored], [each.null_odds for each in scored]
         metrics |= span_metrics.best_thresholds(questions, spans, odds)
-    return Scores(metrics, lambda: answer_findings(test, predictions))
+        metrics[THRESHOLD] = rules.null_threshold
+
+    def explain() -> list[Panel]:
+        title = f"Scores on {counted(len(questions), 'question')} of {test.path}"
+        notes = choice_notes(job, fingerprint)
+        return [headline(title, metrics, "f1", notes), *answer_findings(test, predictions)]
+
+    return Scores(metrics, explain)
 
 
 def _write_predictions(job: Job, test: Squad, predictions: list[Prediction], rules: Rules) -> None:

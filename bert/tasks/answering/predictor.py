@@ -8,8 +8,9 @@ from bert.inference.inputs import Input
 from bert.tasks.answering import decoding as span_decoding
 from bert.tasks.answering.decoding import Prediction, Rules
 from bert.tasks.answering.network import SpanFinder, answer
-from bert.tasks.answering.options import AnswerOptions, SpanOptions, SquadOptions
+from bert.tasks.answering.options import AnswerOptions, SquadOptions
 from bert.tasks.answering.plan import plan_squad
+from bert.tasks.answering.rules import as_asked, rules_of
 from bert.tasks.answering.windows import LENGTH, QUERY_LENGTH, make_windows
 from bert.tasks.trainable import Trainable, sources
 from bert.text.fitting import CutCount
@@ -45,12 +46,10 @@ class QuestionAnswerer(Trainable[Answer]):
         head = self.trained_head()
         self.task = self.build(SpanFinder, head, LENGTH)
         self.cuts = CutCount(head.settings.max_query_length or QUERY_LENGTH)
-        span = self.decoding(SpanOptions)
-        threshold = span.null_threshold(head.settings.abstains)
-        if options.version_2_with_negative is not None:
-            self.changed_settings["abstains"] = options.version_2_with_negative
         self.top_k, kept = options.top_k, max(options.top_k, Rules.n_best_size)
-        self.rules = Rules(kept, span.max_answer_length, threshold)
+        settings = as_asked(head.settings, options, head.settings.abstains)
+        self.changed_settings = {"abstains": settings.abstains, "decoding": settings.decoding}
+        self.rules = rules_of(settings, options, kept)
 
     @classmethod
     def data_flags(cls, data: Any, eval_data: Any) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class SpanSettings(Settings, frozen=True):
     doc_stride: Count = 0
     max_query_length: Count = 0
     abstains: bool = False  # whether a question may get no answer
+    tuning_share: float = 0.0  # of the training questions, held out to tune the null threshold
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,14 +8,17 @@ import pytest
 from conftest import CONFIG, VOCABULARY, read_json_lines, read_results, run_bert
 from scipy.special import log_softmax
 
-from bert import BertConfig, BertModel
+from bert import BertConfig, BertModel, QuestionAnswerer, UserError
 from bert.batch import Shapes, make_batch
 from bert.checkpoints.head import Head
+from bert.files.squad import Gold, Question
 from bert.tasks.answering import network as span
-from bert.tasks.answering.decoding import Rules
+from bert.tasks.answering.decoding import Prediction, Rules, ScoredSpan
+from bert.tasks.answering.rules import tuned_threshold
 from bert.tasks.answering.windows import SpanSettings, make_windows
 from bert.text.wordpiece import wordpiece_tokenizer
 
+THRESHOLD = "null_score_diff_threshold"
 LAYOUT = {"max_seq_length": 16, "doc_stride": 8, "max_query_length": 4}
 
 
@@ -50,7 +53,7 @@ def trained(small_model, dev):
     run_bert(
         "run_squad",
         *("--do_train", "--do_predict"),
-        train_file=write_squad(dev.with_name("train.json"), 160, seed=0),
+        train_file=write_squad(dev.with_name("train.json"), 200, seed=0),
         predict_file=dev,
         init_checkpoint=small_model,
         output_dir=folder,
@@ -71,8 +74,8 @@ def test_it_learns_to_answer_and_to_abstain(trained):
 
 def test_an_epoch_is_every_window_and_evaluations_are_recorded(trained):
     lines = read_json_lines(trained / "metrics.jsonl")
-    assert lines[-1]["step"] == 8 * 160 * 2 // 32
-    assert [line["step"] for line in lines if "eval_f1" in line] == [40, 80]
+    assert lines[-1]["step"] == 8 * 180 * 2 // 32  # a tenth of the questions is held out
+    assert [line["step"] for line in lines if "eval_f1" in line] == [40, 80, 90]
 
 
 def test_files_have_the_originals_form(trained, dev):
@@ -84,7 +87,7 @@ def test_files_have_the_originals_form(trained, dev):
     answers, candidates, odds = map(load, paths)
     for name, context in contexts.items():
         assert answers[name] == candidates[name][0]["text"]
-        assert (answers[name] == "") == (odds[name] > 0)
+        assert (answers[name] == "") == (odds[name] > read_results(trained)[THRESHOLD])
         assert len(candidates[name]) == 4
         for each in candidates[name]:
             assert list(each)[:4] == ["text", "probability", "start_logit", "end_logit"]
@@ -187,3 +190,35 @@ def test_switches_given_as_false_are_obeyed(trained, dev, small_model, tmp_path)
     flags = {"train_file": dev, "predict_file": "absent.json", "num_train_epochs": 1, **LAYOUT}
     flags |= {"init_checkpoint": small_model, "output_dir": tmp_path / "b"}
     assert "Not used without" in run_bert("run_squad", "--do_train", "--nodo_predict", **flags)
+
+
+def test_training_stores_a_threshold_and_says_what_chose_the_model(trained):
+    results = read_results(trained)
+    assert QuestionAnswerer.load(trained).task.head.settings.decoding == {
+        THRESHOLD: pytest.approx(results[THRESHOLD])
+    }
+    assert results["f1_low"] < results["f1"] <= results["f1_high"]
+    assert "The same rows chose the model" in (trained / "report.html").read_text()
+
+
+def test_every_command_uses_a_stored_threshold_unless_a_flag_is_given(trained, dev, tmp_path):
+    model, out = tmp_path / "shy", tmp_path / "out"
+    QuestionAnswerer.load(trained, null_score_diff_threshold=-99).save(model)
+    for flags, is_silent in ({}, True), ({THRESHOLD: 0}, False):
+        run_bert("run_squad", init_checkpoint=model, predict_file=dev, output_dir=out, **flags)
+        assert any(load(out / "predictions.json").values()) != is_silent
+    run_bert("predict", init_checkpoint=model, input_file=dev, output_file=tmp_path / "a.jsonl")
+    assert not any(line["answer"] for line in read_json_lines(tmp_path / "a.jsonl"))
+    bold = QuestionAnswerer.load(model, version_2_with_negative=False)
+    assert bold.evaluate(dev)["no_answer_f1"] == 0
+    with pytest.raises(UserError, match="needs version_2_with_negative"):
+        QuestionAnswerer.load(model, version_2_with_negative=False, **{THRESHOLD: -2})
+
+
+@pytest.mark.parametrize(("unanswerable", "expected"), [(10, -4), (1, 0), (0, 0)])
+def test_a_threshold_leaves_0_only_for_a_clear_gain(unanswerable, expected):
+    found = ScoredSpan("Rome", 1, 0, 0, 0, 4)
+    cases = [((Gold("Rome", 0),), -5)] * 10 + [((), -3)] * unanswerable
+    questions = [Question("", "Where?", "Rome", answers) for answers, _ in cases]
+    predictions = [Prediction(found, [found], odds) for _, odds in cases]
+    assert tuned_threshold(questions, predictions) == expected
