@@ -7,15 +7,19 @@ setting that would change them is either followed or refused.
 import functools
 import posixpath
 import re
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import orjson
 
+from bert.checkpoints.dense import ACTIVATIONS, DenseModule
 from bert.checkpoints.folders import check_links
 from bert.checkpoints.head import Head
-from bert.errors import UserError
+from bert.checkpoints.weights import INDEXES
+from bert.errors import UserError, quoted
 from bert.files import storage
 from bert.files.json_files import MAX_SETTINGS_BYTES, expecting, read_json, read_settings
 
@@ -23,7 +27,9 @@ MODULES = "modules.json"
 _ENCODER, _MODEL = "sentence_bert_config.json", "config_sentence_transformers.json"
 DECLARING_FILES = MODULES, _ENCODER, _MODEL
 UNSUPPORTED = "unsupported"  # in a head's settings: names a declaration that we can't follow
-_ORDERS = [["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]]
+# The name in modules.json of a last Dense module that gives our classifier's logits, not vectors.
+_CLASSIFIER = "bert_toolkit_classifier"
+CLASSIFIER_FILES = ("1_Pooling/config.json", "3_Dense/config.json", "3_Dense/model.safetensors")
 # Older files have a flag for each way to pool. This is the order of their results.
 _POOLING_FLAGS = {
     "pooling_mode_cls_token": "cls",
@@ -45,7 +51,9 @@ class Declared:
     """The defaults are for a model that declares nothing."""
 
     pooling: tuple[str, ...] = ("mean",)
-    normalize: bool = False
+    dense: tuple[DenseModule, ...] = ()
+    normalize: bool = False  # at the end
+    classifier: DenseModule | None = None  # reads the vectors, and is no part of them
     dimensions: int | None = None  # how many of the first values to keep
     max_length: int | None = None
     lower_case: bool = False  # beyond what the tokenizer does
@@ -62,6 +70,23 @@ def declares(folder: str) -> bool:
 def read_declared(folder: str) -> Declared:
     with _expecting_model(folder):
         return _read(folder) if declares(folder) else Declared()
+
+
+def is_pooled(head: Head | None) -> bool:
+    """Whether it is a classifier with no pooler: transformers has no class for those."""
+    pooling = head.settings.get("pooling") if head and head.kind == "classifier" else None
+    return pooling not in (None, "pooler")
+
+
+def as_declared(head: Head, kernel_shape: tuple[int, ...]) -> Declared:
+    """The modules that compute a pooled classifier's logits."""
+    return Declared(
+        pooling=(head.settings["pooling"],),
+        normalize=True,
+        classifier=DenseModule("classifier", kernel_shape[0], kernel_shape[1]),
+        max_length=head.settings.get("max_seq_length"),
+        default_prompt=head.settings.get("prompt", ""),
+    )
 
 
 def classifier_settings(folder: str, head: Head) -> dict[str, Any]:
@@ -119,23 +144,41 @@ def prompt_files(prompt: str | None) -> dict[str, bytes]:
 
 
 def declared_files(folder: str, declared: Declared | None = None) -> dict[str, bytes]:
-    """Those that declare the folder's vectors, as they are. Give `declared` if it has been read."""
-    names = (declared or read_declared(folder)).files
-    return {name: storage.read_bytes(posixpath.join(folder, name)) for name in names}
+    """Those that declare the folder's vectors. Give `declared` if it has been read."""
+    declared = declared or read_declared(folder)
+    files = {name: storage.read_bytes(posixpath.join(folder, name)) for name in declared.files}
+    for module in declared.dense:
+        files |= module.files(module.folder, module.open(folder).read)
+    if declared.classifier:
+        files[MODULES] = orjson.dumps(_listed_modules(folder)[:-1], option=orjson.OPT_INDENT_2)
+    return files
 
 
-def declaring_files(declared: Declared, width: int) -> dict[str, bytes]:
+def declaring_files(
+    declared: Declared, width: int, read: Callable[[str], np.ndarray]
+) -> dict[str, bytes]:
     """Those from which `read_declared` and sentence-transformers read just this."""
-    kinds = _ORDERS[declared.normalize]
-    modules = [
-        {
-            "idx": index,
-            "name": str(index),
-            "path": f"{index}_{kind}" if index else "",
-            "type": f"sentence_transformers.models.{kind}",
-        }
-        for index, kind in enumerate(kinds)
-    ]
+    chain: list[str | DenseModule] = ["Transformer", "Pooling"]
+    for dense in declared.dense:
+        chain += ["Normalize", dense] if dense.normalizes_input else [dense]
+    chain += ["Normalize"] if declared.normalize else []
+    chain += [declared.classifier] if declared.classifier else []
+    modules = []
+    dense_files: dict[str, bytes] = {}
+    for index, module in enumerate(chain):
+        kind = module if isinstance(module, str) else "Dense"
+        path = f"{index}_{kind}" if index else ""
+        name = _CLASSIFIER if module is declared.classifier else str(index)
+        modules.append(
+            {
+                "idx": index,
+                "name": name,
+                "path": path,
+                "type": f"sentence_transformers.models.{kind}",
+            }
+        )
+        if isinstance(module, DenseModule):
+            dense_files |= module.files(path, read)
     default = {"default": declared.default_prompt} if declared.default_prompt else {}
     files = {
         MODULES: modules,
@@ -151,7 +194,7 @@ def declaring_files(declared: Declared, width: int) -> dict[str, bytes]:
             "truncate_dim": declared.dimensions,
         },
     }
-    return {name: orjson.dumps(value, option=orjson.OPT_INDENT_2) for name, value in files.items()}
+    return dense_files | {n: orjson.dumps(v, option=orjson.OPT_INDENT_2) for n, v in files.items()}
 
 
 def _expecting_model(folder: str) -> AbstractContextManager[None]:
@@ -173,14 +216,20 @@ def _read(folder: str) -> Declared:
     read, modules = functools.partial(_settings, folder), _listed_modules(folder)
     if len(modules) == 1 and read(_MODEL, True).get("model_type") == "CrossEncoder":
         return Declared()  # it says nothing about vectors
-    pooling_file, normalize = _modules(folder, modules)
+    _check_modules(folder, modules)
+    pooling_file = posixpath.join(modules[1]["path"], "config.json")
     pooling, encoder, model = read(pooling_file), read(_ENCODER, True), read(_MODEL, True)
     flagged = [way for flag, way in _POOLING_FLAGS.items() if pooling.get(flag)]
     ways = pooling.get("pooling_mode") or flagged or "mean"
     ways = (ways,) if isinstance(ways, str) else tuple(ways)
     lacking = [f"{way} pooling" for way in ways if way not in _POOLINGS]
     if lacking := lacking + [key for key in _MUST_BE_OFF if encoder.get(key)]:
-        raise UserError(f"{folder} declares {lacking[0]}, which is not supported.")
+        raise _unsupported(folder, lacking[0])
+    dense, normalize = _after_pooling(folder, modules[2:])
+    classifier = dense.pop() if modules[-1].get("name") == _CLASSIFIER else None
+    if classifier:
+        normalize = classifier.normalizes_input
+        classifier = replace(classifier, name="classifier", normalizes_input=False)
     # Newer releases keep the length with the tokenizer.
     length = encoder.get("max_seq_length")
     length = length or read("tokenizer_config.json", True).get("model_max_length")
@@ -188,7 +237,9 @@ def _read(folder: str) -> Declared:
     names = MODULES, pooling_file, _ENCODER, _MODEL
     return Declared(
         pooling=ways,
+        dense=tuple(dense),
         normalize=normalize,
+        classifier=classifier,
         dimensions=_count(model.get("truncate_dim")),
         max_length=_count(length),
         lower_case=bool(encoder.get("do_lower_case")),
@@ -199,8 +250,36 @@ def _read(folder: str) -> Declared:
     )
 
 
-def _modules(folder: str, modules: Any) -> tuple[str, bool]:
-    """The name of the pooling's config, and whether vectors are normalised."""
+def _unsupported(folder: str, setting: str) -> UserError:
+    return UserError(f"{folder} declares {setting}, which is not supported.")
+
+
+def _after_pooling(folder: str, modules: Any) -> tuple[list[DenseModule], bool]:
+    """The Dense modules, and whether a Normalize module follows them all."""
+    chain: list[DenseModule] = []
+    is_unit = False
+    for module in modules:
+        is_dense, path = module["type"].endswith(".Dense"), module["path"]
+        config = _settings(folder, posixpath.join(path, "config.json"), optional=not is_dense)
+        for key in "module_input_name", "module_output_name":
+            if config.get(key) not in (None, "sentence_embedding"):
+                raise _unsupported(folder, f"{key} {quoted(config[key])} in {path}")
+        if config.get("use_residual"):
+            raise _unsupported(folder, f"use_residual in {path}")
+        if is_dense:
+            check_links(folder, [posixpath.join(path, name) for name in INDEXES])
+            function = config.get("activation_function", "torch.nn.Tanh")
+            activation = function.rpartition(".")[2]
+            if activation not in ACTIVATIONS or not function.startswith("torch.nn."):
+                raise _unsupported(folder, f"the activation {quoted(function)} in {path}")
+            inputs, outputs = int(config["in_features"]), int(config["out_features"])
+            name, bias = f"task/dense/{len(chain)}", bool(config.get("bias", True))
+            chain.append(DenseModule(name, inputs, outputs, bias, activation, is_unit, path))
+        is_unit = not is_dense
+    return chain, is_unit
+
+
+def _check_modules(folder: str, modules: Any) -> None:
     source, kinds = posixpath.join(folder, MODULES), []
     for module in modules:
         kind, path = module["type"], module["path"]
@@ -208,17 +287,16 @@ def _modules(folder: str, modules: Any) -> tuple[str, bool]:
             raise UserError(f"{source}: the path {path!r:.80} leaves the model's folder.")
         is_theirs = kind.startswith("sentence_transformers.")
         kinds.append(kind.rpartition(".")[2] if is_theirs else kind)
-    if kinds not in _ORDERS:
+    if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {"Dense", "Normalize"}:
         raise UserError(
             f"{source} lists the modules {', '.join(kinds):.200}. Only Transformer, then Pooling, "
-            "then perhaps Normalize are supported, and without the rest the vectors would be wrong."
+            "then Dense and Normalize are supported. Without the rest, the vectors would be wrong."
         )
     if posixpath.normpath(modules[0]["path"]) != ".":
         raise UserError(
             f"{source} keeps its encoder in a subfolder. Load the model in sentence-transformers, "
             "and save it again."
         )
-    return posixpath.join(modules[1]["path"], "config.json"), "Normalize" in kinds
 
 
 def _prompts(model: dict[str, Any]) -> dict[str, str]:

@@ -2,19 +2,20 @@
 
 import contextlib
 import os
+import posixpath
 import re
 from collections.abc import Sequence
 from typing import cast
 
-from bert.checkpoints import hugging_face
-from bert.checkpoints.declarations import DECLARING_FILES, MODULES, declares
+from bert.checkpoints import hugging_face, weights
+from bert.checkpoints.declarations import DECLARING_FILES, MODULES, declares, read_declared
 from bert.checkpoints.hugging_face_config import read_config
 from bert.errors import UserError
 from bert.text.loading import TOKENIZER_FILES
 from bert.text.settings import SETTINGS_FILES
 from bert.text.tokenizer import CONFIG_FILE, JSON_FILE
 
-_SMALL_FILES = (hugging_face.CONFIG, hugging_face.SHARD_INDEX, *TOKENIZER_FILES, *DECLARING_FILES)
+_SMALL_FILES = (hugging_face.CONFIG, *weights.INDEXES, *TOKENIZER_FILES, *DECLARING_FILES)
 
 
 def is_hub_id(source: str) -> bool:
@@ -37,7 +38,7 @@ def download(source: str) -> tuple[str, tuple[str, ...]]:
     absent = f"{source} is not a local file or folder, and"
     try:
         with utils.disable_progress_bars():
-            folder, unfetched = _small_files(model, revision or None)
+            folder, unfetched, offered = _small_files(model, revision or None)
         if not os.path.exists(config := os.path.join(folder, hugging_face.CONFIG)):
             raise UserError(f"{source} has no config.json. Choose a model made for transformers.")
         read_config(config)
@@ -45,7 +46,12 @@ def download(source: str) -> tuple[str, tuple[str, ...]]:
         wanted = [CONFIG_FILE] if has_json else [JSON_FILE, *SETTINGS_FILES]
         if needed := [name for name in wanted if name in unfetched]:
             raise incomplete(source, folder, needed)
-        for name in hugging_face.weight_files(folder):
+        names = _weight_files(folder, "", offered)
+        lacking: list[str] = []
+        for subfolder in _dense_folders(folder):
+            is_at_hand = offered or weights.entries_in(os.path.join(folder, subfolder))
+            (names if is_at_hand else lacking).extend(_weight_files(folder, subfolder, offered))
+        for name in names:
             hub.hf_hub_download(model, name, revision=os.path.basename(folder))
     except UserError:
         raise
@@ -62,7 +68,8 @@ def download(source: str) -> tuple[str, tuple[str, ...]]:
         raise UserError(f'{model} has no branch, tag or commit "{revision}".') from None
     except errors.RemoteEntryNotFoundError:
         raise UserError(
-            f"{source} has no safetensors weights. {hugging_face.PICKLE_REMEDY}"
+            f"{source} lacks a model.safetensors or a pytorch_model.bin. Choose another model, or "
+            "a revision that has its weights, as in ID@refs/pr/NUMBER."
         ) from None
     except Exception as error:  # the hub's HTTP library, and so its errors, vary by release
         cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
@@ -71,7 +78,7 @@ def download(source: str) -> tuple[str, tuple[str, ...]]:
             "and the network, or download the model elsewhere and give its folder."
         ) from error
     may_declare = declares(folder) or MODULES in unfetched
-    return folder, tuple(name for name in DECLARING_FILES if may_declare and name in unfetched)
+    return folder, (*(n for n in DECLARING_FILES if may_declare and n in unfetched), *lacking)
 
 
 def incomplete(source: str, folder: str, names: Sequence[str]) -> UserError:
@@ -82,8 +89,22 @@ def incomplete(source: str, folder: str, names: Sequence[str]) -> UserError:
     )
 
 
-def _small_files(model: str, revision: str | None) -> tuple[str, list[str]]:
-    """The folder, and the files that it lacks and the hub may have.
+def _weight_files(folder: str, subfolder: str, offered: Sequence[str]) -> list[str]:
+    entries = [name for name in weights.ENTRIES if posixpath.join(subfolder, name) in offered]
+    names = weights.weight_files(os.path.join(folder, subfolder), entries)
+    return [posixpath.join(subfolder, name) for name in names]
+
+
+def _dense_folders(folder: str) -> list[str]:
+    try:
+        declared = read_declared(folder)
+    except UserError:  # its encoder can still be trained
+        return []
+    return [module.folder for module in (*declared.dense, declared.classifier) if module]
+
+
+def _small_files(model: str, revision: str | None) -> tuple[str, list[str], list[str]]:
+    """The folder, the files that it lacks and the hub may have, and all the hub's, if it answers.
 
     Probes first: `snapshot_download` has no timeout, and skips its cache if a proxy refuses.
     """
@@ -91,13 +112,15 @@ def _small_files(model: str, revision: str | None) -> tuple[str, list[str]]:
 
     patterns = [*_SMALL_FILES, "[0-9]_*/config.json"]
     try:
-        hub.HfApi().model_info(model, revision=revision, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+        timeout = hub.constants.HF_HUB_ETAG_TIMEOUT
+        about = hub.HfApi().model_info(model, revision=revision, timeout=timeout)
     except Exception:
         config = hub.try_to_load_from_cache(model, hugging_face.CONFIG, revision=revision)
         if not isinstance(config, str):
             raise
-        return os.path.dirname(config), _unfetched(model, os.path.dirname(config))
-    return cast(str, hub.snapshot_download(model, revision=revision, allow_patterns=patterns)), []
+        return os.path.dirname(config), _unfetched(model, os.path.dirname(config)), []
+    folder = cast(str, hub.snapshot_download(model, revision=revision, allow_patterns=patterns))
+    return folder, [], [file.rfilename for file in about.siblings or ()]
 
 
 def _unfetched(model: str, folder: str) -> list[str]:

@@ -8,7 +8,7 @@ import json
 import logging
 from typing import Any
 
-from bert.checkpoints.declarations import activation_config
+from bert.checkpoints.declarations import activation_config, is_pooled
 from bert.checkpoints.head import Head
 from bert.config import HEAD_DROPOUTS, BertConfig
 from bert.errors import UserError
@@ -18,7 +18,7 @@ from bert.files.json_files import expecting, read_settings
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds pooled classifiers and thresholds. Other models are written as 1
 _OURS = "bert_toolkit"  # the key that holds what transformers has no key for
 _OWN_TYPE = "bert_toolkit_"  # before a model_type, so that transformers refuses the model
 
@@ -59,6 +59,7 @@ def read_config(path: str) -> tuple[BertConfig, Head | None]:
 def config_json(config: BertConfig, head: Head | None, outputs: int, next_sentence: bool) -> bytes:
     """`outputs` is the width of a classifier or tagger, and 0 for other heads."""
     values = _hugging_face_values(config)
+    kind = head.kind if head else ""
     as_read = _config(values, {})
     lost = {
         field.name: getattr(config, field.name)
@@ -66,17 +67,19 @@ def config_json(config: BertConfig, head: Head | None, outputs: int, next_senten
         if getattr(config, field.name) != getattr(as_read, field.name)
     }
     computed = {"layer_norm_eps", "position_offset", "type_vocab_size"}
-    computed |= {"classifier_pooling"} if head and head.kind == "classifier" else set()
     computed |= {"embedding_size"} & config.family.defaults.keys()
+    computed |= {"classifier_pooling"} if kind == "classifier" and not is_pooled(head) else set()
     if needed := sorted(computed & lost.keys()):
         values["model_type"] = _OWN_TYPE + config.model_type
         logger.warning(f"transformers won't open this model, as it has no setting for {needed}.")
-    suffix = _CLASSES.get(head.kind if head else "", "Model")
+    # There is no such class. A pipeline would fall back on one that exists, such as BertModel.
+    suffix = "ForPooledClassification" if is_pooled(head) else _CLASSES.get(kind, "Model")
     if next_sentence and suffix == "ForMaskedLM" and config.family.has_next_sentence:
         suffix = "ForPreTraining"
     values["architectures"] = [config.family.class_name + suffix]
     settings = head.settings if head else {}
-    values[_OURS] = {"format_version": FORMAT_VERSION, "config": lost, "settings": settings}
+    version = 2 if is_pooled(head) or settings.get("thresholds") else 1
+    values[_OURS] = {"format_version": version, "config": lost, "settings": settings}
     if head and head.kind not in _CLASSES:  # a task that transformers has no class for
         values[_OURS]["head"] = {"kind": head.kind, "labels": head.labels}
     if head and outputs:
@@ -130,6 +133,9 @@ def _head(values: dict[str, Any], ours: dict[str, Any]) -> Head | None:
         return Head(str(own["kind"]), tuple(map(str, own["labels"])), None, settings)
     architecture = (values.get("architectures") or [""])[0].replace("PreTraining", "MaskedLM")
     kind = next((kind for kind, end in _CLASSES.items() if architecture.endswith(end)), None)
+    if is_pooled(Head("classifier", settings=settings)):
+        # If it names a class, transformers has since trained another head on this encoder.
+        kind, settings = (kind, {}) if kind else ("classifier", settings)
     if kind is None:
         return None
     names = (values.get("id2label") or {}) if kind in ("classifier", "tagger") else {}

@@ -5,7 +5,7 @@ import os
 import posixpath
 from collections.abc import Mapping
 
-from bert.checkpoints import declarations, google, hugging_face
+from bert.checkpoints import declarations, google, hugging_face, weights
 from bert.errors import UserError
 from bert.files import output_folder, storage
 from bert.text.loading import TOKENIZER_FILES, has_vocabulary
@@ -14,8 +14,8 @@ RUN_FILE, EXPORT_FILE, MODEL_FOLDER = "run.json", "export.json", "model"
 _ENDINGS = (".index", ".json", ".meta", ".data-?????-of-?????")
 CHECKPOINTS = tuple(f"{stem}.ckpt-*{ending}" for stem in ("model", "best") for ending in _ENDINGS)
 HUGGING_FACE_FILES = (
-    *(hugging_face.CONFIG, hugging_face.WEIGHTS, hugging_face.SHARD_INDEX, *TOKENIZER_FILES),
-    *declarations.DECLARING_FILES,
+    *(hugging_face.CONFIG, *weights.ENTRIES, *TOKENIZER_FILES),
+    *(*declarations.DECLARING_FILES, *declarations.CLASSIFIER_FILES),
 )
 WRITTEN_TOKENIZER_FILES = (
     "vocab.txt",
@@ -28,7 +28,14 @@ _PATTERNS = (
     *HUGGING_FACE_FILES,
     *SAVED_MODEL_FILES,
     *(google.CONFIG, google.STATE, RUN_FILE, EXPORT_FILE, output_folder.RECORD),
-    *("*.safetensors", "*.model", "*.index", "*.data-*-of-*", "*.ckpt-*.json"),
+    *(
+        "*.safetensors",
+        "pytorch_model*.bin",
+        "*.model",
+        "*.index",
+        "*.data-*-of-*",
+        "*.ckpt-*.json",
+    ),
 )
 
 
@@ -48,10 +55,11 @@ def save_model(folder: str, files: Mapping[str, bytes]) -> None:
         [*HUGGING_FACE_FILES, google.CONFIG, f"{MODEL_FOLDER}/{hugging_face.WEIGHTS}"]
     )
     output.replace(files)
+    hugging_face.log_library(folder)
 
 
 def _holds_model(folder: str) -> bool:
     if not storage.is_dir(folder):
         return False
     has_checkpoint = any(name.endswith(".index") for name in storage.list_dir(folder))
-    return has_checkpoint or hugging_face.has_weights(folder) or has_vocabulary(folder)
+    return bool(has_checkpoint or weights.entries_in(folder) or has_vocabulary(folder))

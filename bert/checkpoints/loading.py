@@ -10,10 +10,17 @@ import re
 
 import numpy as np
 
-from bert.checkpoints import google, hub, hugging_face, names, tensors
+from bert.checkpoints import google, hub, hugging_face, names, tensors, weights
 from bert.checkpoints.bundle import open_bundle
 from bert.checkpoints.configs import agreed_config, check_sizes, load_config
-from bert.checkpoints.declarations import classifier_settings
+from bert.checkpoints.declarations import (
+    MODULES,
+    Declared,
+    classifier_settings,
+    declares,
+    is_pooled,
+    read_declared,
+)
 from bert.checkpoints.folders import check_links, links_out
 from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face_config import read_config
@@ -25,10 +32,7 @@ from bert.files import storage
 
 _DECODER = r"(decoder|vocab_projector|lm_head)\.weight$"  # normally the word table again
 _NO_WEIGHT = re.compile(rf"(position_ids|token_type_ids|decoder\.bias|^global_step)$|{_DECODER}")
-_FOLDER_FILES = (
-    *(google.CONFIG, google.STATE, "pytorch_model.bin"),
-    *(hugging_face.CONFIG, hugging_face.WEIGHTS, hugging_face.SHARD_INDEX),
-)
+_FOLDER_FILES = (google.CONFIG, google.STATE, hugging_face.CONFIG, *weights.ENTRIES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,15 +80,16 @@ def open_checkpoint(source: str | os.PathLike[str], config: BertConfig | None = 
             raise UserError(f"{path} is not a file of a checkpoint. Give the model's folder.")
         path = posixpath.dirname(path) or "."
     check_finished(path)
-    for folder in path, posixpath.join(path, "model"):
-        if hugging_face.has_weights(folder):
-            return _open_hugging_face(folder, folder, config)
-    if prefix := google.prefix_in(path):
+    folders = path, posixpath.join(path, "model")
+    found = [folder for folder in folders if weights.entries_in(folder, weights.SAFETENSORS)]
+    # A pytorch_model.bin is often a conversion, left beside Google's files without its config.
+    if not found and (prefix := google.prefix_in(path)):
         return _open_google(prefix, config)
-    message = f"{path} holds no model.safetensors and no TensorFlow checkpoint."
-    if any(name.startswith("pytorch_model") for name in storage.list_dir(path)):
-        message += " " + hugging_face.PICKLE_REMEDY
-    raise UserError(message)
+    for folder in found or filter(weights.entries_in, folders):
+        return _open_hugging_face(folder, folder, config)
+    raise UserError(
+        f"{path} holds no model.safetensors, no pytorch_model.bin and no TensorFlow checkpoint."
+    )
 
 
 def open_own(source: str, config: BertConfig) -> Checkpoint:
@@ -92,6 +97,25 @@ def open_own(source: str, config: BertConfig) -> Checkpoint:
     if storage.is_dir(source):
         return _read_hugging_face(source, source, config)
     return _read_google(source, config)
+
+
+def with_dense(checkpoint: Checkpoint, declared: Declared) -> Checkpoint:
+    """Adds the weights of sentence-transformers' Dense modules, which lie in subfolders."""
+    width = len(declared.pooling) * checkpoint.config.hidden_size
+    for module in filter(None, (*declared.dense, declared.classifier)):
+        if module.inputs != width:
+            raise UserError(
+                f"{checkpoint.source}: {module.folder} takes {module.inputs} values, but the "
+                f"module before it gives {width}. Save the model again."
+            )
+        own, width = module.open(checkpoint.folder), module.outputs
+        checkpoint = dataclasses.replace(
+            checkpoint,
+            shapes=checkpoint.shapes | own.shapes,
+            table=checkpoint.table | {name: (name,) for name in own.shapes},
+            _stored=weights.joined([checkpoint._stored, own]),
+        )
+    return checkpoint
 
 
 def _open_google(prefix: str, given: BertConfig | None) -> Checkpoint:
@@ -112,7 +136,7 @@ def _read_google(prefix: str, config: BertConfig) -> Checkpoint:
 
 
 def _open_hugging_face(source: str, folder: str, given: BertConfig | None) -> Checkpoint:
-    check_links(folder, [hugging_face.CONFIG, hugging_face.SHARD_INDEX])
+    check_links(folder, [hugging_face.CONFIG, *weights.INDEXES])
     return _read_hugging_face(source, folder, given)
 
 
@@ -129,16 +153,34 @@ def _read_hugging_face(source: str, folder: str, given: BertConfig | None) -> Ch
         under_head = f"{config.family.base}.{name}"  # an encoder that is saved alone has no prefix
         return under_head if under_head in known else name
 
-    stored = hugging_face.open_weights(folder)
+    stored = weights.open_weights(folder)
     table = tensors.find(rows, stored, standard)
     if config.family.heads_share_pooler:  # a pretrained model holds it in its masked-LM head
         for layer in "dense/kernel", "norm/gamma":
             if f"masked_lm/{layer}" in table:
                 table.setdefault(f"pooler/{layer}", table[f"masked_lm/{layer}"])
     checkpoint = _checkpoint(source, folder, config, head, table, stored)
+    if head and is_pooled(head):
+        return _with_pooled_head(checkpoint, head)
     if (head := checkpoint.head) and head.kind == "classifier":
         head = dataclasses.replace(head, settings=classifier_settings(folder, head))
     return dataclasses.replace(checkpoint, head=head)
+
+
+def _with_pooled_head(checkpoint: Checkpoint, head: Head) -> Checkpoint:
+    declared = read_declared(folder := checkpoint.folder)
+    if not (module := declared.classifier):
+        if "classifier/bias" in checkpoint.shapes and not declares(folder):
+            raise UserError(f"{folder} has lost its {MODULES}. Copy the whole folder again.")
+        return checkpoint  # another program has saved it without its head
+    found = declared.pooling, declared.dense, declared.normalize, module.activation, module.bias
+    if found != ((head.settings["pooling"],), (), True, "Identity", True):
+        raise UserError(
+            f"{folder}: its modules have been changed, so they are no longer the classifier that "
+            "its config.json describes. Copy the model again."
+        )
+    checkpoint = with_dense(checkpoint, declared)
+    return dataclasses.replace(checkpoint, head=_head(checkpoint.source, head, checkpoint.shapes))
 
 
 def _checkpoint(

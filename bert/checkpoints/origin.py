@@ -3,7 +3,7 @@
 import dataclasses
 import posixpath
 
-from bert.checkpoints import hugging_face
+from bert.checkpoints import weights
 from bert.checkpoints.folders import check_links
 from bert.checkpoints.head import Head
 from bert.checkpoints.layout import EXPORT_FILE, RUN_FILE
@@ -25,7 +25,7 @@ def fingerprint(checkpoint: Checkpoint | None) -> str | None:
         return None
     if storage.exists(index := f"{checkpoint.source}.index"):
         return storage.digest(index)
-    names = hugging_face.weight_files(checkpoint.folder)
+    names = weights.weight_files(checkpoint.folder)
     return " ".join(storage.digest(posixpath.join(checkpoint.folder, name)) for name in names)
 
 

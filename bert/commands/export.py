@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert.checkpoints import google, hugging_face
-from bert.checkpoints.declarations import DECLARING_FILES
+from bert.checkpoints.declarations import DECLARING_FILES, is_pooled
 from bert.checkpoints.layout import (
     EXPORT_FILE,
     HUGGING_FACE_FILES,
@@ -61,6 +61,12 @@ def export_model(options: ExportOptions) -> None:
             f"Google's layout has no place for a {start.config.model_type} model. Choose "
             "--format=hugging_face or --format=saved_model."
         )
+    head = start.head(chosen.network.kind)
+    if options.format == "google" and is_pooled(head):
+        raise UserError(
+            "Google's layout has no place for a classifier without a pooler. Choose "
+            "--format=hugging_face or --format=saved_model, or train with --pooling=pooler."
+        )
     predictor: Any = chosen(start, settings)
     loses_gelu = options.format == "google" and start.config.hidden_act == "gelu_erf"
     expected = predictor.task.serve(**_samples(predictor))
@@ -73,14 +79,18 @@ def export_model(options: ExportOptions) -> None:
                 f"The export's outputs differ from the model's by {difference:.1e}, so nothing was "
                 "written. Check the model for weights that are not finite, or try another --format."
             )
-        paths = sorted(filter(Path.is_file, folder.rglob("*")), key=_is_entry)
-        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+        names = (p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
+        files = {name: (folder / name).read_bytes() for name in sorted(names, key=_is_entry)}
     output.replace(files)
+    if options.format == "hugging_face":
+        hugging_face.log_library(options.output_dir)
     if loses_gelu:
         logger.warning("The model's exact GELU became the tanh form, the original's only one.")
     caveat = predictor.caveat
     if predictor.prompt and options.format != "hugging_face":
         caveat += f" Each text gets the prompt {quoted(predictor.prompt)}, which you must add."
+    if head and head.settings.get("thresholds") and options.format != "hugging_face":
+        caveat += f" Its labels depend on the thresholds in {EXPORT_FILE}, which you must apply."
     if caveat:
         logger.warning(
             f"Wrote {options.output_dir}, which can answer differently. {caveat.strip()}"
@@ -140,6 +150,6 @@ def _difference(expected: dict[str, tf.Tensor], actual: dict[str, tf.Tensor]) ->
     return float(np.max(differences))
 
 
-def _is_entry(path: Path) -> bool:
+def _is_entry(name: str) -> bool:
     """Whether readers look for this file first, so that it should be written last."""
-    return path.name in ("saved_model.pb", hugging_face.CONFIG, google.CONFIG)
+    return name in ("saved_model.pb", hugging_face.CONFIG, google.CONFIG)

@@ -4,6 +4,7 @@
 its own list, so that a run and a vocabulary can share a folder.
 """
 
+import contextlib
 import fnmatch
 import os
 import posixpath
@@ -97,6 +98,9 @@ class OutputFolder:
         if doomed := [name for name in names if name in own]:
             for name in doomed:
                 writing.remove(self.path(name))
+                if subfolder := posixpath.dirname(name):
+                    with contextlib.suppress(OSError):  # it goes with its last file
+                        os.rmdir(self.path(subfolder))
             if forget:
                 self._record(sorted(own.difference(doomed)))
 

@@ -395,12 +395,9 @@ def test_labels_are_checked_and_placeholders_are_unknown(model):
         open_checkpoint(model)
 
 
-def test_a_newer_format_and_a_pickle_are_refused(model):
-    edit_json(model / "config.json", bert_toolkit={"format_version": 2})
+def test_a_newer_format_is_refused(model):
+    edit_json(model / "config.json", bert_toolkit={"format_version": 3})
     with pytest.raises(UserError, match="Upgrade"):
-        open_checkpoint(model)
-    (model / "model.safetensors").rename(model / "pytorch_model.bin")
-    with pytest.raises(UserError, match="save_pretrained"):
         open_checkpoint(model)
 
 

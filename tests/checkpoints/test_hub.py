@@ -4,12 +4,16 @@ import contextlib
 import hashlib
 import http.server
 import json
+import shutil
 import threading
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from huggingface_hub import constants, errors, hf_hub_download
+from numpy.testing import assert_allclose
+from pytorch_files import as_pytorch
+from sentence_models import add_modules
 
 import bert
 from bert.checkpoints.loading import open_checkpoint
@@ -28,6 +32,7 @@ TOKENIZER = (
 REPOSITORIES = {
     "plain": {"main": MODEL | {"modeling.py": b"never run"}},
     "old": {"main": PICKLED, "refs/pr/3": PICKLED | MODEL},
+    "bare": {"main": {"config.json": MODEL["config.json"]}},
     "gated": {"main": MODEL},
     "gpt": {"main": MODEL | {"config.json": b'{"model_type": "gpt2"}'}},
     "coded": {"main": MODEL | {"config.json": b'{"auto_map": {"AutoModel": "modeling.Own"}}'}},
@@ -121,7 +126,7 @@ def test_only_data_is_fetched_and_then_works_offline(hub, monkeypatch, source):
 @pytest.mark.parametrize(
     ("source", "remedy"),
     [
-        ("owner/old", "no safetensors.*@refs/pr/NUMBER.*save_pretrained"),
+        ("owner/bare", "lacks a model.safetensors or a pytorch_model.bin"),
         ("owner/old@v9", 'no branch, tag or commit "v9"'),
         ("owner/gated", "gated. Accept its terms"),
         ("owner/plian", "no such model. Check the spelling"),
@@ -155,6 +160,24 @@ def test_a_partial_snapshot_gives_no_vectors_until_it_is_completed(monkeypatch):
     for offline in False, True:
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
         assert (bert.Embedder.load("owner/part").embed("a") ** 2).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_pytorch_files_and_dense_modules_are_fetched(models, tmp_path, monkeypatch, shards):
+    folder = shutil.copytree(models / "encoder", tmp_path / "source")
+    add_modules(folder, [(5, "Tanh", True)])
+    expected = bert.Embedder.load(folder).embed("good film")
+    as_pytorch(folder, shards), as_pytorch(folder / "2_Dense")
+    files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    monkeypatch.setitem(REPOSITORIES, "dense", {"main": files})
+    snapshot = Path(open_checkpoint("owner/dense").folder)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert_allclose(bert.Embedder.load("owner/dense").embed("good film"), expected)
+
+    (snapshot / "2_Dense/pytorch_model.bin").unlink()
+    assert open_checkpoint("owner/dense").shapes  # training doesn't need it
+    with pytest.raises(UserError, match="may lack 2_Dense/"):
+        bert.Embedder.load("owner/dense")
 
 
 def test_a_partial_snapshot_needs_its_tokenizers_settings(monkeypatch):

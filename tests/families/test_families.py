@@ -18,7 +18,8 @@ GATED = dataclasses.replace(
 SCRIPT = """
 import json, sys
 from bert.config import BertConfig
-from bert.checkpoints.hugging_face import open_weights, write_model
+from bert.checkpoints.hugging_face import write_model
+from bert.checkpoints.weights import open_weights
 
 config = BertConfig(11, 8, 1, 2, 6, model_type="gated")
 assert "tensorflow" not in sys.modules

@@ -25,7 +25,7 @@ def nli(models):
 def embedder(models, tmp_path_factory):
     folder = shutil.copytree(models / "encoder", tmp_path_factory.mktemp("embedder") / "model")
     declared = Declared(prompts={"query": "what ", "passage": "the "})
-    for name, data in declaring_files(declared, 32).items():
+    for name, data in declaring_files(declared, 32, None).items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(data)
     return folder

@@ -1,13 +1,16 @@
 """Hidden states as they are, or pooled: tasks with no head and no loss."""
 
+import functools
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from bert.batch import FILLER, Batch, Examples, Labels
+from bert.checkpoints.dense import DenseModule
 from bert.checkpoints.head import Settings
 from bert.errors import UserError
+from bert.nn.layers import Logits, Style
 from bert.ragged import Ragged, ranges
 from bert.runtime.forward import Forward
 from bert.runtime.task import Task
@@ -20,11 +23,22 @@ REDUCTIONS = {
     "mean": tf.math.unsorted_segment_mean,
     "mean_sqrt_len_tokens": tf.math.unsorted_segment_sqrt_n,
 }
+_ACTIVATIONS = {  # by torch's names, and with its defaults
+    "Identity": tf.identity,
+    "Tanh": tf.tanh,
+    "ReLU": tf.nn.relu,
+    "GELU": tf.nn.gelu,
+    "Sigmoid": tf.sigmoid,
+    "SiLU": tf.nn.silu,
+    "ELU": tf.nn.elu,
+    "LeakyReLU": functools.partial(tf.nn.leaky_relu, alpha=0.01),
+}
 
 
 class VectorSettings(Settings, frozen=True):
     layers: tuple[int, ...] = ()  # side by side in a vector
     pooling: tuple[str, ...] = ()  # the ways to pool, whose results go side by side
+    dense: tuple[DenseModule, ...] = ()  # the layers after pooling
     normalize: bool = False
     dimensions: int | None = None  # how many of the first values to keep
 
@@ -53,6 +67,10 @@ class Pooled(Features):
 
     def add_layers(self) -> None:
         self.uses_pooler = "pooler" in self.head.settings.pooling
+        self.dense = [
+            Logits(module.inputs, module.outputs, Style(tf.zeros, module.bias))
+            for module in self.head.settings.dense
+        ]
 
     def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
         encoded, mask = self.model(input_ids, input_mask, token_type_ids), tf.cast(input_mask, bool)
@@ -81,8 +99,15 @@ class Pooled(Features):
 
         settings = self.head.settings
         vectors = tf.concat([pooled(way) for way in settings.pooling], axis=1)
-        vectors = tf.math.l2_normalize(vectors, 1) if settings.normalize else vectors
+        for module, layer in zip(settings.dense, self.dense, strict=True):
+            vectors = _unit(vectors) if module.normalizes_input else vectors
+            vectors = _ACTIVATIONS[module.activation](layer(vectors).sum())
+        vectors = _unit(vectors) if settings.normalize else vectors
         return vectors[:, : settings.dimensions]
+
+
+def _unit(vectors: tf.Tensor) -> tf.Tensor:
+    return tf.math.l2_normalize(vectors, 1, epsilon=1e-24)  # torch's limit, squared
 
 
 def word_vectors(task: Features, forward: Forward, words: Words, pooling: str) -> Ragged:

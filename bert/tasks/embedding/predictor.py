@@ -11,11 +11,13 @@ import numpy as np
 from bert.checkpoints.declarations import declared_files, declaring_files, read_declared
 from bert.checkpoints.head import Head, Settings
 from bert.checkpoints.hugging_face import model_files
+from bert.checkpoints.loading import with_dense
 from bert.checkpoints.start import Start
 from bert.errors import UserError, listed, quoted
 from bert.inference.inputs import Input, Inputs
 from bert.inference.predictor import Predictor
 from bert.keywords import in_keywords
+from bert.nn.layers import named_weights
 from bert.ragged import Ragged
 from bert.runtime.forward import Forward
 from bert.runtime.task import Task
@@ -58,18 +60,27 @@ class Embedder(Predictor[Embedding]):
         assert start.checkpoint
         require_encoder(start)
         start.require_declarations()
-        self.declared = declared = read_declared(start.checkpoint.folder)
+        declared = read_declared(start.checkpoint.folder)
         self._declaring = declared_files(start.checkpoint.folder, declared)  # the folder may move
-        self.prompt = self._prompt(options.prompt, options.prompt_name, declared.default_prompt)
         layers = parse_layers(options.layers or "-1", start.config.num_hidden_layers)
         pooling = declared.pooling if options.pooling in (None, "auto") else (options.pooling,)
         if pooling == ("pooler",):
             _check_pooler(start, layers)
-        width = len(pooling) * len(layers) * start.config.hidden_size
+        # Dense modules were trained on the declared pooling, and mean nothing after another.
+        is_as_declared = pooling == declared.pooling and _is_last(layers, start)
+        dense = declared.dense if is_as_declared else ()
+        self.declared = dataclasses.replace(declared, dense=dense, classifier=None)
+        checkpoint = with_dense(start.checkpoint, self.declared)
+        self.start = dataclasses.replace(start, checkpoint=checkpoint)
+        self.prompt = self._prompt(options.prompt, options.prompt_name, declared.default_prompt)
+        width = (
+            dense[-1].outputs if dense else len(pooling) * len(layers) * start.config.hidden_size
+        )
         self.width = min(width, declared.dimensions or width)
         settings = VectorSettings(
             layers=tuple(layers),
             pooling=pooling,
+            dense=dense,
             normalize=declared.normalize if options.normalize is None else options.normalize,
             dimensions=self.width,
         )
@@ -81,8 +92,7 @@ class Embedder(Predictor[Embedding]):
     def model_files(self) -> dict[str, bytes]:
         """The copy declares how this one pools, which may differ from what its source declares."""
         settings, config = self.task.head.settings, self.start.config
-        is_last = settings.layers in ((-1,), (config.num_hidden_layers - 1,))
-        if not is_last or "pooler" in settings.pooling:
+        if not _is_last(settings.layers, self.start) or "pooler" in settings.pooling:
             raise UserError(
                 "A model's files can't declare --layers or --pooling=pooler, so the copy would "
                 "give other vectors. Load it without them to save it, or pickle this Embedder."
@@ -94,11 +104,14 @@ class Embedder(Predictor[Embedding]):
             max_length=self.max_length,
             default_prompt=self.prompt,
         )
-        files = self.tokenizer.files() | declaring_files(declared, config.hidden_size)
+        assert self.start.checkpoint
+        files = declaring_files(declared, config.hidden_size, self.start.checkpoint.read)
+        files |= self.tokenizer.files()
         return model_files(config, self.trained_weights(), None, files)
 
     def kept_weights(self, task: Task) -> Iterable[str]:
-        return task.stored_weights()
+        """Dense modules have files of their own."""
+        return dict(named_weights(task.model))
 
     def kept_parts(self) -> tuple[None, dict[str, bytes]]:
         return None, dict(self._declaring)
@@ -185,8 +198,12 @@ def require_encoder(start: Start) -> None:
         raise UserError("This is a translation model. Vectors need a BERT-style encoder.")
 
 
+def _is_last(layers: Sequence[int], start: Start) -> bool:
+    return list(layers) in ([-1], [start.config.num_hidden_layers - 1])
+
+
 def _check_pooler(start: Start, layers: list[int]) -> None:
     if not start.has_pooler:
         raise UserError("--pooling=pooler: this model has no pooler. Choose mean or cls.")
-    if layers not in ([-1], [start.config.num_hidden_layers - 1]):
+    if not _is_last(layers, start):
         raise UserError("--pooling=pooler reads the last layer only. Leave out --layers.")

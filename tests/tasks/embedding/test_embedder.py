@@ -145,7 +145,7 @@ def test_newer_files_name_the_pooling_and_keep_the_length_with_the_tokenizer(tmp
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"modules": [*MODULES[:2], ("Dense", "2_Dense")]}, "Transformer, Pooling, Dense"),
+        ({"modules": [*MODULES[:2], ("LayerNorm", "2")]}, "Transformer, Pooling, LayerNorm"),
         ({"modules": [MODULES[0], ("custom.Pooling", "1_Pooling")]}, "custom.Pooling"),
         ({"modules": [("Transformer", "0_Transformer"), MODULES[1]]}, "in a subfolder"),
         ({"modules": [MODULES[0], ("Pooling", "../outside")]}, "leaves the model's folder"),
