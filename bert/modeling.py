@@ -30,6 +30,7 @@ from bert.nn.block import Block, run_blocks
 from bert.nn.convolution import Convolution, ConvolvedBlock
 from bert.nn.dropout import derive, fresh_noise
 from bert.nn.embeddings import Embeddings
+from bert.nn.frozen import frozen, is_frozen
 from bert.nn.grid import from_padded, padding_mask, select, to_padded
 from bert.nn.kernels import accept_lists
 from bert.nn.layers import Dense, FeedForward, Layer, Norm, Style, named_weights
@@ -38,6 +39,7 @@ from bert.text.loading import load_tokenizer
 __all__ = ["BertConfig", "BertModel", "BertOutput"]
 
 HEAD_DEVIATION = 0.02  # whatever the config says, as in the original
+_WIDEST_COPIED = 1024
 _TASK_HEADS = ("classifier/", "span/", "tagger/")
 
 
@@ -240,23 +242,30 @@ class BertModel(Model):
 
         Training with frozen layers starts the list at their output.
         """
-        frozen = None if noise is None else self.frozen_layers
-        if frozen is None:
+        first = None if noise is None else self.frozen_layers
+        if first is None:
             hidden = self.embeddings(tokens, derive(noise, 0), precision=precision)
         else:
             hidden = (
                 self.frozen_states(tokens, precision) if tokens.states is None else tokens.states
             )
-        if not (blocks := self._stack()[frozen:]):
+        if not (blocks := self._stack()[first:]):
             hidden = select(hidden, slots)
         scene = self._scene(tokens, precision)
-        return [hidden, *run_blocks(blocks, self.final_norm, hidden, scene, noise, slots)]
+        with self._packing():
+            return [hidden, *run_blocks(blocks, self.final_norm, hidden, scene, noise, slots)]
 
     def frozen_states(self, tokens: Tokens, precision: str) -> tf.Tensor:  # [T, width]
         """Without dropout, so that they are the same in every epoch."""
         hidden = self.embeddings(tokens, None, precision=precision)
         blocks = self._stack()[: self.frozen_layers]
-        return run_blocks(blocks, None, hidden, self._scene(tokens, precision))[-1]
+        with self._packing():
+            return run_blocks(blocks, None, hidden, self._scene(tokens, precision))[-1]
+
+    def _packing(self) -> contextlib.AbstractContextManager[None]:
+        """oneDNN packs a shared block again for each layer: 10 GB for the widest ALBERT."""
+        fits = self.config.layers_per_block == 1 or self.config.hidden_size <= _WIDEST_COPIED
+        return frozen(is_frozen() and fits)
 
     def call(
         self,

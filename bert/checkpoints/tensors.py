@@ -40,7 +40,8 @@ class Stored:
 
 def find(table: NameMap, stored: Stored, standard: Callable[[str], str]) -> NameMap:
     """The rows that the files hold. `standard` turns a name's variants into the table's form."""
-    actual = {standard(name): name for name in stored.shapes}
+    # The later of two variants counts: a masked-LM head's decoder.bias, as in transformers.
+    actual = {standard(name): name for name in sorted(stored.shapes)}
     found: NameMap = {name: (name,) for name in stored.shapes if name.startswith(BODY + HEADS)}
     for ours, theirs in table.items():
         if all(name in actual for name in theirs):

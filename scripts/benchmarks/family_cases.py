@@ -13,7 +13,7 @@ MPNET, DEBERTA = "sentence-transformers/all-mpnet-base-v2", "cross-encoder/nli-d
 
 def fine_tuning(bench: Bench, model: str) -> Iterator[Comparison]:
     flags = {"task_name": "STS-B", "data_dir": bench.data / "glue/STS-B", "init_checkpoint": model}
-    ours = training("run_classifier", bench.folder / "run", **flags)
+    ours = training("run_classifier", bench.folder / "run", 4, num_train_epochs=1, **flags)
     rows = bench.write("rows.json", json.dumps(bench.glue("STS-B")))
     theirs = script(bench.peer, "peer_families.py", "train", model, rows)
     yield Comparison(f"Fine-tuning {Path(model).name} on STS-B", "examples/s", [ours, *theirs])
@@ -25,7 +25,7 @@ def encoding(bench: Bench, model: str) -> Iterator[Comparison]:
     theirs = iter(script(bench.peer, "peer_families.py", "encode", model, *files.values()))
     for precision in "float32", "bfloat16":
         arguments = "encode", model, precision, *files.values()
-        _, *ours = script([sys.executable], "own_python.py", *arguments)
+        ours = [*script([sys.executable], "own_python.py", *arguments)][-len(files) :]
         for name, own in zip(files, ours, strict=True):
             work = f"Encoding {name} with {Path(model).name}, {precision}"
             yield Comparison(work, "lines/s", [own, next(theirs)])

@@ -51,6 +51,7 @@ def test_narrow_precisions_stay_near_float32(folder, precision):
 def test_frozen_layers_stay_and_the_export_answers_alike(folder, tmp_path):
     before, rows = open_checkpoint(folder), [{"text": t, "label": "film" in t} for t in TEXTS * 2]
     settings = {"freeze_layers": before.config.layers_per_block, "num_train_epochs": 3}
+    settings |= {"pooling": "pooler", "eval_share": 0}
     model = bert.Classifier.train(
         rows, init_checkpoint=folder, output_dir=tmp_path / "run", learning_rate=0.01, **settings
     )
