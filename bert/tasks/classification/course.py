@@ -46,7 +46,7 @@ class Part:
         return Part(self.rows.take(indices.tolist()), self.examples.take(indices))
 
 
-class Answers(NamedTuple):
+class Judged(NamedTuple):
     logits: np.ndarray
     truth: np.ndarray
 
@@ -106,12 +106,12 @@ class Course:
             self._log_tuning(scale, thresholds)
         return self.keeps_probe
 
-    def tuned(self) -> tuple[tuning.Calibration, list[float] | None]:
+    def tuned(self) -> tuple[tuning.Scaling, list[float] | None]:
         """For the weights as they are now. Thresholds come from training rows alone."""
         own = self.answers(self.held_out) if self.held_out else None
         own = self._tried(self.keeps_probe) if self.trials else own
         choosing = self.answers(self.dev) if self.dev else own
-        calibration = tuning.calibrate(self.head, *choosing) if choosing else tuning.Calibration()
+        calibration = tuning.calibrate(self.head, *choosing) if choosing else tuning.Scaling()
         if not (own and tuning.uses_thresholds(self.head)):
             return calibration, None
         is_same = not self.trials or own is choosing  # a trial's model has a temperature of its own
@@ -119,7 +119,7 @@ class Course:
         scores = tuning.probabilities(self.head, logits)
         return calibration, tuning.best_thresholds(self.head, scores, own.truth, self._shares)
 
-    def _judge(self, of_probe: np.ndarray, tuned: Answers) -> None:
+    def _judge(self, of_probe: np.ndarray, tuned: Judged) -> None:
         self.keeps_probe = self._chiefs(tuning.probe_is_better(self.head, of_probe, *tuned))
         if self.keeps_probe:
             logger.info("Fine-tuning did not beat the linear probe, so the probe is the model.")
@@ -155,11 +155,11 @@ class Course:
         assert trials
         return trials
 
-    def _tried(self, of_probe: bool) -> Answers:
+    def _tried(self, of_probe: bool) -> Judged:
         assert self.trials
         logits = self.trials.probe if of_probe else self.trials.tuned
         some = tuning.enough_rows(*logits.shape)
-        return Answers(logits[some], self.train.take(self.trials.rows[some]).truth)
+        return Judged(logits[some], self.train.take(self.trials.rows[some]).truth)
 
     def _remember_start(self) -> None:
         """Only what the checkpoint can't give back."""
@@ -204,8 +204,8 @@ class Course:
     def _limited(self, part: Part | None) -> Part | None:
         return part and part.take(tuning.enough_rows(len(part.rows), len(self.head.labels)))
 
-    def answers(self, part: Part) -> Answers:
-        return Answers(self._logits(part), part.truth)
+    def answers(self, part: Part) -> Judged:
+        return Judged(self._logits(part), part.truth)
 
     def _logits(self, part: Part) -> np.ndarray:
         """Every step changes the head, so that tells whether these weights have had a pass."""

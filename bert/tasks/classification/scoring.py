@@ -24,7 +24,7 @@ from bert.tasks.classification.options import SUSPECTS_FILE, TRIALS_FILE
 from bert.tasks.classification.score_file import ScoreFile
 from bert.tasks.classification.trials import Trials
 from bert.tasks.job import Job
-from bert.tasks.seen_texts import read_seen
+from bert.tasks.seen_texts import read_seen, text_hashes
 from bert.tasks.stages import as_eval_results
 from bert.training.trainer import Evaluation, Scores
 
@@ -131,7 +131,8 @@ class Scoring:
         others = np.setdiff1d(np.arange(len(rows)), trials.rows).tolist()
         return dataclasses.replace(
             scored,
-            train=rows.take(others) if others else rows,
+            train=(rows.take(others) if others else rows) if self.course else None,
+            seen=text_hashes([]),  # trials keep twins together
             folds=None if others else trials.trial,
             chose_model=not np.array_equal(trials.probe, trials.tuned),
             tuned=head.problem_type != "regression",

@@ -18,7 +18,7 @@ _POWERS = np.linspace(0, 1.25, 11)
 _TRUST_IN_POOLED = 20  # as much as in this many of a label's own positives and predictions
 
 
-class Calibration(NamedTuple):
+class Scaling(NamedTuple):
     scale: float = 1.0  # the inverse of a temperature
     shift: float = 0.0
 
@@ -48,7 +48,7 @@ def total_loss(head: Head, logits: np.ndarray, truth: np.ndarray) -> float:
     return float((np.logaddexp(0, logits) - logits * truth).sum())
 
 
-def calibrate(head: Head, logits: np.ndarray, truth: np.ndarray) -> Calibration:
+def calibrate(head: Head, logits: np.ndarray, truth: np.ndarray) -> Scaling:
     """The likeliest, given a weak prior that keeps it finite when no row is wrong.
 
     A shift would undo weights that were asked for, and means nothing among labels that compete.
@@ -56,7 +56,7 @@ def calibrate(head: Head, logits: np.ndarray, truth: np.ndarray) -> Calibration:
     from scipy.optimize import minimize
 
     if head.problem_type == "regression" or not len(logits):
-        return Calibration()
+        return Scaling()
     shifts = head.problem_type == "multi_label" and not head.settings.class_weights
     logits = logits.astype(float)
 
@@ -65,7 +65,7 @@ def calibrate(head: Head, logits: np.ndarray, truth: np.ndarray) -> Calibration:
         return (total_loss(head, calibrated, truth) + point @ point / 2) / len(truth)
 
     point = minimize(cost, np.zeros(1 + shifts), bounds=[(-9, 9)] * (1 + shifts), tol=1e-7).x
-    return Calibration(round(float(np.exp(point[0])), 4), round(float(point[1:].sum()), 4))
+    return Scaling(round(float(np.exp(point[0])), 4), round(float(point[1:].sum()), 4))
 
 
 def uses_thresholds(head: Head) -> bool:

@@ -61,7 +61,8 @@ def test_the_originals_files_steps_and_formats(cola):
     assert f'model_checkpoint_path: "model.ckpt-{steps}"' in (out / "checkpoint").read_text()
     assert list(out.glob("events.out.tfevents.*")) and list(out.glob("eval/events.out.tfevents.*"))
     lines = dict(line.split(" = ") for line in (out / "eval_results.txt").read_text().splitlines())
-    assert list(lines) == ["eval_accuracy", "eval_loss", "eval_matthews", "global_step", "loss"]
+    assert {"eval_accuracy", "eval_loss", "eval_matthews", "global_step", "loss"} <= lines.keys()
+    assert list(lines) == sorted(lines)
     assert lines.pop("global_step") == str(steps)
     for cell in (*lines.values(), *(out / "test_results.tsv").read_text().split()):
         assert cell == str(np.float32(cell))

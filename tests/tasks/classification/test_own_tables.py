@@ -71,12 +71,16 @@ def test_defaults_learn_a_sorted_table_and_are_logged(reviews):
     assert read_results(out)["eval_accuracy"] == read_results(out)["eval_macro_f1"] == 1
     run = json.loads((out / "run.json").read_text())
     assert run["bias_correction"] and run["head"]["labels"] == ["neg", "pos"]
-    assert "--label_column=sentiment" in log and "Holding out 30 rows" in log
+    assert (
+        "--label_column=sentiment" in log
+        and "holding out 60 rows" in log
+        and "Training on 302 examples" in log
+    )
     assert f"up to 32 tokens: {run['num_train_steps']} steps" in log
     assert f"at rate {run['learning_rate']:g}" in log
     assert "1 row (" in log and "is longer than 32 tokens" in log and "=windows" in log
     scores = json.loads((out / "class_scores.json").read_text())
-    assert {name: each["support"] for name, each in scores.items()} == {"neg": 15, "pos": 15}
+    assert {name: each["support"] for name, each in scores.items()} == {"neg": 30, "pos": 30}
 
 
 def test_later_commands_hold_out_the_same_rows_and_read_the_same_columns(reviews, tmp_path):
@@ -90,7 +94,9 @@ def test_later_commands_hold_out_the_same_rows_and_read_the_same_columns(reviews
         "random_seed": 7,
     }
     run_bert("run_classifier", "--do_eval", "--do_predict", **later, output_dir=tmp_path)
-    assert read_results(tmp_path) == read_results(out)
+    of_baselines = "eval_accuracy_majority", "eval_accuracy_tfidf"
+    scores = {name: value for name, value in read_results(out).items() if name not in of_baselines}
+    assert read_results(tmp_path) == scores
     labels = [line["label"] for line in read_json_lines(tmp_path / "predictions.jsonl")]
     assert labels == ["pos", "neg"]
 
@@ -174,12 +180,13 @@ def test_balanced_weights_are_scikit_learns_or_the_odds_against_each_label():
 def test_early_stopping_keeps_the_best_model(small_model, tmp_path):
     texts = sentences("good", "bad", count=320)
     rows = [(text, text.split()[-1]) for text in texts]
-    contrary = [(text, "bad" if label == "good" else "good") for text, label in rows[:8]]
+    contrary = [(f"a {text}", "bad" if label == "good" else "good") for text, label in rows[:8]]
     out, predictions, log = fine_tune(
         small_model,
         tmp_path,
         rows,
-        texts[:8],
+        [text for text, _ in contrary],
+        pooling="pooler",
         eval_file=write_csv(tmp_path / "dev.csv", "text,label", contrary),
         eval_steps=10,
         early_stopping_patience=12,
