@@ -15,6 +15,7 @@ ORIGINAL_WARMUP_STEPS = 10_000
 _BASE_WEIGHTS = 12 * 768**2
 _MANY_EXAMPLES = 20_000  # below this, freezing was measured to cost nothing
 _SECONDS_WORTH_INT8 = 40
+_WIDE = 768  # from here up, products and updates fill a step
 _LEAST_BATCH_TOKENS, _MOST_BATCH_TOKENS = 1024, 131_072
 
 
@@ -43,31 +44,36 @@ def own_data_recipe(
     config, count = job.start.config, len(data)
     smallness = size_beside_base(config) ** -0.5
     frozen = _frozen_layers(job, options, count, probed)
-    batch_size = 32
-    if count < 2000:  # more steps from few rows, but of about a thousand tokens if they are long
-        batch_size = min(
-            max(2 ** round(math.log2(1024 / data.mean_length)), 4), 32 if probed else 16
-        )
-    rate = min(4e-5 * smallness, 1e-3)
-    seen: float = 500 * min(batch_size, 16) * min(smallness**1.5, 12)
-    if probed:
-        seen = 5.5 * batch_size * math.sqrt(count * min(smallness, 6))
+    batch_size = _batch_size(config, data, probed)
+    rate = min(4e-5 * smallness, 1e-3) * math.sqrt(max(batch_size / 32, 1))
     rate *= 1 + 2 * max(frozen or 0, 0) / config.num_hidden_layers
-    epochs: float = min(max(round(seen / count), 3 if count < _MANY_EXAMPLES else 2), 20)
+    if probed:
+        draws = 5.5 * min(batch_size, 32) * math.sqrt(count * min(smallness, 6))
+    else:
+        draws = 500 * min(batch_size, 16) * min(smallness**1.5, 12)
+    epochs = min(max(round(draws / count), 3 if count < _MANY_EXAMPLES else 2), 20)
     if begun := job.first_release_run():
         batch_size, rate, frozen = begun["train_batch_size"], begun["learning_rate"], None
         epochs = math.ceil(begun["num_train_steps"] * batch_size / count)
     batch_size = options.train_batch_size or batch_size
     recipe = _fine_tuning(options, count, batch_size, rate, epochs)
     seconds = rough_seconds(config, recipe.num_train_steps, batch_size * data.mean_length)
-    is_wide = config.hidden_size >= 768  # narrower products gain less than quantizing costs
+    gains = config.hidden_size >= _WIDE and seconds > _SECONDS_WORTH_INT8
     return dataclasses.replace(
         recipe,
         bias_correction=True,
         eval_steps=recipe.eval_steps or (math.ceil(count / batch_size) if evaluates else None),
         freeze_layers=recipe.freeze_layers if options.freeze_layers is not None else frozen,
-        int8=bool(job.start.checkpoint) and is_wide and seconds > _SECONDS_WORTH_INT8 and not begun,
+        int8=bool(job.start.checkpoint and gains and not begun),
     )
+
+
+def _batch_size(config: BertConfig, data: Examples, probed: bool) -> int:
+    """About a thousand tokens, since every update costs the same. But few rows need many steps."""
+    suited = 2 ** round(math.log2(1024 / data.mean_length))
+    if len(data) < 2000:
+        return min(max(suited, 4), 32 if probed else 16)
+    return 64 if suited >= 64 and len(data) >= 5000 and config.hidden_size >= _WIDE else 32
 
 
 def _frozen_layers(job: Job, options: FineTuningOptions, examples: int, probed: bool) -> int | None:

@@ -89,7 +89,8 @@ def training_engine(
     config: BertConfig, length: int, data: Data, recipe: Recipe, hardware: Hardware
 ) -> Engine:
     tokens = recipe.train_batch_size * data.mean_length
-    seconds = rough_seconds(config, recipe.num_train_steps, tokens)
+    trained = 1 - (recipe.freeze_layers or 0) / (config.layer_count + 1)
+    seconds = trained * rough_seconds(config, recipe.num_train_steps, tokens)
     return choose_engine(hardware.device, hardware.precision, length, True, seconds)
 
 

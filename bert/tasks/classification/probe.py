@@ -15,7 +15,7 @@ from bert.tables.holding_out import classes_of
 from bert.tables.rows import Rows
 
 _TINY = 1e-9
-_ENOUGH_ROWS, _ROWS_OF_EACH_LABEL, _MOST_FLAGS = 2000, 5, 1 << 24
+_ROWS_OF_EACH_LABEL, _MOST_FLAGS = 5, 1 << 24
 # How far a label's logit starts above the rest. More would leave fine-tuning no loss to learn from.
 _LEAD_PER_LOG_LABEL, _MULTI_LABEL_LEAD = 1.6, 8.0
 
@@ -49,10 +49,10 @@ def with_label_names(head: Head, rows: Rows) -> Rows:
 def sample_rows(head: Head, rows: Rows, examples: int) -> np.ndarray:
     """Enough of the examples to fit a probe to, with some of every label, and the labels' names."""
     counts: Counter[str] = Counter()
-    chosen = []
+    chosen, enough = [], min(500 + 25 * len(head.labels), 2000)
     for place, row in enumerate(np.random.default_rng(0).permutation(len(rows)).tolist()):
         names = classes_of((rows.labels or ())[row])
-        if place < _ENOUGH_ROWS or any(counts[name] < _ROWS_OF_EACH_LABEL for name in names):
+        if place < enough or any(counts[name] < _ROWS_OF_EACH_LABEL for name in names):
             counts.update(names)
             chosen.append(row)
     chosen += range(len(rows), examples)
