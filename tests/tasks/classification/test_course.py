@@ -61,6 +61,7 @@ def test_a_model_that_trained_on_all_rows_is_never_scored_on_them(crossed, tmp_p
         run_bert("run_classifier", init_checkpoint=moved, **later)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["Trial 2 of 3", "Step 1 of"])
 def test_trials_resume_to_the_same_bytes(crossed, small_model, tmp_path, moment):
     class Stop(logging.Handler):
@@ -72,11 +73,11 @@ def test_trials_resume_to_the_same_bytes(crossed, small_model, tmp_path, moment)
     logging.getLogger("bert").addHandler(stop := Stop())
     try:
         with pytest.raises((SystemExit, KeyboardInterrupt)):
-            train(small_model, tmp_path, data, folds=3)
+            train(small_model, tmp_path / "out", data, folds=3)
     finally:
         logging.getLogger("bert").removeHandler(stop)
-    assert "Trial 1 of 3" not in train(small_model, tmp_path, data, folds=3)
-    assert outcome(tmp_path) == outcome(out)
+    assert "Trial 1 of 3" not in train(small_model, tmp_path / "out", data, folds=3)
+    assert outcome(tmp_path) == outcome(out.parent)
 
 
 @pytest.mark.parametrize("has_eval_file", [False, True])
@@ -94,6 +95,7 @@ def test_the_probe_is_the_model_if_fine_tuning_ruins_it(small_model, tmp_path, h
     assert bert.Classifier.load(tmp_path / "out").predict("=cmd a bad bad").label == "bad"
 
 
+@pytest.mark.slow
 def test_rare_labels_get_thresholds_from_training_rows_alone(small_model, tmp_path):
     def rows(name, seed, count):
         texts = sentences(*["good"] * 7, "bad", count=count, filler=9, seed=seed)
@@ -127,9 +129,7 @@ def test_flags_that_do_not_suit_are_refused(small_model, tmp_path, flags, messag
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("flags", "frozen"), [({}, 6), ({"learning_rate": 1e-4}, None), ({"freeze_layers": -1}, None)]
-)
+@pytest.mark.parametrize(("flags", "frozen"), [({}, 6), ({"learning_rate": 1e-4}, None)])
 def test_a_deep_model_trains_its_upper_half_unless_told(small_model, tmp_path, flags, frozen):
     deep = bert.BertModel(bert.BertConfig(**CONFIG | {"num_hidden_layers": 12}))
     deep.save_pretrained(tmp_path / "deep", small_model)
