@@ -8,6 +8,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_is_fitted
 
 from bert.errors import UserError
+from bert.files.frames import Frame
 from bert.tasks.classification.predictor import Classifier
 from bert.tasks.embedding.predictor import Embedder
 
@@ -76,7 +77,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         if "eval_data" in flags:
             raise UserError("TextClassifier holds out rows itself. For eval_data, use Classifier.")
         problem_type = "multi_label" if self.is_multi_label_ else "single_label"
-        self.model_ = Classifier.train(rows, problem_type=problem_type, **flags)
+        called = (
+            {"label": list(map(str, self.classes_))} if self.classes_.dtype.kind in "UO" else {}
+        )
+        self.model_ = Classifier.train(Frame("X", rows, called), problem_type=problem_type, **flags)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:

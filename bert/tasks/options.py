@@ -9,6 +9,7 @@ from bert.options import InputOptions, option
 
 logger = logging.getLogger(__name__)
 
+SEEN_FILE = "train_hashes.bin"
 EVALUATING = "do_eval eval_steps early_stopping_patience"
 _TRAINING_DATA = ("train_file", "corpus", "input_file")
 _INPUT_ENDINGS = ("_file", "_source", "_target", "_checkpoint", "corpus")
@@ -36,7 +37,8 @@ class TrainingOptions(ModelOptions):
         default=None,
         minimum=1,
         used_by="do_train",
-        help="The most examples that a device takes at once. Saves memory, and changes no result.",
+        help="The most examples that a device takes at once. Saves memory, and changes results "
+        "only by rounding.",
     )
     eval_batch_size: int | None = option(
         default=None,
@@ -218,7 +220,8 @@ class OwnDataOptions(FineTuningOptions):
 
     def outputs(self) -> list[str]:
         scores = ["class_scores.json"] if self.do_train or self.do_eval else []
-        return [*super().outputs(), *scores, *["predictions.jsonl"] * bool(self.do_predict)]
+        predictions = ["predictions.jsonl"] * bool(self.do_predict)
+        return [*super().outputs(), *scores, *predictions, *[SEEN_FILE] * self.do_train]
 
     def check_files(self) -> None:
         super().check_files()

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from bert.checkpoints.head import Head
 from bert.checkpoints.progress import run_folder_of
 from bert.files import storage
-from bert.files.output_folder import OutputFolder
 from bert.tables.holding_out import folded
 from bert.tasks.job import Job
+from bert.tasks.options import SEEN_FILE
 
-SEEN_FILE = "train_hashes.bin"
 _HASH = np.dtype("<u8")
 
 
@@ -25,8 +25,14 @@ def text_hashes(texts: Iterable[str]) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.sha256(own).digest()[:8] for own in encoded), _HASH)
 
 
-def write_seen(run: OutputFolder, texts: Iterable[str]) -> None:
-    run.write(SEEN_FILE, np.unique(text_hashes(texts)).tobytes())
+def seen_before(job: Job, head: Head) -> np.ndarray:
+    """Those that the starting model trained on, if `job` uses its head or trains that further."""
+    seen = None if job.has_new(head) else read_seen(job)
+    return text_hashes([]) if seen is None else seen
+
+
+def write_seen(job: Job, head: Head, texts: Iterable[str]) -> None:
+    job.run.write(SEEN_FILE, np.union1d(seen_before(job, head), text_hashes(texts)).tobytes())
 
 
 def read_seen(job: Job) -> np.ndarray | None:

@@ -65,6 +65,8 @@ class Trainer:
         self.averaged = range(total, 0, -max(total // _AVERAGING_PARTS, 1))
         self.averaged = self.averaged[: recipe.averaged_checkpoints]
         self.progress = saver.restore(step.state())
+        self._recorded = dataclasses.replace(self.progress)
+        self.progress.finished |= self._has_stalled()
         step.continue_from(self.progress.step, self.progress.loss_scale)
         self.history = History(saver.run, self.progress)
         self._saved_at = time.perf_counter()
@@ -89,11 +91,10 @@ class Trainer:
                     self._save()
                     logger.info(f"Stopped and saved at step {progress.step}. Rerun to resume.")
                     raise
-        before = dataclasses.replace(progress)
         self._choose_weights()
         progress.keeps_start = bool(finish())
         self.saver.write_model(self.step.task.stored_weights())
-        if progress != before:  # last, so that it vouches for `model/`
+        if progress != self._recorded:  # last, so that it vouches for `model/`
             self.saver.write_progress(progress)
         return progress.model_step
 
@@ -147,14 +148,19 @@ class Trainer:
         if evaluates:  # whose line is the one before the next speed
             meter.restart()
 
+    def _has_stalled(self) -> bool:
+        return self.progress.evaluations_since_best == self.recipe.early_stopping_patience
+
     def _is_due(self, interval: int | None) -> bool:
         step = self.progress.step
         return bool(interval and (step % interval == 0 or step == self.recipe.num_train_steps))
 
     def _save(self) -> None:
+        """A run counts as finished only once `model/` is written."""
         self.history.flush()
         self.progress.loss_scale = self.step.current_loss_scale()
-        self.saver.save(self.step.state(), self.progress, self.averaged)
+        self._recorded = dataclasses.replace(self.progress, finished=False)
+        self.saver.save(self.step.state(), self._recorded, self.averaged)
         self._saved_at = time.perf_counter()
 
     def _score(self, subject: str) -> tuple[float, Mapping[str, float]]:
@@ -180,6 +186,6 @@ class Trainer:
                 progress.evaluations_since_best = 0
             progress.best_score, progress.best_step = score, progress.step
             self.saver.keep_best()
-        if progress.evaluations_since_best == self.recipe.early_stopping_patience:
+        if self._has_stalled():
             logger.info(f"Stopping early: {self.evaluation.goal} has stopped improving.")
             progress.finished = True

@@ -8,7 +8,7 @@ whether fine-tuning beat the probe, and set the temperature and the thresholds. 
 import dataclasses
 import functools
 import logging
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,9 @@ from bert.tables.rows import Rows
 from bert.tasks.classification import probe, tuning
 from bert.tasks.classification.network import ClassifierNetwork
 from bert.tasks.classification.trials import Trials, held_out_parts
+from bert.tasks.classification.tuning import Judged
 from bert.tasks.job import Job
+from bert.tasks.seen_texts import seen_before, text_hashes
 from bert.training.fit import Rehearse
 
 logger = logging.getLogger(__name__)
@@ -46,11 +48,6 @@ class Part:
         return Part(self.rows.take(indices.tolist()), self.examples.take(indices))
 
 
-class Judged(NamedTuple):
-    logits: np.ndarray
-    truth: np.ndarray
-
-
 class HeadInputs(Task):
     """What the head reads. Its model is the classifier."""
 
@@ -59,7 +56,10 @@ class HeadInputs(Task):
 
 
 class Course:
-    """`dev` picks the model, if there is any. `held_out` is rows that the run leaves out."""
+    """`dev` picks the model, and `held_out` is training rows that the run leaves out.
+
+    They may be the same, and hold no text that the model has seen. Trials take the place of both.
+    """
 
     def __init__(
         self,
@@ -70,10 +70,12 @@ class Course:
         held_out: Part | None,
     ) -> None:
         self.job, self.task, self.train, self.head = job, task, train, task.head
-        self.dev, self.held_out = self._limited(dev), self._limited(held_out)
-        self.has_probe = not task.uses_pooler and job.has_new(task.head)
+        self.dev, self.held_out = dev, held_out
+        is_score = self.head.problem_type == "regression"  # whose scale may have changed
+        self.has_probe = not task.uses_pooler and (job.has_new(self.head) or is_score)
         self.trials: Trials | None = None
-        self.keeps_probe = False
+        self._keeps_probe = False
+        self._tried: Judged | None = None
         self._probe_on_dev: np.ndarray | None = None
         self._passes: dict[tuple[Part, int], np.ndarray] = {}
         self._new_weights: dict[str, np.ndarray] = {}
@@ -83,45 +85,49 @@ class Course:
         self._remember_start()
         if (held_out := self.head.settings.held_out) and held_out.trials:
             self.trials = self._run_trials(held_out_parts(self.train.rows, held_out), rehearse)
-        self._go_to_start(np.arange(len(self.train.examples)))
+            is_better, self._tried = self.trials.verdict(self.head, self.train.rows)
+            self._keep_probe_if(is_better)
+        self._start_head()
         if self.has_probe and self.dev:
             self._probe_on_dev = self._logits(self.dev)
-        elif self.trials:
-            self._judge(self._tried(of_probe=True).logits, self._tried(of_probe=False))
-        return self.keeps_probe
+        return self._keeps_probe
 
     def finish(self) -> bool:
         """Folds the calibration into the weights. Says whether they went back to the probe's."""
         if self._probe_on_dev is not None and self.dev:
-            self._judge(self._probe_on_dev, self.answers(self.dev))
-            if self.keeps_probe:
-                self._go_to_start(np.arange(len(self.train.examples)))
-        calibration, thresholds = self.tuned()
-        scale, shift, thresholds = self._chiefs([*calibration, thresholds])
+            probe_logits, tuned = self._probe_on_dev, self.answers(self.dev)
+            self._keep_probe_if(tuning.probe_is_better(self.head, probe_logits, *tuned))
+            if self._keeps_probe:
+                self._restore_start()
+                self._start_head()
+        scaling, thresholds = self.tuned()
+        scale, shift, thresholds = self._chiefs([*scaling, thresholds])
         layer = self.task.classifier
         layer.kernel.assign(layer.kernel * scale)
         layer.bias.assign(layer.bias * scale + shift)  # type: ignore[union-attr]
         self.task.head = self.head.with_settings(thresholds=thresholds)
         if self.head.problem_type != "regression":
             self._log_tuning(scale, thresholds)
-        return self.keeps_probe
+        return self._keeps_probe
 
     def tuned(self) -> tuple[tuning.Scaling, list[float] | None]:
         """For the weights as they are now. Thresholds come from training rows alone."""
-        own = self.answers(self.held_out) if self.held_out else None
-        own = self._tried(self.keeps_probe) if self.trials else own
-        choosing = self.answers(self.dev) if self.dev else own
-        calibration = tuning.calibrate(self.head, *choosing) if choosing else tuning.Scaling()
-        if not (own and tuning.uses_thresholds(self.head)):
-            return calibration, None
-        is_same = not self.trials or own is choosing  # a trial's model has a temperature of its own
-        logits = (calibration if is_same else tuning.calibrate(self.head, *own))(own.logits)
-        scores = tuning.probabilities(self.head, logits)
-        return calibration, tuning.best_thresholds(self.head, scores, own.truth, self._shares)
+        own = self.answers(self.held_out) if self.held_out else self._tried
+        if not (own and len(own.logits)):
+            judged = self.answers(self.dev) if self.dev else None
+            scaling = tuning.calibrate(self.head, *judged) if judged else tuning.Scaling()
+            old = None if self.job.has_new(self.head) else self.job.start.head(self.head.kind)
+            keeps = old and tuning.uses_thresholds(self.head)
+            return scaling, old.settings.get("thresholds") if old and keeps else None
+        scaling = tuning.calibrate(self.head, *own)
+        if not tuning.uses_thresholds(self.head):
+            return scaling, None
+        scores = tuning.probabilities(self.head, scaling(own.logits))
+        return scaling, tuning.best_thresholds(self.head, scores, own.truth, self._shares)
 
-    def _judge(self, of_probe: np.ndarray, tuned: Judged) -> None:
-        self.keeps_probe = self._chiefs(tuning.probe_is_better(self.head, of_probe, *tuned))
-        if self.keeps_probe:
+    def _keep_probe_if(self, is_better: bool) -> None:
+        self._keeps_probe = self._chiefs(is_better)
+        if self._keeps_probe:
             logger.info("Fine-tuning did not beat the linear probe, so the probe is the model.")
 
     def _run_trials(self, parts: list[np.ndarray], rehearse: Rehearse) -> Trials:
@@ -131,35 +137,27 @@ class Course:
             trials = Trials.read(run.folder, key := storage.digest(run.path(RUN_FILE)))
         if run.workers.count > 1:
             lists = self._chiefs(trials and [field.tolist() for field in vars(trials).values()])
-            trials = lists and Trials(*map(np.array, lists, ("i8", "i8", "f4", "f4")))
+            trials = lists and Trials(*map(np.array, lists, ("i8", "i8", "?", "f4", "f4")))
         for number, held in enumerate(parts):
             if trials and number in trials.trial:
                 continue
             logger.info(
                 f"Trial {number + 1} of {len(parts)}: holding out {counted(len(held), 'row')}."
             )
-            kept, part = (
-                np.setdiff1d(np.arange(len(self.train.examples)), held),
-                self.train.take(held),
-            )
-            self._go_to_start(kept)
+            part = self.train.take(held)
+            self._start_head(without=held)
             before = self._logits(part) if self.has_probe else None
-            rehearse(kept)
+            rehearse(np.setdiff1d(np.arange(len(self.train.examples)), held))
             after = self._logits(part)
-            own = Trials(
-                held, np.full(len(held), number), after, after if before is None else before
-            )
+            self._restore_start()
+            is_new = ~np.isin(text_hashes(part.rows.texts), seen_before(self.job, self.head))
+            logits = after, after if before is None else before
+            own = Trials(held, np.full(len(held), number), is_new, *logits)
             trials = trials + own if trials else own
             trials.write(run, key)
         logger.info("Now for all the rows.")
         assert trials
         return trials
-
-    def _tried(self, of_probe: bool) -> Judged:
-        assert self.trials
-        logits = self.trials.probe if of_probe else self.trials.tuned
-        some = tuning.enough_rows(*logits.shape)
-        return Judged(logits[some], self.train.take(self.trials.rows[some]).truth)
 
     def _remember_start(self) -> None:
         """Only what the checkpoint can't give back."""
@@ -168,16 +166,18 @@ class Course:
             if not checkpoint or name not in checkpoint.shapes or name.startswith(HEADS):
                 self._new_weights[name] = np.array(weight)
 
-    def _go_to_start(self, rows: np.ndarray) -> None:
-        """The starting weights, with a head that has learned from these examples only."""
-        checkpoint, layer = self.job.start.checkpoint, self.task.classifier
-        if self._passes:  # else nothing has run yet
-            for name, weight in self.task.trained_weights().items():
-                own = self._new_weights.get(name)
-                weight.assign(checkpoint.read(name) if checkpoint and own is None else own)
+    def _restore_start(self) -> None:
+        checkpoint = self.job.start.checkpoint
+        for name, weight in self.task.trained_weights().items():
+            own = self._new_weights.get(name)
+            weight.assign(checkpoint.read(name) if checkpoint and own is None else own)
+
+    def _start_head(self, without: Any = ()) -> None:
+        """From the training rows, `without` those at these indices."""
+        layer = self.task.classifier
         if self.has_probe:
             sample, vectors, truth = self._probe_rows
-            known = np.isin(sample, rows)
+            known = ~np.isin(sample, without)
             kernel, bias = probe.fit_probe(self.head, vectors[known], truth[known], self._shares)
             layer.kernel.assign(self.job.run.workers.chiefs_array(kernel))
             layer.bias.assign(self.job.run.workers.chiefs_array(bias))  # type: ignore[union-attr]
@@ -201,9 +201,6 @@ class Course:
             len(self.train.rows) + 1
         )
 
-    def _limited(self, part: Part | None) -> Part | None:
-        return part and part.take(tuning.enough_rows(len(part.rows), len(self.head.labels)))
-
     def answers(self, part: Part) -> Judged:
         return Judged(self._logits(part), part.truth)
 
@@ -221,8 +218,8 @@ class Course:
         return self.job.run.workers.chiefs_json(value)
 
     def _log_tuning(self, scale: float, thresholds: list[float] | None) -> None:
-        if not (self.dev or self.trials or self.held_out):
-            logger.warning("No rows are held out, so the probabilities are not calibrated.")
+        if not (self.dev or self.held_out or (self.trials and self.trials.is_new.any())):
+            logger.warning("No new rows are held out, so the probabilities are not calibrated.")
             return
         logger.info(f"Calibrated the probabilities, with a temperature of {1 / scale:.3g}.")
         if thresholds:

@@ -132,6 +132,7 @@ def _tables(job: Job, options: ClassifierOptions) -> Splits:
         settings = ClassifierSettings(columns=columns, class_names=class_names)
         head = Head("classifier", labels, columns.problem_type, settings)
         if job.first_release_run():
+            options.refuse("folds metric", "can't change a run that has begun.")
             return usual
         head = head.with_settings(metric=options.metric or _suited_metric(head, train))
         return _suited_held_out(options, head, train, usual)
@@ -140,6 +141,9 @@ def _tables(job: Job, options: ClassifierOptions) -> Splits:
     assert head
     if options.do_train:
         head = head.with_settings(held_out=held_out)
+    elif held_out and held_out.trials:
+        reason = "needs --eval_file, since the model has trained on every row of --train_file."
+        options.refuse("max_seq_length long_text precision", reason)
     if "dev" in rows:
         rows["dev"].check_labels(head.labels)
     dev, test = ({n: own for n, own in rows.items() if n == name} for name in ("dev", "test"))
@@ -173,12 +177,13 @@ def _suited_held_out(
             )
         return replace(usual_held_out(options), share=1 / options.folds, trials=options.folds)
     tunes = uses_thresholds(head) and not options.class_weights and options.eval_share != 0
-    if options.eval_file and tunes and can_hold_out(train):
+    if options.eval_file and options.may_evaluate and tunes and can_hold_out(train):
         usual = usual_held_out(options)
-    keeps_out = options.eval_share or (options.evaluates_in_training and not options.eval_file)
-    if usual and len(train) < _FEW_ROWS and not keeps_out:
-        return replace(usual, share=_TRIAL_SHARE, trials=1)
-    return usual
+    keeps_out = options.eval_share or options.evaluates_in_training
+    if not usual or len(train) >= _FEW_ROWS or keeps_out:
+        return usual
+    is_possible = options.do_eval or can_hold_out(train)  # else each label has one example
+    return replace(usual, share=_TRIAL_SHARE, trials=1) if is_possible else None
 
 
 def _by_class_name(

@@ -37,7 +37,7 @@ class Scored:
     tuned: bool = False  # these rows also set the temperature or thresholds
     folds: np.ndarray | None = None  # each row's fold, if the scores are out-of-fold
     before_refit: bool = False  # the model was then trained again on all rows
-    seen: np.ndarray | None = None  # from `read_seen`, in a later command that has no `train`
+    seen: np.ndarray | None = None  # hashes of the texts that it trained on besides `train`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,13 +154,15 @@ def _compared(head: Head, rows: Rows, predicted: Any) -> metrics.Comparison:
 def _is_seen(scored: Scored) -> np.ndarray:
     """Whether each row's text is among those that its model trained on."""
     hashes, folds = text_hashes(scored.rows.texts), scored.folds
+    seen = [hashes[:0] if scored.seen is None else scored.seen]
     if folds is not None:
         texts, places = np.unique(hashes, return_inverse=True)
         one_fold = np.zeros(len(texts), int)
         one_fold[places] = folds
-        return np.isin(hashes, hashes[folds != one_fold[places]])
-    seen = text_hashes(scored.train.texts) if scored.train else scored.seen
-    return np.isin(hashes, hashes[:0] if seen is None else seen)
+        seen.append(hashes[folds != one_fold[places]])
+    elif scored.train:
+        seen.append(text_hashes(scored.train.texts))
+    return np.isin(hashes, np.concatenate(seen))
 
 
 def _without(scored: Scored, is_seen: np.ndarray) -> Scored:

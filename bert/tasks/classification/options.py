@@ -71,9 +71,7 @@ class ClassifierOptions(OwnDataOptions):
             names += (f"{task.name}{ending}.tsv" for ending in task.variants.values())
             for ending in list(task.variants)[1:]:
                 names += f"test{ending}_results.tsv", f"predictions{ending}.jsonl"
-        of_trials = [TRIALS_FILE, "train_hashes.bin"] * self.do_train + [SUSPECTS_FILE] * bool(
-            self.folds
-        )
+        of_trials = [TRIALS_FILE] * self.do_train + [SUSPECTS_FILE] * bool(self.folds)
         return super().outputs() + names * bool(self.do_predict) + of_trials
 
     def check_files(self) -> None:
@@ -97,4 +95,7 @@ class ClassifierOptions(OwnDataOptions):
                 raise UserError("--folds evaluates, so leave out --do_eval=false.")
             if self.folds:
                 self.refuse("eval_share", "holds rows out in place of --folds. Give one of them.")
+                self.refuse(
+                    "eval_steps early_stopping_patience", "picks a step, but --folds can't."
+                )
             super().check_files()

@@ -23,9 +23,10 @@ from bert.tasks.classification.options import ClassifierOptions
 from bert.tasks.classification.probe import with_label_names
 from bert.tasks.classification.score_file import ScoreFile
 from bert.tasks.classification.scoring import Scoring, run_classifier
+from bert.tasks.classification.tuning import enough_rows
 from bert.tasks.job import Job
 from bert.tasks.recipes import original_recipe, own_data_recipe
-from bert.tasks.seen_texts import text_hashes, write_seen
+from bert.tasks.seen_texts import seen_before, text_hashes, write_seen
 from bert.tasks.stages import Plan
 from bert.text.fitting import Texts, report_cut
 from bert.training.fit import Rehearse, training_engine
@@ -52,7 +53,7 @@ def plan_classifier(job: Job, options: ClassifierOptions) -> Plan:
         if rows["train"] is not splits.train:
             texts["train"] = tokenized(rows["train"])
     examples = {n: task.encode(texts.pop(n), rows[n].labels, _length(head, n)) for n in rows}
-    course = _course(job, task, splits, examples)
+    course = _course(job, options, task, splits, examples)
 
     def training() -> tuple[Examples, Recipe]:
         data = examples["train"]
@@ -60,7 +61,8 @@ def plan_classifier(job: Job, options: ClassifierOptions) -> Plan:
             recipe = original_recipe(options, len(data))
         else:
             is_probed = bool(course and course.has_probe)
-            recipe = own_data_recipe(job, options, data, bool(splits.dev), is_probed)
+            picks_step = bool(splits.dev) and not splits.tried
+            recipe = own_data_recipe(job, options, data, picks_step, is_probed)
         _check_memory(job, head, rows["train"], data, recipe)
         if head.settings.score_unit:
             _start_near_scores(job, task, rows["train"])
@@ -68,7 +70,7 @@ def plan_classifier(job: Job, options: ClassifierOptions) -> Plan:
 
     def prepare(rehearse: Rehearse) -> bool:
         if splits.train and not options.task_name:
-            write_seen(job.run, splits.train.texts)
+            write_seen(job, task.head, splits.train.texts)
         return bool(course and course.prepare(rehearse))
 
     def predict() -> None:
@@ -90,17 +92,26 @@ def plan_classifier(job: Job, options: ClassifierOptions) -> Plan:
 
 
 def _course(
-    job: Job, task: ClassifierNetwork, splits: Splits, examples: Mapping[str, Examples]
+    job: Job,
+    options: ClassifierOptions,
+    task: ClassifierNetwork,
+    splits: Splits,
+    examples: Mapping[str, Examples],
 ) -> Course | None:
     """Only for training on a user's table, and not in a run that began without it."""
     if not (splits.train and task.head.settings.metric):
         return None
-    dev = held_out = None
-    if rows := splits.dev.get("dev"):
-        is_new = ~np.isin(text_hashes(rows.texts), text_hashes(splits.train.texts))
-        dev = Part(rows, examples["dev"]).take(np.flatnonzero(is_new)) if is_new.any() else None
-    if splits.held_out:
-        held_out = Part(splits.held_out, examples["held out"])
+    seen = np.r_[text_hashes(splits.train.texts), seen_before(job, task.head)]
+
+    def new_part(name: str, rows: Rows | None) -> Part | None:
+        if not rows or splits.tried:
+            return None
+        new = np.flatnonzero(~np.isin(text_hashes(rows.texts), seen))
+        some = new[enough_rows(len(new), len(task.head.labels))]
+        return Part(rows, examples[name]).take(some) if len(some) else None
+
+    dev = new_part("dev", splits.dev.get("dev"))
+    held_out = new_part("held out", splits.held_out) if options.eval_file else dev
     return Course(job, task, Part(splits.train, examples["train"]), dev, held_out)
 
 

@@ -17,7 +17,7 @@ from bert.tables.rows import Rows
 _TINY = 1e-9
 _ROWS_OF_EACH_LABEL, _MOST_FLAGS = 5, 1 << 24
 # How far a label's logit starts above the rest. More would leave fine-tuning no loss to learn from.
-_LEAD_PER_LOG_LABEL, _MULTI_LABEL_LEAD = 1.6, 8.0
+_LEAD_PER_LOG_LABEL, _MULTI_LABEL_LEAD = 1.0, 8.0
 
 
 def as_words(name: str) -> str:
@@ -28,7 +28,7 @@ def as_words(name: str) -> str:
 def with_label_names(head: Head, rows: Rows) -> Rows:
     """And an example for each label, its name, if the names are words: `card arrival`."""
     called = dict(zip(map(str, range(len(head.labels))), head.settings.class_names, strict=False))
-    names = [as_words(called.get(name, name)) for name in head.labels]
+    names = [as_words(called.get(name.removeprefix("class_"), name)) for name in head.labels]
     words = [tuple(re.findall(r"[^\W\d]{2,}", name)) for name in names]
     if (
         rows.second

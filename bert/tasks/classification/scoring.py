@@ -3,13 +3,15 @@
 import dataclasses
 import io
 import logging
+import posixpath
 from collections.abc import Mapping
 
 import numpy as np
 
 from bert.ahead import chunked
 from bert.batch import Examples
-from bert.checkpoints.progress import run_folder_of
+from bert.checkpoints.layout import RUN_FILE
+from bert.checkpoints.progress import read_record, run_folder_of
 from bert.errors import UserError, counted
 from bert.report.blocks import Panel
 from bert.runtime.forward import Forward
@@ -24,7 +26,7 @@ from bert.tasks.classification.options import SUSPECTS_FILE, TRIALS_FILE
 from bert.tasks.classification.score_file import ScoreFile
 from bert.tasks.classification.trials import Trials
 from bert.tasks.job import Job
-from bert.tasks.seen_texts import read_seen, text_hashes
+from bert.tasks.seen_texts import read_seen, seen_before, text_hashes
 from bert.tasks.stages import as_eval_results
 from bert.training.trainer import Evaluation, Scores
 
@@ -59,15 +61,20 @@ class Scoring:
         if not (self.splits.dev or self.splits.tried):
             return None
         goal = self.splits.metrics[0]
-        fingerprint = "".join(self.examples[name].fingerprint for name in self.splits.dev)
         is_error = goal in metrics.LOWER_IS_BETTER
-        return Evaluation(self._final, f"eval_{goal}", fingerprint, is_error, self._in_training)
+        return Evaluation(
+            self._final, f"eval_{goal}", self._fingerprint(), is_error, self._in_training
+        )
+
+    def _fingerprint(self) -> str:
+        return "".join(self.examples[name].fingerprint for name in self.splits.dev)
 
     def _in_training(self) -> Scores:
         """As the model would score if the run ended here."""
         head, names, course = self.task.head, self.splits.metrics, self.course
         if not (course and course.dev):
-            return Scores(as_eval_results(self._with_others(measured(head, names, self._scored()))))
+            scored = dataclasses.replace(self._scored(), train=None, seen=None)  # all rows count
+            return Scores(as_eval_results(self._with_others(measured(head, names, scored))))
         calibration, thresholds = course.tuned()
         scored = self._from_logits(course.dev.rows, calibration(course.answers(course.dev).logits))
         return Scores(
@@ -106,33 +113,41 @@ class Scoring:
         job, name = self.job, name or next(iter(self.splits.dev))
         forward = job.forward(self.task, job.options.eval_batch_size)
         scores, loss = run_classifier(self.task, forward, self.examples[name], "Evaluating")
-        scored = Scored(self.splits.dev[name], scores, loss)
+        rows, head = self.splits.dev[name], self.task.head
+        scored = Scored(rows, scores, loss, chose_model=self._chose_model())
         if self.splits.is_named_task:  # its official split counts whole
-            return dataclasses.replace(scored, chose_model=job.options.evaluates_in_training)
-        if not job.options.do_train:
-            is_held_out = not vars(job.options)["eval_file"]
-            return dataclasses.replace(scored, seen=read_seen(job), chose_model=is_held_out)
-        is_tuned = bool(self.course) and self.task.head.problem_type != "regression"
+            return scored
+        held_out = head.settings.held_out
+        has_other_rows = held_out and not held_out.train_file  # beside --eval_file
+        tunes = head.settings.metric and head.problem_type != "regression" and not has_other_rows
         return dataclasses.replace(
-            scored, train=self.splits.train, chose_model=True, tuned=is_tuned
+            scored,
+            train=self.splits.train,
+            seen=seen_before(job, head) if job.options.do_train else read_seen(job),
+            tuned=scored.chose_model and bool(tunes),
         )
+
+    def _chose_model(self) -> bool:
+        """Whether the run that made the model evaluated on these rows as it trained."""
+        job, folder = self.job, self.job.run.folder
+        if not job.options.do_train and job.start.checkpoint:
+            folder = run_folder_of(job.start.checkpoint.folder)
+        run = read_record(posixpath.join(folder, RUN_FILE)) or {}
+        return self._fingerprint() in run.get("data", ())
 
     def _tried(self) -> Scored:
         """The rows that trials held out, since the model has trained on them since."""
         head, rows, trials = self.task.head, self.splits.tried, self._trials()
         assert rows
         held = rows.take(trials.rows.tolist())
-        some = tuning.enough_rows(*trials.tuned.shape)
-        truth = metrics.label_array(head, held.labels, len(held))[some]
-        plain = head.with_settings(thresholds=None)
-        is_probe = tuning.probe_is_better(plain, trials.probe[some], trials.tuned[some], truth)
+        is_probe, judged = trials.verdict(head, rows)
         logits = trials.probe if is_probe else trials.tuned
-        scored = self._from_logits(held, tuning.calibrate(head, logits[some], truth)(logits))
+        scored = self._from_logits(held, tuning.calibrate(head, *judged)(logits))
         others = np.setdiff1d(np.arange(len(rows)), trials.rows).tolist()
         return dataclasses.replace(
             scored,
             train=(rows.take(others) if others else rows) if self.course else None,
-            seen=text_hashes([]),  # trials keep twins together
+            seen=text_hashes(held.texts)[~trials.is_new],
             folds=None if others else trials.trial,
             chose_model=not np.array_equal(trials.probe, trials.tuned),
             tuned=head.problem_type != "regression",

@@ -10,11 +10,15 @@ from typing import Self
 import numpy as np
 import safetensors.numpy
 
+from bert.checkpoints.head import Head
 from bert.checkpoints.tensors import blaming
 from bert.files import storage
 from bert.tables.holding_out import Split, folds, hold_out
 from bert.tables.rows import Rows
+from bert.tasks.classification import tuning
+from bert.tasks.classification.metrics import label_array
 from bert.tasks.classification.options import TRIALS_FILE
+from bert.tasks.classification.tuning import Judged
 from bert.tasks.own_data import HeldOut
 from bert.training.run.folder import Run
 
@@ -33,6 +37,7 @@ class Trials:
 
     rows: np.ndarray  # its index among the training rows
     trial: np.ndarray
+    is_new: np.ndarray  # the starting model has not trained on it either
     tuned: np.ndarray  # logits
     probe: np.ndarray  # logits; without a probe, the same
 
@@ -49,6 +54,14 @@ class Trials:
     def write(self, run: Run, key: str) -> None:
         arrays = vars(self) | {"key": np.frombuffer(key.encode(), np.uint8)}
         run.write(TRIALS_FILE, safetensors.numpy.save(arrays))
+
+    def verdict(self, head: Head, rows: Rows) -> tuple[bool, Judged]:
+        """Whether the probe is the better, and the better one's logits. `rows` are all of them."""
+        new = np.flatnonzero(self.is_new)
+        some = new[tuning.enough_rows(len(new), len(head.labels))]
+        truth = label_array(head, rows.take(self.rows[some].tolist()).labels, len(some))[:]
+        is_probe = tuning.probe_is_better(head, self.probe[some], self.tuned[some], truth)
+        return is_probe, Judged((self.probe if is_probe else self.tuned)[some], truth)
 
     def __add__(self, other: Self) -> Self:
         """In the order of the rows."""

@@ -57,7 +57,7 @@ def plan_tagger(job: Job, options: TaggerOptions) -> Plan:
         return examples, own_data_recipe(job, options, examples, "dev" in splits)
 
     def prepare(_: object) -> None:
-        write_seen(job.run, splits["train"].texts)
+        write_seen(job, task.head, splits["train"].texts)
 
     def predict() -> None:
         forward, test = job.forward(task, options.predict_batch_size), encoded["test"]

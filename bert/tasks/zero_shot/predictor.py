@@ -66,7 +66,7 @@ def load_zero_shot(
     source: str | os.PathLike[str], settings: dict[str, Any]
 ) -> ZeroShotClassifier | None:
     """None unless these keywords of `Classifier.load` ask for one."""
-    if all(settings.get(name) is None for name in _OWN_SETTINGS):
+    if all(settings.get(name) is None or settings[name] is False for name in _OWN_SETTINGS):
         return None
     labels = settings.get("candidate_labels")
     if isinstance(labels, Iterable) and not isinstance(labels, str):  # they may hold commas

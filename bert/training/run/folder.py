@@ -164,6 +164,8 @@ class Run(OutputFolder):
         if not self.is_chief:
             return
         self._check(orjson.loads(orjson.dumps(settings)))
+        if stored := self.resumed():  # it gains no setting that it began without
+            settings = {n: v for n, v in settings.items() if n in stored or n in self._identity}
         copies, needed = self._copies_to_write(start), _copies(start)
         stale = [n for n in _COPIES if n not in needed and n not in self._read_from(start)]
         self.remove(stale + (self._earlier_run() if self.overwrite else []))

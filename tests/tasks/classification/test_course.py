@@ -56,6 +56,9 @@ def test_a_model_that_trained_on_all_rows_is_never_scored_on_them(crossed, tmp_p
     run_bert("run_classifier", init_checkpoint=out, **later)
     for name in "eval_accuracy", "eval_loss":
         assert read_results(tmp_path)[name] == read_results(out)[name]
+    with pytest.raises(SystemExit, match="--precision needs --eval_file"):
+        run_bert("run_classifier", init_checkpoint=out, precision="bfloat16", **later)
+    assert "Every row of" in train(out, tmp_path / "further", data)
     moved = shutil.copytree(out / "model", tmp_path / "moved")
     with pytest.raises(SystemExit, match=r"trained on every row.*--eval_file"):
         run_bert("run_classifier", init_checkpoint=moved, **later)
@@ -83,7 +86,7 @@ def test_trials_resume_to_the_same_bytes(crossed, small_model, tmp_path, moment)
 @pytest.mark.parametrize("has_eval_file", [False, True])
 def test_the_probe_is_the_model_if_fine_tuning_ruins_it(small_model, tmp_path, has_eval_file):
     flags = {"learning_rate": 3, "warmup_proportion": 0, "num_train_epochs": 1}
-    flags |= {"eval_file": table(tmp_path, "dev", seed=1)} if has_eval_file else {}
+    flags |= {"eval_file": table(tmp_path, "dev", seed=1, filler=4)} if has_eval_file else {}
     assert "the probe is the model" in train(
         small_model, tmp_path / "out", table(tmp_path), **flags
     )
@@ -102,17 +105,30 @@ def test_rare_labels_get_thresholds_from_training_rows_alone(small_model, tmp_pa
         pairs = [(text, text.split()[-1] + ";film" * ("very" in text)) for text in texts]
         return write_csv(tmp_path / f"{name}.csv", "text,labels", pairs)
 
-    thresholds, data = [], rows("train", 0, 160)
+    thresholds, answers, data = [], [], rows("train", 0, 160)
     for seed in 1, 2:
         out, dev = tmp_path / str(seed), rows("dev", seed, 40)
         train(small_model, out, data, eval_file=dev, predict_file=dev, learning_rate=0)
         model = bert.Classifier.load(out)
         thresholds.append(model.task.head.settings.thresholds)
+        answers.append(model.predict("the very good"))
     assert stored(out)["head"]["settings"]["metric"] == "macro_f1"
-    assert thresholds[0] == thresholds[1] and max(thresholds[0]) <= 0.5
+    assert thresholds[0] == thresholds[1] and answers[0] == answers[1] and max(thresholds[0]) <= 0.5
     limits = dict(zip(model.labels, thresholds[0], strict=True))
     for line in read_json_lines(out / "predictions.jsonl"):
         assert line["label"] == [n for n, score in line["scores"].items() if score > limits[n]]
+
+
+def test_rows_held_out_of_the_run_tune_thresholds_and_later_scores_say_so(small_model, tmp_path):
+    data = table(tmp_path)
+    train(small_model, tmp_path / "out", data, eval_share=0.3, metric="macro_f1")
+    assert len(bert.Classifier.load(tmp_path / "out").task.head.settings.thresholds) == 2
+    log = run_bert("run_classifier", "--do_eval", train_file=data, output_dir=tmp_path / "out")
+    assert "chose the model and tuned" in log
+
+
+def test_one_example_of_each_label_is_enough(small_model, tmp_path):
+    assert "not calibrated" in train(small_model, tmp_path / "out", table(tmp_path, count=2))
 
 
 @pytest.mark.parametrize(
@@ -120,6 +136,7 @@ def test_rare_labels_get_thresholds_from_training_rows_alone(small_model, tmp_pa
     [
         ({"metric": "rmse"}, "doesn't suit the labels"),
         ({"folds": 61}, "too few for 61 folds"),
+        ({"folds": 2, "eval_steps": 5}, "picks a step"),
         ({"folds": 2, "eval_share": 0.3}, "in place of --folds"),
     ],
 )

@@ -64,7 +64,7 @@ class Resumed(Exception):
 
 
 def stop_before_training(monkeypatch):
-    def train(self, feed):
+    def train(self, *_):
         raise Resumed(self.progress.step)
 
     monkeypatch.setattr(Trainer, "train", train)
@@ -182,10 +182,10 @@ def script_scores(monkeypatch, scores):
 
 @pytest.fixture
 def averaging(monkeypatch):
-    def recipe(*arguments, original=classification.suited_recipe):
+    def recipe(*arguments, original=classification.own_data_recipe):
         return dataclasses.replace(original(*arguments), averaged_checkpoints=3)
 
-    monkeypatch.setattr(classification, "suited_recipe", recipe)
+    monkeypatch.setattr(classification, "own_data_recipe", recipe)
 
 
 def test_the_mean_is_kept_only_if_it_scores_as_well(train, averaging, tmp_path, monkeypatch):
@@ -239,3 +239,4 @@ def test_the_stored_run_resumes(tmp_path, monkeypatch):
     assert "Resuming at step 3" in run_bert("run_classifier", flagfile="flags.txt")
     assert history(tmp_path)[: len(before)] == [pytest.approx(line, abs=1e-5) for line in before]
     assert read_json_lines(tmp_path / "out/metrics.jsonl")[-1]["step"] == 8
+    assert "This run finished" in run_bert("run_classifier", flagfile="flags.txt")
