@@ -43,8 +43,9 @@ def with_tensorflow(name: str) -> Callable[..., None]:
 def tune_process() -> None:
     """Gives this process the settings of a command, which make training on a CPU faster.
 
-    They are two inter-op threads, wider XLA loops, rarer garbage collection, quiet TensorFlow logs,
-    no TF32 and, with glibc, the reuse of freed memory. Call it before anything imports TensorFlow.
+    They are two inter-op threads that share in oneDNN's work, wider XLA loops, rarer garbage
+    collection, quiet TensorFlow logs, no TF32 and, with glibc, the reuse of freed memory. Call it
+    before anything imports TensorFlow.
     """
     if "tensorflow" in sys.modules:
         warnings.warn("TensorFlow is loaded already, so some settings come too late.", stacklevel=2)
@@ -58,6 +59,8 @@ def load_tensorflow() -> Any:
     if not os.path.exists("/dev/nvidiactl"):
         # On a CPU each operation uses all the cores, and a second fills the gaps that it leaves.
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "2")
+    # The thread that starts a product takes a share of it, rather than sleeping until it is done.
+    os.environ.setdefault("TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD", "1")
     if "avx512f" in cpu_features():
         os.environ.setdefault("XLA_FLAGS", _WIDE_LOOPS)
     if platform.libc_ver()[0] == "glibc":

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from bert.batch import LONG_ROW, Batch
@@ -41,3 +42,13 @@ class _CpuEngine(Engine):
             return function(tensors)
 
         return call
+
+    def caller(self, graph: Any) -> Callable[[list[np.ndarray]], Any]:
+        """One thread runs a pass's operations in turn, as handing them over takes a millisecond.
+
+        That executor could deadlock on a loop or a branch, which would wait for a free thread.
+        """
+        call = super().caller(graph)
+        if any(op.type.endswith(("While", "If", "Case")) for op in graph.graph.get_operations()):
+            return call
+        return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")(call)

@@ -10,6 +10,7 @@ from bert.nn.frozen import working_type
 from bert.nn.fusion import fused
 from bert.nn.grid import select
 from bert.nn.layers import Dense, FeedForward, Layer, Norm, named_parts, normalize, read
+from bert.nn.pending import joinable
 
 
 class Block(Layer):
@@ -79,7 +80,8 @@ def run_blocks(
         wanted = slots if number == len(blocks) else None
         hidden = block.run(hidden, scene, derive(noise, number), wanted)
         states.append(hidden)
-    return [*states[:-1], final_norm(hidden) if final_norm else hidden]
+    states[-1:] = [final_norm(hidden) if final_norm else hidden]
+    return list(map(tf.convert_to_tensor, states))  # they may be pending
 
 
 def narrow_blocks(model: Layer, precision: str) -> None:
@@ -93,6 +95,7 @@ def dense_layers(model: Layer) -> dict[str, Dense]:
     return {n: part for n, part in named_parts(model) if "blocks/" in n and isinstance(part, Dense)}
 
 
+@joinable
 @fused
 def _add(
     hidden: tf.Tensor,

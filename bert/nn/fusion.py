@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bert.nn.kernels import optimization_barrier, xla_context
+from bert.nn.kernels import allow_retracing, optimization_barrier, xla_context
 
 _NAN_BITS = np.uint32(0x7FC00000)
 _fusing = contextvars.ContextVar("fusing", default=False)
@@ -41,7 +41,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             _between_products.reset(token)
 
-    return tf.function(inlining, jit_compile=True, autograph=False)
+    return allow_retracing(tf.function(inlining, jit_compile=True, autograph=False))
 
 
 def cast(values: tf.Tensor, dtype: Any) -> tf.Tensor:

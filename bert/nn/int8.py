@@ -18,7 +18,10 @@ from bert.nn.frozen import is_frozen
 from bert.nn.fusion import cast, fusable, fusing
 from bert.nn.kernels.onednn import int8_product
 from bert.nn.layers import ACTIVATIONS, Dense, Layer, column_sums, named_parts, read
+from bert.nn.pending import Pending
 
+# XLA's erf is much faster than the erfc of TensorFlow's GELU, and only tiny outputs differ.
+_ACTIVATIONS = ACTIVATIONS | {"gelu_erf": lambda x: 0.5 * x * (1 + tf.math.erf(x * 0.5**0.5))}
 _FOLDS = 8
 _TINY = 1e-30  # the scale of a row of zeros
 
@@ -31,27 +34,36 @@ class Quantized(NamedTuple):
 
 
 class Int8Dense(Dense):
-    """Takes over a layer's weights. Its first call is eager, in float32, and sets the smoothing.
+    """Takes over a layer's weights. Its first calls are eager, in float32, and set the smoothing.
 
+    Those are the `uses` that one pass makes of it: several, where layers share their weights.
     With `load`, which gives the kernel, it keeps that in int8 alone, and can't train.
     """
 
-    def __init__(self, dense: Dense, load: Callable[[], np.ndarray] | None = None) -> None:
+    def __init__(
+        self, dense: Dense, load: Callable[[], np.ndarray] | None = None, uses: int = 1
+    ) -> None:
         Layer.__init__(self)
         self.kernel, self.bias, self._load = dense.kernel, dense.bias, load
         if load:
             dense.replace_weight("kernel", None)
-        self.smoothing: tf.Tensor | None = None  # [inputs]
+        self._unseen_uses, self._peaks = uses, np.zeros(1, np.float32)  # of each input so far
+        self.smoothing: tf.Tensor  # [inputs]
         self.fixed: Quantized | None = None
 
     def call(self, hidden: tf.Tensor, *, activation: str = "linear") -> tf.Tensor:
-        bias, smoothing = read(self.bias), self.smoothing
-        if smoothing is None:
-            values = hidden @ self._calibrate(hidden.numpy())
-            return ACTIVATIONS[activation](values if bias is None else values + bias)
+        bias = read(self.bias)
+        if self._unseen_uses:
+            values = tf.matmul(hidden, self._calibrate(hidden.numpy()))
+            return _ACTIVATIONS[activation](values if bias is None else values + bias)
+        smoothing = self.smoothing
         if self.fixed:
-            kernel = Quantized(*map(read, self.fixed))
-            return _forward(hidden, kernel, bias, smoothing, activation, is_frozen())[0]
+            values, scales = map(read, self.fixed)
+            inputs = Pending(_by_row, hidden, smoothing[None]).compute()
+            product = int8_product(inputs.values, values, hidden.dtype, packs=is_frozen())
+            outputs = Pending(_outputs, product, inputs.scales, scales, bias, activation=activation)
+            # Joined to the next quantizing, an activation would be computed twice.
+            return outputs if activation == "linear" else outputs.compute()
         layer = tf.custom_gradient(lambda *tensors: _trainable(tensors, smoothing, activation))
         return layer(hidden, read(self.kernel), *([] if bias is None else [bias]))
 
@@ -61,7 +73,11 @@ class Int8Dense(Dense):
     @fusing()
     def _calibrate(self, inputs: np.ndarray) -> tf.Tensor:
         kernel = tf.constant(self._load()) if self._load else read(self.kernel)
-        self.smoothing = _smoothing(inputs, np.asarray(kernel))
+        self._peaks = np.maximum(self._peaks, np.abs(inputs).max(0))
+        self._unseen_uses -= 1
+        if self._unseen_uses:
+            return kernel
+        self.smoothing = _smoothing(self._peaks, np.asarray(kernel))
         if self._load:  # variables, since a graph would copy constants
             parts = _by_column(kernel, 1 / self.smoothing[:, None])
             self.fixed = Quantized(*(tf.Variable(part, trainable=False) for part in parts))
@@ -71,14 +87,14 @@ class Int8Dense(Dense):
 class Swap:
     """Puts int8 layers in place of the blocks' dense ones. Then call the model on some text."""
 
-    def __init__(self, model: Layer, load: Callable[[str], np.ndarray] | None) -> None:
+    def __init__(self, model: Layer, load: Callable[[str], np.ndarray] | None, uses: int) -> None:
         parts = dict(named_parts(model))
         self._absent: list[tuple[Any, str, Dense]] = []  # owner, attribute and the other layer
         for name, dense in dense_layers(model).items():
             owner = parts[name.rpartition("/")[0]]
             (attribute,) = (key for key, value in vars(owner).items() if value is dense)
             own = functools.partial(load, f"{name}/kernel") if load else None
-            self._absent.append((owner, attribute, Int8Dense(dense, own)))
+            self._absent.append((owner, attribute, Int8Dense(dense, own, uses)))
         self.reverse()
 
     def reverse(self) -> None:
@@ -96,29 +112,13 @@ class Swap:
             self.reverse()
 
 
-def _smoothing(inputs: np.ndarray, kernel: np.ndarray) -> tf.Tensor:
+def _smoothing(peaks: np.ndarray, kernel: np.ndarray) -> tf.Tensor:
     """Factors that make each channel's largest input as large as its largest weight."""
-    of_inputs, of_weights = np.abs(inputs).max(0) + 1e-12, np.abs(kernel).max(1) + 1e-12
+    of_inputs, of_weights = peaks + 1e-12, np.abs(kernel).max(1) + 1e-12
     # A quiet channel may be loud in other texts, and weights of zero may grow in training.
     of_inputs = np.maximum(of_inputs, np.median(of_inputs))
     of_weights = np.maximum(of_weights, np.median(of_weights) / 100)
     return tf.constant(np.sqrt(of_weights / of_inputs), tf.float32)
-
-
-@fusing()
-def _forward(
-    hidden: tf.Tensor,
-    kernel: Quantized,
-    bias: tf.Tensor | None,
-    smoothing: tf.Tensor,
-    activation: str,
-    packs: bool = False,
-) -> tuple[tf.Tensor, Quantized, tf.Tensor]:
-    """The outputs, and what the backward pass needs: the quantized inputs and the product."""
-    inputs = _by_row(hidden, smoothing[None])
-    product = int8_product(inputs.values, kernel.values, hidden.dtype, packs=packs)
-    outputs = _outputs(product, inputs.scales, kernel.scales, bias, activation=activation)
-    return outputs, inputs, product
 
 
 @fusing()
@@ -133,12 +133,13 @@ def _trainable(
     hidden, weights, *biases = map(tf.stop_gradient, tensors)
     bias, dtype, unsmoothing = biases[0] if biases else None, hidden.dtype, 1 / smoothing[:, None]
     kernel = _by_column(weights, unsmoothing)
-    outputs, inputs, product = _forward(hidden, kernel, bias, smoothing, activation)
+    inputs = _by_row(hidden, smoothing[None])
+    product = int8_product(inputs.values, kernel.values, dtype)
+    sums = product, inputs.scales, kernel.scales, bias
 
     @fusing()
     def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
         if activation != "linear":
-            sums = product, inputs.scales, kernel.scales, bias
             upstream = _before_activation(upstream, *sums, activation=activation)
         rows, columns = _by_row(upstream, kernel.scales), _by_column(upstream, inputs.scales)
         of_hidden = int8_product(rows.values, kernel.values, dtype, transpose_b=True)
@@ -149,7 +150,7 @@ def _trainable(
             *(column_sums(upstream) for _ in biases),
         ]
 
-    return outputs, backward
+    return _outputs(*sums, activation=activation), backward
 
 
 @fusable
@@ -191,7 +192,7 @@ def _rounded(values: tf.Tensor) -> tf.Tensor:
 
 @fusable
 def _outputs(product: tf.Tensor, *terms: tf.Tensor | None, activation: str = "linear") -> tf.Tensor:
-    return cast(ACTIVATIONS[activation](_scaled(product, *terms)), product.dtype)
+    return cast(_ACTIVATIONS[activation](_scaled(product, *terms)), product.dtype)
 
 
 @fusable
@@ -200,7 +201,7 @@ def _before_activation(upstream: tf.Tensor, *terms: tf.Tensor | None, activation
     values = _scaled(*terms)
     with tf.GradientTape() as tape:
         tape.watch(values)
-        outputs = ACTIVATIONS[activation](values)
+        outputs = _ACTIVATIONS[activation](values)
     return cast(tape.gradient(outputs, values, tf.cast(upstream, tf.float32)), upstream.dtype)
 
 

@@ -15,6 +15,7 @@ import tensorflow as tf
 from bert.nn.frozen import is_frozen
 from bert.nn.fusion import cast, fusable, fused
 from bert.nn.kernels import accept_lists, forget_weight, onednn
+from bert.nn.pending import joinable
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "gelu": functools.partial(tf.nn.gelu, approximate=True),
@@ -158,6 +159,7 @@ def _activate(inputs: tf.Tensor, gate: tf.Tensor | None = None, *, activation: s
     return cast(values if gate is None else values * cast(gate, tf.float32), inputs.dtype)
 
 
+@joinable
 @fused
 def normalize(
     hidden: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor | None, *, epsilon: float

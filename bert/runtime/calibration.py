@@ -33,6 +33,7 @@ def use_int8(model: Model, start: Start, trains: bool) -> Swap:
     else:  # records of ids come with no vocabulary
         rows = [np.arange(length) % model.config.vocab_size]
     ids = np.array([np.pad(row, (0, length - len(row)), constant_values=-1) for row in rows])
-    swap = Swap(model, None if trains or not start.checkpoint else start.checkpoint.read)
+    load = None if trains or not start.checkpoint else start.checkpoint.read
+    swap = Swap(model, load, model.config.layers_per_block)
     model.call(ids, ids >= 0)
     return swap

@@ -13,8 +13,8 @@ from bert.batch import LONG_ROW, Batch, Shapes
 from bert.config import BertConfig
 from bert.errors import UserError
 from bert.nn.fusion import fusing
-from bert.nn.kernels import onednn
-from bert.runtime.cpu import cpu_features
+from bert.nn.kernels import direct_call, onednn
+from bert.runtime.cpu import BFLOAT16, INT8, cpu_features
 
 _SECONDS_WORTH_COMPILING = 1.5
 _CPU_BYTES, _GPU_BYTES = 3e9, 10e9
@@ -50,16 +50,26 @@ class Engine:
         traces: dict[tuple[int | None, ...], Any] = {}
         lock = threading.Lock()
 
+        def traced(specs: Any) -> Any:
+            def from_flat(*tensors: tf.Tensor) -> Any:
+                given = iter(tensors)
+                return body(*tf.nest.map_structure(lambda spec: spec and next(given), specs))
+
+            graph = tf.function(from_flat, jit_compile=jit, autograph=False)
+            return self.caller(graph.get_concrete_function(*_present(specs)))
+
         def call(batches: list[Batch], *others: np.ndarray) -> Any:
             key = tuple(map(_long_row, batches))
             with lock:
                 if key not in traces:
-                    graph = tf.function(body, jit_compile=jit, autograph=False)
-                    specs = list(map(_any_size, batches))
-                    traces[key] = graph.get_concrete_function(specs, *map(tf.constant, others))
-            return traces[key](batches, *others)
+                    specs = (tf.TensorSpec(each.shape, each.dtype) for each in others)
+                    traces[key] = traced((list(map(_any_size, batches)), *specs))
+            return traces[key](_present((batches, *others)))
 
         return call
+
+    def caller(self, graph: Any) -> Callable[[list[np.ndarray]], Any]:
+        return direct_call(graph)
 
 
 class _FewShapes(Shapes):
@@ -107,8 +117,8 @@ def int8_problem(device: str) -> str | None:
     """Why there are no fast int8 products here, if there are none."""
     if device != "CPU":
         return f"is for CPUs, but this runs on a {device}"
-    if not cpu_features() & {"avx512_vnni", "avx_vnni", "amx_int8"}:
-        return "needs Linux and an x86 CPU with VNNI or AMX"
+    if not cpu_features() & INT8:
+        return "needs Linux and an x86 CPU with VNNI or AMX, which ONEDNN_MAX_CPU_ISA must allow"
     if not onednn.is_available():
         return "needs oneDNN, which is off or missing here (see TF_ENABLE_ONEDNN_OPTS)"
     return None
@@ -124,7 +134,11 @@ def mixed_precision(device: str) -> str:
         )
         oldest = min(gpu.get("compute_capability", (0, 0)) for gpu in gpus)
         return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
-    return "bfloat16" if cpu_features() & {"avx512_bf16", "amx_bf16", "bf16"} else "float32"
+    return "bfloat16" if cpu_features() & BFLOAT16 else "float32"
+
+
+def _present(nest: Any) -> list[Any]:
+    return [item for item in tf.nest.flatten(nest) if item is not None]
 
 
 def _long_row(batch: Batch) -> int | None:

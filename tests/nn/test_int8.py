@@ -97,6 +97,18 @@ def test_a_channel_that_was_idle_in_the_sample_can_wake_up():
 
 
 @needs_int8
+def test_a_shared_layer_is_smoothed_for_each_of_its_uses():
+    random, dense, sizes = np.random.default_rng(0), Dense(48, 80, Style()), np.r_[300, np.ones(47)]
+    kernel = np.float32(random.normal(size=(48, 80)) / sizes[:, None])
+    dense.kernel.assign(kernel)
+    layer, quiet = Int8Dense(dense, uses=3), np.float32(random.normal(size=(30, 48)))
+    loud = np.float32(quiet * sizes)
+    for hidden in quiet, loud, quiet:
+        np.testing.assert_allclose(layer(hidden), hidden @ kernel, atol=1e-4)
+    assert 1e-4 < error(layer(loud), loud @ kernel) < 0.02
+
+
+@needs_int8
 def test_a_predictor_keeps_only_int8_kernels_and_saves_float32(small_model, tmp_path):
     exact, narrow = (bert.Embedder.load(small_model, precision=p) for p in ("float32", "int8"))
     vectors = narrow.embed(LINES)
@@ -111,13 +123,14 @@ def test_a_predictor_keeps_only_int8_kernels_and_saves_float32(small_model, tmp_
 
 
 @needs_int8
-def test_a_long_row_of_a_gated_model(small_model, tmp_path):
+def test_a_long_row_of_a_gated_model(small_model, tmp_path, caplog):
     config = bert.BertConfig(200, 32, 2, 2, 64, model_type="modernbert")
     config.max_position_embeddings, config.initializer_range, config.type_vocab_size = 1024, 0.1, 0
     bert.BertModel(config).save_pretrained(tmp_path, small_model / "vocab.txt")
     text = " ".join(LINES * 35)
     narrow, exact = (bert.Embedder.load(tmp_path, precision=p) for p in ("int8", "float32"))
     assert 0 < error(narrow.embed(text), exact.embed(text)) < 0.03
+    assert "retracing" not in caplog.text
 
 
 @needs_int8
@@ -142,9 +155,24 @@ def test_what_has_no_int8_says_so(small_model, tmp_path):
 
 
 @needs_int8
-def test_int8_without_onednn_is_refused(small_model):
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"TF_ENABLE_ONEDNN_OPTS": "0"}, "needs oneDNN"),
+        pytest.param({"ONEDNN_MAX_CPU_ISA": "AVX2"}, "VNNI or AMX", marks=pytest.mark.slow),
+    ],
+)
+def test_int8_without_its_kernels_is_refused(small_model, setting, message):
     command = [sys.executable, "-m", "bert", "predict", f"--init_checkpoint={small_model}"]
-    settings = {"env": os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}, "capture_output": True}
+    settings = {"env": os.environ | setting, "capture_output": True}
     words = ["--precision=int8", "--pooling=mean", "--input_file=-"]
     done = subprocess.run([*command, *words], input="a\n", text=True, **settings)
-    assert done.returncode and "needs oneDNN" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode and message in done.stderr and "Traceback" not in done.stderr
+
+
+@needs_int8
+def test_a_limit_on_onednn_hides_what_it_would_not_use(monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx512_core")
+    assert choose_engine("CPU", "auto", 128, training=True).precision == "float32"
+    with pytest.raises(UserError, match="ONEDNN_MAX_CPU_ISA"):
+        choose_engine("CPU", "int8", 128, training=False)

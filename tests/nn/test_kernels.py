@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from bert import BertConfig, BertModel
 from bert.nn.block import narrow_blocks
+from bert.nn.distances import Relative
 from bert.nn.frozen import frozen, is_frozen
 from bert.nn.fusion import cast, fused, fusing
 from bert.nn.heads import Cells, Pattern, mix
@@ -56,7 +57,8 @@ def test_float16_attention_takes_scores_that_only_fit_once_scaled():
     large = tf.fill([1, 1, 2, 64], tf.constant(33, tf.float16))  # 64 * 33 * 33 > 65504
     value = tf.constant([[[[1.0], [3.0]]]], tf.float16)
     rows = Cells(tf.zeros([1, 2], tf.int32), tf.constant([[0, 1]]), None)
-    assert (mix(large, large, value, rows, rows, pattern=Pattern(1, 0.0)).numpy() == 2).all()
+    mixed = mix(large, large, value, rows, rows, Relative(), pattern=Pattern(1, 0.0))
+    assert (mixed.numpy() == 2).all()
 
 
 def test_only_the_dense_layers_of_blocks_are_narrowed():

@@ -1,6 +1,8 @@
 """TensorFlow's and Keras's private names. If a release drops one, a plainer way takes its place."""
 
+import itertools
 import pkgutil
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -19,6 +21,26 @@ optimization_barrier = private(
     "tensorflow.compiler.tf2xla.python.xla:optimization_barrier", lambda *tensors: tensors
 )
 _eager_context = private("tensorflow.python.eager.context:context_safe", lambda: None)
+_eager_tensor = private("tensorflow.python.framework.constant_op:convert_to_eager_tensor", None)
+
+
+def direct_call(graph: Any) -> Callable[[list[Any]], Any]:
+    """Calls a concrete function with a flat list of arrays, half a millisecond sooner."""
+    if not (_eager_tensor and _eager_context() and hasattr(graph, "_call_flat")):
+        return lambda arrays: graph(*arrays)
+    types = [each.dtype for each in graph.inputs]
+
+    def call(arrays: list[Any]) -> Any:
+        tensors = map(_eager_tensor, arrays, itertools.repeat(_eager_context()), types)
+        return graph._call_flat(list(tensors), graph.captured_inputs)
+
+    return call
+
+
+def allow_retracing(function: Any) -> Any:
+    """Stops TensorFlow's warning, for a `tf.function` that is meant to be traced for each shape."""
+    function._omit_frequent_tracing_warning = True
+    return function
 
 
 def has_started() -> bool:
