@@ -33,6 +33,7 @@ class Bench:
     original: str | None  # a Python with bert-tensorflow
     compile: bool
     folder: Path  # for one benchmark's files
+    exports: Path | None = None  # keeps the peers' converted models for later runs
 
     def write(self, name: str, text: str) -> Path:
         (path := self.folder / name).parent.mkdir(exist_ok=True)
@@ -58,12 +59,19 @@ class Bench:
             f"{count}.txt", "".join(f"{rows[n % len(rows)][0]}\n" for n in range(count))
         )
 
-    def onnx_int8(self, model: str) -> Path:
-        plain, narrow = (self.folder / f"{Path(model).name}.{n}onnx" for n in ("", "int8."))
-        if not narrow.exists():
-            run([*self.peer, HERE / "peer_inference.py", "export", model, plain])
-            run([*self.peer, HERE / "peer_inference.py", "quantize", plain, narrow])
-        return narrow
+    def converted(self, name: str, *conversion: object) -> Path:
+        """A peer's model, as `peer_inference.py` makes it with these arguments."""
+        if not (path := (self.exports or self.folder) / name).exists():
+            path.parent.mkdir(exist_ok=True)
+            run([*self.peer, HERE / "peer_inference.py", *conversion, path])
+        return path
+
+    def onnx(self, model: str, *kind: str) -> Path:
+        return self.converted(".".join([Path(model).name, *kind, "onnx"]), "export", model, *kind)
+
+    def onnx_int8(self, model: str, *kind: str) -> Path:
+        plain = self.onnx(model, *kind)
+        return self.converted(f"{plain.stem}.int8.onnx", "quantize", plain)
 
     def peer_training(self, rows: object = None, **settings: object) -> list[Timing]:
         settings |= {"data": str(self.write("rows.json", json.dumps(rows)))}

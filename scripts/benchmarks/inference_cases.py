@@ -1,44 +1,83 @@
 """Using a model, beside its peers. A case yields comparisons, whose first timing is ours."""
 
 import functools
+import itertools
 import json
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from bench import BASE, MINI_LM, Bench, Comparison, base_flops
-from measuring import HERE, bert, run, script, whole
+from measuring import HERE, Timing, bert, script, whole
+from own_python import OURS
 
+from bert.checkpoints.loading import open_checkpoint
+from bert.text.loading import load_tokenizer
+
+TUNED = f"{OURS} after `tune_process`"
 LARGE_SQUAD = "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad"
 
 
-def encoding(bench: Bench) -> Iterator[Comparison]:
-    onnx, work = bench.folder / "model.onnx", "with bert-base-uncased"
-    run([*bench.peer, HERE / "peer_inference.py", "export", BASE, onnx])
+def peers(bench: Bench, precision: str) -> list[tuple[str, str]]:
+    if precision == "int8":
+        return [("OpenVINO", precision), ("ONNX Runtime", precision)]
+    runtimes = ["torch", *["torch, compiled"] * bench.compile, "OpenVINO"]
+    return [(each, precision) for each in runtimes + ["ONNX Runtime"] * (precision == "float32")]
+
+
+def peer_model(bench: Bench, runtime: str, precision: str) -> Path:
+    if runtime == "ONNX Runtime":
+        return (bench.onnx_int8 if precision == "int8" else bench.onnx)(BASE, "fused")
+    if precision != "int8":
+        return bench.onnx(BASE)
+    sample = bench.sentences(64)
+    return bench.converted("nncf.xml", "calibrate", bench.onnx(BASE), BASE, sample)
+
+
+def encoded(bench: Bench, sides: list[tuple[str, str]], *files: Path) -> Iterator[list[Timing]]:
+    """For each file, the timing of each runtime in its precision."""
+
+    def timings(runtime: str, precision: str) -> Iterator[Timing]:
+        arguments = BASE, precision, *files
+        if runtime in (OURS, TUNED):
+            words = ["tuned"] * (runtime == TUNED)
+            found = script([sys.executable], "own_python.py", *words, "encode", *arguments)
+        else:
+            model = peer_model(bench, runtime, precision)
+            found = script(bench.peer, "peer_inference.py", "encode", runtime, model, *arguments)
+        return (each._replace(who=f"{runtime}, {precision}") for each in found)
+
+    return map(list, zip(*itertools.starmap(timings, sides), strict=True))
+
+
+def one_sentence(bench: Bench) -> Iterator[Comparison]:
+    """That of median length among the 512."""
+    lines = bench.sentences(512).read_text().splitlines()
+    order = load_tokenizer(open_checkpoint(BASE).folder).encode(lines).lengths.argsort()
+    path = bench.write("one.txt", lines[order[len(lines) // 2]])
+    for precision in "float32", "bfloat16", "int8":
+        sides = [(TUNED, precision), (OURS, precision), *peers(bench, precision)]
+        (timings,) = encoded(bench, sides, path)
+        yield Comparison("One sentence with bert-base-uncased", "lines/s", timings)
+
+
+def batches(bench: Bench, sides: list[tuple[str, str]]) -> Iterator[Comparison]:
     files = {"512 sentences": bench.sentences(512), "48 paragraphs": bench.paragraphs(48)}
+    precision = sides[0][1]
+    for name, timings in zip(files, encoded(bench, sides, *files.values()), strict=True):
+        work = f"Encoding {name} with bert-base-uncased", "lines/s", timings
+        flops = base_flops([[line] for line in files[name].read_text().splitlines()], 1, 512)
+        yield Comparison(*work) if precision == "int8" else Comparison(*work, flops, precision)
+
+
+def encoding(bench: Bench) -> Iterator[Comparison]:
     for precision in "float32", "bfloat16":
-        arguments = BASE, precision, *files.values()
-        timings = list(script([sys.executable], "own_python.py", "encode", *arguments))
-        runtimes = ["torch", *["torch, compiled"] * bench.compile, "OpenVINO"]
-        for runtime in runtimes + ["ONNX Runtime"] * (precision == "float32"):
-            timings += script(bench.peer, "peer_inference.py", "encode", runtime, onnx, *arguments)
-        yield Comparison(f"One sentence {work}, {precision}", "lines/s", timings[::3])
-        for number, (name, path) in enumerate(files.items(), start=1):
-            flops = base_flops([[line] for line in path.read_text().splitlines()], 1, 512)
-            title = f"Encoding {name} {work}, {precision}"
-            yield Comparison(title, "lines/s", timings[number::3], flops, precision)
+        yield from batches(bench, [(OURS, precision), *peers(bench, precision)])
 
 
 def int8_encoding(bench: Bench) -> Iterator[Comparison]:
-    files = {"512 sentences": bench.sentences(512), "48 paragraphs": bench.paragraphs(48)}
-    peer = "peer_inference.py", "encode", "ONNX Runtime", bench.onnx_int8(BASE), BASE, "int8"
-    timings = []
-    for precision in "int8", "bfloat16", "float32":
-        own = script([sys.executable], "own_python.py", "encode", BASE, precision, *files.values())
-        timings += [each._replace(who=f"{each.who}, {precision}") for each in own]
-    theirs = script(bench.peer, *peer, *files.values())
-    timings += [each._replace(who=f"{each.who}, int8") for each in theirs]
-    for number, name in enumerate(["One sentence", *files]):
-        yield Comparison(f"{name} with bert-base-uncased", "lines/s", timings[number::3])
+    wider = [(TUNED, "bfloat16"), ("OpenVINO", "bfloat16")]
+    return batches(bench, [(TUNED, "int8"), (OURS, "int8"), *peers(bench, "int8"), *wider])
 
 
 def int8_command(bench: Bench) -> Iterator[Comparison]:
@@ -67,7 +106,7 @@ def predictors(bench: Bench) -> Iterator[Comparison]:
 
 def embedding(bench: Bench) -> Iterator[Comparison]:
     text = bench.sentences(2000)
-    _, ours = script([sys.executable], "own_python.py", "encode", MINI_LM, "float32", text)
+    (ours,) = script([sys.executable], "own_python.py", "encode", MINI_LM, "float32", text)
     theirs = script(bench.peer, "peer_inference.py", "embed", MINI_LM, text)
     yield Comparison("Embedding 2,000 lines with all-MiniLM-L6-v2", "lines/s", [ours, *theirs])
 

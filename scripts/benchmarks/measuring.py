@@ -89,7 +89,7 @@ def repeated(work: Callable[[], object], count: int, repeats: int = 2) -> list[f
     """For the scripts: the rates of `work`, which handles `count` things, once it is warm."""
     work()
     rates = []
-    for _ in range(repeats):
+    for _ in range(100 if count == 1 else repeats):  # one thing is soon done
         start = time.perf_counter()
         work()
         rates.append(count / (time.perf_counter() - start))

@@ -2,7 +2,7 @@
 
 Prints [[who, rates], ...].
 
-Usage: python own_python.py encode MODEL PRECISION TEXT_FILE...
+Usage: python own_python.py [tuned] encode MODEL PRECISION TEXT_FILE...
        python own_python.py predict CLASS MODEL INPUTS_JSON
        python own_python.py translate MODEL TEXT_FILE OUTPUT_FILE
        python own_python.py tokenize MODEL TEXT_FILE
@@ -22,14 +22,15 @@ import bert
 OURS = "bert-toolkit"
 
 
+def tuned(name, *arguments):
+    bert.tune_process()
+    return globals()[name](*arguments)
+
+
 def encode(model, precision, *files):
-    """The first file's line of median length, and then each file."""
     embedder = bert.Embedder.load(model, precision=precision)
-    texts = [Path(path).read_text().splitlines() for path in files]
-    one = texts[0][embedder.tokenizer.encode(texts[0]).lengths.argsort()[len(texts[0]) // 2]]
-    rates = [repeated(lambda: embedder.embed(one), 1, 25)]
-    rates += [repeated(functools.partial(embedder.embed, lines), len(lines)) for lines in texts]
-    return [(OURS, each) for each in rates]
+    texts = (Path(path).read_text().splitlines() for path in files)
+    return [(OURS, repeated(functools.partial(embedder.embed, t), len(t))) for t in texts]
 
 
 def predict(kind, model, path):

@@ -2,9 +2,9 @@
 
 Usage: python peer_inference.py encode RUNTIME ONNX_FILE MODEL PRECISION TEXT_FILE...
        python peer_inference.py predict CLASS MODEL INPUTS_JSON
-       python peer_inference.py export MODEL ONNX_FILE
+       python peer_inference.py export MODEL [fused] ONNX_FILE
        python peer_inference.py quantize ONNX_FILE INT8_FILE
-       python peer_inference.py vectors ONNX_FILE MODEL TEXT_FILE NPY_FILE
+       python peer_inference.py calibrate ONNX_FILE MODEL TEXT_FILE XML_FILE
        python peer_inference.py embed MODEL TEXT_FILE
        python peer_inference.py first_result MODEL
        python peer_inference.py whole_run MODEL TRAIN_JSON DEV_JSON FOLDER
@@ -36,12 +36,39 @@ def last_layer(model):
     return LastLayer().eval()
 
 
-def export(model, path):
+def with_fused_attention(model):
+    """BERT with ONNX Runtime's own attention, which its optimizer doesn't find in an export."""
     import torch
 
+    network = last_layer(model)
+    layers, heads = network.encoder.encoder.layer, network.encoder.config.num_attention_heads
+    for layer in layers:
+        parts = [getattr(layer.attention.self, name) for name in ("query", "key", "value")]
+        layer.register_buffer("qkv", torch.cat([each.weight.data.T for each in parts], 1))
+        layer.register_buffer("qkv_bias", torch.cat([each.bias.data for each in parts]))
+
+    def forward(input_ids, attention_mask):
+        hidden, lengths = network.encoder.embeddings(input_ids), attention_mask.sum(1).int()
+        for layer in layers:
+            inputs = hidden, layer.qkv, layer.qkv_bias, lengths
+            result = {"dtype": hidden.dtype, "shape": hidden.shape, "version": 1}
+            name = "com.microsoft::Attention"
+            context = torch.onnx.ops.symbolic(name, inputs, {"num_heads": heads}, **result)
+            hidden = layer.feed_forward_chunk(layer.attention.output(context, hidden))
+        return hidden
+
+    network.forward = forward
+    return network
+
+
+def export(model, *words):
+    import torch
+
+    *fused, path = words
+    network = with_fused_attention(model) if fused else last_layer(model)
     sample = torch.arange(40).view(4, 10), (torch.arange(40).view(4, 10) % 10 < 8).long()
     axes = dict.fromkeys(range(2), torch.export.Dim.DYNAMIC)
-    torch.onnx.export(last_layer(model), sample, path, dynamic_shapes=(axes, axes), verbose=False)
+    torch.onnx.export(network, sample, path, dynamic_shapes=(axes, axes), verbose=False)
 
 
 def quantize(path, output):
@@ -58,26 +85,35 @@ def quantize(path, output):
     quantize_dynamic(fused, output, products, per_channel=True, extra_options=settings)
 
 
-def vectors(path, model, text, output):
-    """The mean of each line's states, in ONNX Runtime, a line at a time."""
-    import numpy as np
-    import onnxruntime
+def calibrate(path, model, text, output):
+    """OpenVINO's int8, by NNCF's recipe for Transformers. Its scales are fixed from these lines."""
+    import nncf
+    import openvino
+
+    lines = [[line] for line in Path(text).read_text().splitlines()]
+    network, data = openvino.Core().read_model(path), nncf.Dataset(lines, batch_maker(model))
+    narrow = nncf.quantize(network, data, model_type=nncf.ModelType.TRANSFORMER)
+    openvino.save_model(narrow, output, compress_to_fp16=False)
+
+
+def batch_maker(model):
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    session = onnxruntime.InferenceSession(path)
-    settings = {"return_tensors": "np", "return_token_type_ids": False}
-    inputs = (dict(tokenizer(line, **settings)) for line in Path(text).read_text().splitlines())
-    np.save(output, [session.run(None, each)[0][0].mean(0) for each in inputs])
+    settings = {"padding": True, "return_tensors": "np", "return_token_type_ids": False}
+    return lambda lines: dict(tokenizer(lines, **settings))
 
 
-def load_runtime(model, runtime, precision, path):
+def load_runtime(model, runtime, precision, path, overlaps):
     """The runtime's ways to run a list of batches. The quickest one counts."""
     if runtime == "OpenVINO":
         import openvino
 
-        hint = {"INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision]}
+        hint = {"INFERENCE_PRECISION_HINT": "f32" if precision == "float32" else "bf16"}
         network = openvino.Core().compile_model(path, "CPU", hint)
+        ways = [lambda batches: list(map(network, batches))]
+        if not overlaps:
+            return ways
         hint["PERFORMANCE_HINT"] = "THROUGHPUT"
         queue = openvino.AsyncInferQueue(openvino.Core().compile_model(path, "CPU", hint))
 
@@ -86,7 +122,7 @@ def load_runtime(model, runtime, precision, path):
                 queue.start_async(batch)
             queue.wait_all()
 
-        return [lambda batches: list(map(network, batches)), overlapped]
+        return [*ways, overlapped]
     if runtime == "ONNX Runtime":
         import onnxruntime
 
@@ -104,23 +140,18 @@ def load_runtime(model, runtime, precision, path):
 
 
 def encode(runtime, path, model, precision, *files):
-    import transformers
-
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    settings = {"padding": True, "return_tensors": "np", "return_token_type_ids": False}
+    as_batch = batch_maker(model)
     texts = [Path(each).read_text().splitlines() for each in files]
-    texts = [sorted(lines, key=lambda line: len(tokenizer.tokenize(line))) for lines in texts]
-    ways = load_runtime(model, runtime, precision, path)
+    texts = [sorted(each, key=lambda line: as_batch([line])["input_ids"].size) for each in texts]
+    ways = load_runtime(model, runtime, precision, path, overlaps=len(texts[0]) > 1)
 
-    def rates(lines, size, repeats):
-        parts = [lines[start : start + size] for start in range(0, len(lines), size)]
-        batches = [dict(tokenizer(part, **settings)) for part in parts]
-        tries = (repeated(functools.partial(way, batches), len(lines), repeats) for way in ways)
+    def rates(lines):
+        size = max(len(lines) // 16, 1)
+        batches = [as_batch(lines[start : start + size]) for start in range(0, len(lines), size)]
+        tries = (repeated(functools.partial(way, batches), len(lines)) for way in ways)
         return max(tries, key=statistics.median)
 
-    results = [rates([texts[0][len(texts[0]) // 2]], 1, 25)]
-    results += [rates(lines, len(lines) // 16, 2) for lines in texts]
-    print(json.dumps([(runtime, each) for each in results]))
+    print(json.dumps([(runtime, rates(lines)) for lines in texts]))
 
 
 def predict(kind, model, path):

@@ -35,6 +35,7 @@ CASES = {
     "frozen": training.frozen_run,
     "python": training.from_python,
     "translation": training.translation,
+    "sentence": inference.one_sentence,
     "encoding": inference.encoding,
     "int8-encoding": inference.int8_encoding,
     "int8-command": inference.int8_command,
@@ -74,6 +75,7 @@ def main() -> None:
     parser.add_argument("peer", help="a Python with torch, transformers and the other runtimes")
     parser.add_argument("--original", help="a Python with bert-tensorflow")
     parser.add_argument("--compile", action="store_true", help="try torch.compile too; it is slow")
+    parser.add_argument("--exports", type=Path, help="a folder to keep the peers' models in")
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     given = parser.parse_args()
     peer = [*PEER_PREFIX, given.peer]
@@ -84,7 +86,8 @@ def main() -> None:
     print("\n|", " | ".join(HEADER), "|\n" + "|---" * len(HEADER) + "|")
     for name in given.only:
         with tempfile.TemporaryDirectory() as folder:
-            bench = Bench(given.data.absolute(), peer, given.original, given.compile, Path(folder))
+            settings = given.original, given.compile, Path(folder), given.exports
+            bench = Bench(given.data.absolute(), peer, *settings)
             for comparison in CASES[name](bench):
                 show(comparison, best)
 
