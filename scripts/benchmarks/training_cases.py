@@ -3,7 +3,6 @@
 import dataclasses
 import gzip
 import json
-import re
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -27,25 +26,15 @@ def classification(bench: Bench, task: str, model: str, precision: str) -> Itera
     flags = {"task_name": task, "data_dir": data, "init_checkpoint": model, "precision": precision}
     intervals = 2 if precision == "float32" else SHORT_INTERVALS if task == "SST-2" else 3
     ours = training("run_classifier", bench.folder / "run", intervals, learning_rate=2e-5, **flags)
+    peer_precision = "bfloat16" if precision == "int8" else precision  # it can't train in int8
     theirs = bench.peer_training(
-        rows, task="classify", model=model, size=32, steps=9, precision=precision
+        rows, task="classify", model=model, size=32, steps=9, precision=peer_precision
     )
     if bench.original and task == "MRPC" and precision == "bfloat16":
         theirs.append(original_fine_tuning(bench, steps=3))
     flops = base_flops(rows, 3) if model == BASE else 0
     work = f"Fine-tuning {model.partition('/')[2]} on {task}, {precision}"
-    yield Comparison(work, "examples/s", [ours, *theirs], flops, precision)
-
-
-def int8_classification(bench: Bench, task: str) -> Iterator[Comparison]:
-    """Beside our bfloat16, and transformers', which has no int8 training."""
-    flags = {"task_name": task, "data_dir": bench.data / "glue" / task, "init_checkpoint": BASE}
-    timings = []
-    for precision in "int8", "bfloat16":
-        own = training("run_classifier", bench.folder / precision, precision=precision, **flags)
-        timings.append(own._replace(who=f"{own.who}, {precision}"))
-    timings += bench.peer_training(bench.glue(task), task="classify", model=BASE, size=32, steps=9)
-    yield Comparison(f"Fine-tuning bert-base-uncased on {task}", "examples/s", timings)
+    yield Comparison(work, "examples/s", [ours, *theirs], flops, peer_precision)
 
 
 def original_fine_tuning(bench: Bench, steps: int) -> Timing:
@@ -61,24 +50,30 @@ def original_fine_tuning(bench: Bench, steps: int) -> Timing:
     return timing._replace(rates=[32 * steps / (seconds[1] - seconds[0])])
 
 
-def squad(bench: Bench) -> Iterator[Comparison]:
+def squad(bench: Bench, precision: str) -> Iterator[Comparison]:
     path, rows = bench.data / "squad/train-v1.1.part.json", bench.questions()
-    flags = {"train_file": path, "init_checkpoint": BASE, "train_batch_size": 8}
+    flags = {
+        "train_file": path,
+        "init_checkpoint": BASE,
+        "train_batch_size": 8,
+        "precision": precision,
+    }
     ours = training("run_squad", bench.folder / "run", num_train_epochs=0.7, **flags)
     theirs = bench.peer_training(rows, task="answer", model=BASE, size=8, steps=12)
-    work = "Fine-tuning bert-base-uncased on SQuAD at 384, batch 8"
+    work = f"Fine-tuning bert-base-uncased on SQuAD at 384, batch 8, {precision}"
     yield Comparison(work, "windows/s", [ours, *theirs], base_flops(rows, 3, 384))
 
 
-def tagging(bench: Bench) -> Iterator[Comparison]:
+def tagging(bench: Bench, precision: str) -> Iterator[Comparison]:
     path = bench.data / "wnut17/wnut17train.conll"
     rows = [sentence.words for sentence in read_sentences(str(path))]
     flags = {"train_file": path, "init_checkpoint": CASED, "train_batch_size": 32, "eval_share": 0}
-    flags["num_train_epochs"] = 3
+    flags |= {"num_train_epochs": 3, "freeze_layers": -1, "precision": precision}
     ours = training("run_tagger", bench.folder / "run", SHORT_INTERVALS, **flags)
     theirs = bench.peer_training(rows, task="tag", model=CASED, size=32, steps=12)
     flops = base_flops([[" ".join(words)] for words in rows], 3, 512, CASED)
-    yield Comparison("Tagging WNUT-17 with bert-base-cased", "sentences/s", [ours, *theirs], flops)
+    work = f"Tagging WNUT-17 with bert-base-cased, {precision}"
+    yield Comparison(work, "sentences/s", [ours, *theirs], flops)
 
 
 def pretraining(bench: Bench, size: str, length: int) -> Iterator[Comparison]:
@@ -118,31 +113,6 @@ def tiny_run(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("BERT-Tiny on MRPC, whole process", "runs/minute", timings)
 
 
-def frozen_run(bench: Bench) -> Iterator[Comparison]:
-    """On a sixth of STS-B. It takes whole processes to count the frozen layers' one pass."""
-    splits = []
-    for split in "train", "dev":
-        header, *lines = (bench.data / f"glue/STS-B/{split}.tsv").read_text("utf-8-sig").split("\n")
-        data = bench.write(f"data/{split}.tsv", "\n".join([header, *lines[::6]])).parent
-        splits.append(bench.write(f"{split}.json", json.dumps(bench.glue("STS-B", split)[::6])))
-    flags = {"task_name": "STS-B", "data_dir": data, "init_checkpoint": BASE, "do_train": True}
-    timings = []
-    for number, more in enumerate([{"freeze_layers": 6}, {}]):
-        folder = bench.folder / str(number)
-        timing = whole(
-            "", bert("run_classifier", do_eval=True, output_dir=folder, **flags, **more), 60, 1
-        )
-        score = re.search(r"pearson = (.{5})", (folder / "eval_results.txt").read_text())[1]
-        timings.append(
-            timing._replace(
-                who=f"bert-toolkit, {'six' if more else 'none'} frozen: Pearson {score}"
-            )
-        )
-    theirs = [*bench.peer, HERE / "peer_inference.py", "whole_run", BASE, *splits, bench.folder, 6]
-    timings.append(whole("transformers, six frozen", theirs, 60, 1))
-    yield Comparison("BERT-Base on a sixth of STS-B, whole process", "runs/minute", timings)
-
-
 def own_table(bench: Bench, task: str) -> Path:
     lines = (bench.data / f"glue/{task}/train.tsv").read_text("utf-8-sig").splitlines()[1:]
     rows = zip(bench.glue(task), lines, strict=True)
@@ -158,6 +128,7 @@ def from_python(bench: Bench) -> Iterator[Comparison]:
     }
     for name, model, intervals in ("BERT-Tiny", TINY, SHORT_INTERVALS), ("BERT-Base", BASE, 2):
         flags = {"train_file": own_table(bench, "MRPC"), "init_checkpoint": model, "eval_share": 0}
+        flags |= {"freeze_layers": -1, "precision": "bfloat16"}
         flags |= {"train_batch_size": 32, "num_train_epochs": 20 if model == TINY else 2}
         timings = [
             training(
