@@ -73,8 +73,9 @@ class Run(OutputFolder):
             )
         if self.is_chief:
             self.confirm = self._held.enter_context(locked(self.folder))
-            caches = glob.glob(f"{glob.escape(self.path('cache'))}/**/", recursive=True)
-            for folder in self.folder, self.path(MODEL_FOLDER), self.path("eval"), *caches:
+            trees = (f"{glob.escape(self.path(name))}/**/" for name in ("cache", MODEL_FOLDER))
+            inner = [folder for tree in trees for folder in glob.glob(tree, recursive=True)]
+            for folder in self.folder, self.path(MODEL_FOLDER), self.path("eval"), *inner:
                 writing.remove_partials(folder)
         return self
 
