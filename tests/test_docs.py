@@ -51,6 +51,7 @@ def test_a_generated_page_is_current(script):
     assert script.PAGE.read_text() == script.page()
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_in_jupyter_with_a_progress_bar(clone):
     shutil.copytree(ROOT / "examples", clone.folder / "examples")
     (clone.folder / "examples/google").symlink_to(clone.folder / "google")

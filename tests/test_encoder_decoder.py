@@ -171,6 +171,7 @@ def test_tied_embeddings_are_one_table():
     assert sizes[1] - sizes[0] == 2 * WORDS * SIZES["hidden_size"]
 
 
+@pytest.mark.slow
 def test_it_fits_and_saves_as_a_keras_model(tmp_path, sources):
     model, ids = new_model(), sources[0]
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)

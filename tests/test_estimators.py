@@ -23,6 +23,7 @@ def classifier(small_model):
     return TextClassifier(small_model, num_train_epochs=15, learning_rate=3e-3, flags=flags)
 
 
+@pytest.mark.slow
 def test_it_is_cross_validated_in_spawned_workers(classifier):
     assert cross_val_score(classifier, TEXTS, LABELS, cv=2, n_jobs=2).tolist() == [1, 1]
 

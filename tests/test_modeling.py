@@ -158,6 +158,7 @@ def fit(model, epochs=30):
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.slow
 def test_it_learns_inside_a_keras_model(jit_compile):
     keras.utils.set_random_seed(0)
     encoder = BertModel(BertConfig(**ONE_LAYER))

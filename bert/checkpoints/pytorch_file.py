@@ -64,7 +64,7 @@ class _Extent:
 def open_pytorch(path: str, local_path: str) -> Stored:
     try:
         with blaming(path):
-            reader = _Reader(path, local_path)
+            reader = _TorchFile(path, local_path)
     except DamagedCheckpointError as error:
         if not isinstance(error.__cause__, RefusedError):
             raise
@@ -76,7 +76,7 @@ def open_pytorch(path: str, local_path: str) -> Stored:
     return Stored({name: tensor.shape for name, tensor in reader.tensors.items()}, reader.read)
 
 
-class _Reader:
+class _TorchFile:
     def __init__(self, path: str, local_path: str) -> None:
         self.path, self.lock = path, threading.Lock()
         self.file = open(local_path, "rb")  # noqa: SIM115  (for as long as the reader lives)

@@ -5,8 +5,6 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from bert.checkpoints.hugging_face import log_library
-from bert.checkpoints.layout import MODEL_FOLDER
 from bert.checkpoints.start import find_start, resumed_start
 from bert.errors import Stopped
 from bert.files import writing
@@ -81,8 +79,6 @@ def _run_stages(job: Job, plan: Plan) -> Mapping[str, float]:
         except Stopped:
             report.write(is_stopped=True)
             raise
-        if job.run.is_chief:
-            log_library(job.run.path(MODEL_FOLDER))
     if plan.evaluation and job.options.do_eval is not False:
         scores = plan.evaluation.score()
         metrics = {**scores.metrics, **(plan.baseline or {})}

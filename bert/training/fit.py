@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bert.checkpoints.hugging_face import log_library
+from bert.checkpoints.layout import MODEL_FOLDER
 from bert.config import BertConfig
 from bert.errors import UserError
 from bert.runtime.calibration import use_int8
@@ -82,7 +84,10 @@ def fit(
     trainer = Trainer(step, recipe, Saver(run, task), dev)
     if keeps_start:
         trainer.skip()
-    return FitResult(trainer.train(full_feed, finish))
+    result = FitResult(trainer.train(full_feed, finish))
+    if run.is_chief:
+        log_library(run.path(MODEL_FOLDER))
+    return result
 
 
 def training_engine(

@@ -77,7 +77,7 @@ class Trainer:
         `finish` may change them before they are written. It says if it went back to the start.
         """
         progress = self.progress
-        if progress.step:
+        if progress.step or self._recorded.finished:
             verb = "This run finished" if progress.finished else "Resuming"
             logger.info(f"{verb} at step {progress.step}.")
         if not progress.finished:
@@ -102,6 +102,7 @@ class Trainer:
         """Ends the run with the weights that it starts from."""
         if not self.progress.finished:
             self.progress.finished = True
+            self.history.add(0, {})
             self._save()
 
     def _choose_weights(self) -> None:

@@ -89,7 +89,7 @@ def outcome(folder: Path) -> dict:
     """All that an interruption must leave as it would have been."""
     out = folder / "out"
     newest = (out / "checkpoint").read_text().split('"')[1]
-    files = [*out.glob("model/*"), *out.glob(f"{newest}.data*"), *out.glob("*predictions*")]
+    files = [*out.glob("model/**/*.*"), *out.glob(f"{newest}.data*"), *out.glob("*predictions*")]
     files += [*out.glob(".*.partial"), out / "eval_results.txt"]
     contents = {str(path.relative_to(out)): path.read_bytes() for path in files}
     return contents | {"history": history(folder)}

@@ -179,6 +179,7 @@ def test_the_heads_dropout_applies_in_training(foreign, tmp_path):
     def trained(rate):
         edit(foreign / "config.json", classifier_dropout=rate)
         flags = {"train_file": table, "init_checkpoint": foreign, "num_train_epochs": 3}
+        flags["pooling"] = "pooler"
         out = tmp_path / str(rate)
         run_bert("run_classifier", "--do_train", "--eval_share=0", output_dir=out, **flags)
         return open_checkpoint(out).read("classifier/kernel").tolist()

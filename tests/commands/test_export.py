@@ -47,6 +47,7 @@ def served(source, folder, texts, **flags):
     return {name: values.numpy() for name, values in model.serve(**padded(texts)).items()}
 
 
+@pytest.mark.slow
 def test_a_saved_model_serves_with_tensorflow_alone(models, tmp_path):
     export(models / "reviews", tmp_path)
     inputs = json.dumps({name: rows.tolist() for name, rows in padded(TEXTS).items()})

@@ -36,6 +36,7 @@ assert (again([[1, 2]]).pooled_output == model([[1, 2]]).pooled_output).numpy().
 """
 
 
+@pytest.mark.slow
 def test_a_new_file_gives_a_family_that_builds_saves_and_loads(tmp_path):
     package = shutil.copytree(Path(bert.__file__).parent, tmp_path / "bert")
     (package / "families/gated.py").write_text(FAMILY)

@@ -190,6 +190,7 @@ def trained(small_model, tmp_path_factory):
     (folder / "train.csv").write_text("\n".join(["text,label", *rows]), "utf-8")
     flags = {"train_file": folder / "train.csv", "init_checkpoint": small_model, "do_train": True}
     flags |= {"output_dir": folder / "out", "max_seq_length": 8, "num_train_epochs": 3}
+    flags["eval_share"] = 0.1
     add = History.add
 
     def add_and_stop(history, step, values, evaluation=False):

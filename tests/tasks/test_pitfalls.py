@@ -40,8 +40,8 @@ class Stopped(Exception):
 def prepare(small_model, monkeypatch):
     """Runs a command up to its first step, and gives its task and its feed of batches."""
 
-    def stop(trainer, feed):
-        raise Stopped(trainer.step.task, feed)
+    def stop(trainer, feed, finish):
+        raise Stopped(trainer.step.task, feed())
 
     def run(command, **flags):
         usual = {"init_checkpoint": small_model, "output_dir": "out", "overwrite_output_dir": True}

@@ -94,7 +94,10 @@ def test_evaluate_gives_the_scores_of_the_predictions(model):
     results = model.predict(rows)
     scores = model.evaluate(polars.DataFrame(rows))
     pairs = list(zip(results, rows, strict=True))
-    assert scores["accuracy"] == np.mean([result.label == row["stars"] for result, row in pairs])
+    assert scores["seen_rows"] == 1
+    assert scores["accuracy_all_rows"] == np.mean(
+        [result.label == row["stars"] for result, row in pairs]
+    )
     losses = [-np.log(result.scores[row["stars"]]) for result, row in pairs]
     assert scores["loss"] == pytest.approx(np.mean(losses), abs=1e-5)
     renamed = pandas.DataFrame(rows).rename(columns={"stars": "gold"})
@@ -157,7 +160,11 @@ def test_an_interrupt_saves_raises_and_resumes(model, small_model, tmp_path, mon
         (reviews(), {"train_file": "a.csv"}, "train_file is for commands"),
         ([{"a": "x y z", "b": "p q r", "label": 1}], {}, "Name it with text_column."),
         ([*reviews(3), {"review": "--a"}], {}, "data, row 3: the label is empty."),
-        ([{"text": "a", "label": n} for n in ("--xy", "b")], {}, "or give eval_data."),
+        (
+            [{"text": "a", "label": n} for n in ("--xy", "b")],
+            {"do_eval": True},
+            "or give eval_data.",
+        ),
     ],
 )
 def test_errors_name_keywords_and_rows(small_model, rows, flags, message):
@@ -192,8 +199,8 @@ def test_a_saved_or_pickled_model_answers_alike_without_its_source(
 
 def test_save_replaces_only_a_model_that_it_saved(model, models, tmp_path):
     (tmp_path / "README.md").write_text("mine")
-    bert.Embedder.load(models / "encoder").save(tmp_path)
     model.save(tmp_path)
+    bert.Classifier.load(models / "reviews").save(tmp_path)
     assert (tmp_path / "README.md").read_text() == "mine"
     assert not (tmp_path / "modules.json").exists()
     with pytest.raises(bert.UserError, match=r"files from elsewhere.*config\.json"):

@@ -15,6 +15,7 @@ def flags(small_model, tmp_path):
     return flags | {"eval_share": 0, "num_train_epochs": 4}
 
 
+@pytest.mark.slow
 def test_a_signal_saves_and_the_same_command_resumes(flags, tmp_path, monkeypatch):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     run_bert("run_classifier", output_dir=whole, save_checkpoints_secs=0, **flags)

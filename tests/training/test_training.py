@@ -152,6 +152,7 @@ def assert_same_bytes(folder, plain):
     assert [line["loss"] for line in history(folder)] == [line["loss"] for line in history(plain)]
 
 
+@pytest.mark.slow
 def test_accumulation_and_fusing_change_nothing_under_dropout(flags, plain, fused, tmp_path):
     run_bert("run_classifier", output_dir=tmp_path, micro_batch_size=3, **flags)
     assert_same_run(tmp_path, plain)
@@ -204,6 +205,7 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(flags, plain, tmp_path, mo
 
 
 @pytest.mark.skipif(bool(int8_problem("CPU")), reason="this CPU has no fast int8")
+@pytest.mark.slow
 def test_int8_follows_float32_and_resumes_to_the_same_bytes(flags, plain, tmp_path, monkeypatch):
     flags, whole = flags | {"precision": "int8"}, tmp_path / "whole"
     run_bert("run_classifier", output_dir=whole, **flags)

@@ -14,6 +14,7 @@ from bert.tasks.classification import metrics
 # For accuracy, a calibrated model's likeliest answer is already the best.
 _WITHOUT_THRESHOLDS = ("accuracy", "rmse", "mae", "pearson", "spearman")
 _MOST_LOGITS = 1 << 22
+_LEAST_ROWS_TO_COMPARE = 10
 _POWERS = np.linspace(0, 1.25, 11)
 _TRUST_IN_POOLED = 20  # as much as in this many of a label's own positives and predictions
 
@@ -125,7 +126,7 @@ def _best_f1(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:  # [C]
 
 def probe_is_better(head: Head, probe: np.ndarray, tuned: np.ndarray, truth: np.ndarray) -> bool:
     """From the logits of each. On few rows a metric alone is too coarse, so the loss must agree."""
-    if np.array_equal(probe, tuned):
+    if len(truth) < _LEAST_ROWS_TO_COMPARE or np.array_equal(probe, tuned):
         return False
     head = head.with_settings(thresholds=None)
     name, losses, values = head.settings.metric, [], []

@@ -176,7 +176,7 @@ def test_continuing_resets_no_weight(text, pretrained, tmp_path):
 def test_a_short_run_continues_at_a_lower_rate(text, pretrained, tmp_path, monkeypatch):
     rates = []
 
-    def fit(task, train, dev, recipe, run, hardware):
+    def fit(task, train, dev, recipe, run, hardware, **_):
         rates.append(recipe.learning_rate)
         run.write_json("run.json", {"format_version": 2, "head": {"settings": {}}})
         return FitResult(0)

@@ -85,6 +85,7 @@ def read_whole(source):
         checkpoint.read(name)
 
 
+@pytest.mark.slow
 def test_a_kill_after_any_change_leaves_a_run_that_resumes(bucket, tmp_path, monkeypatch):
     command, flags = tiny_runs(tmp_path)["classifier"]
     flags |= {"save_checkpoints_steps": 8, "keep_checkpoint_max": 1, "eval_steps": 8}

@@ -28,6 +28,7 @@ def first_run(small_model, tmp_path_factory):
     (folder / "train.csv").write_text(ROWS)
     flags = {"train_file": folder / "train.csv", "init_checkpoint": small_model}
     flags |= {"num_train_epochs": 2, "class_weights": "pos=2", "output_dir": folder / "out"}
+    flags |= {"eval_share": 0.1, "pooling": "pooler"}  # so that it can pass for a run of format 1
     train(**flags)
     return flags
 
@@ -77,6 +78,7 @@ def as_format_1(out, **changes):
     record |= {"format_version": 1, "copied_files": copies} | changes
     (out / "run.json").write_text(json.dumps(record))
     (out / "written_files.json").unlink()
+    (out / "train_hashes.bin").unlink()
 
 
 @pytest.mark.parametrize(

@@ -132,6 +132,7 @@ def test_a_full_disk_is_explained_and_loses_nothing(train, unbroken, tmp_path, m
 
 
 @pytest.mark.parametrize("eval_steps", [8, 20])
+@pytest.mark.slow
 def test_a_signal_cuts_an_evaluation_short_and_the_rerun_does_it_once(
     train, tmp_path, monkeypatch, eval_steps
 ):
