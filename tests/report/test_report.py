@@ -227,9 +227,9 @@ def test_evaluating_keeps_the_training_and_predicting_keeps_the_report(trained, 
     flags = {"init_checkpoint": trained / "out/model", "output_dir": tmp_path}
     run_bert("run_classifier", "--do_eval", eval_file=table, **flags)
     html, page = (tmp_path / "report.html").read_bytes(), Page(tmp_path / "report.html")
-    assert np.trace(matrix_of(page)[1]) / 20 == pytest.approx(
-        read_results(tmp_path)["eval_accuracy"]
-    )
+    matrix = matrix_of(page)[1]
+    assert np.sum(matrix) == 2  # the other rows occur in training
+    assert np.trace(matrix) / 2 == pytest.approx(read_results(tmp_path)["eval_accuracy"])
     assert page.sections["Flags of training"] == before.sections["Flags of training"]
     assert page.cards("Cut and unknown")[0] == before.cards("Cut and unknown")[0]
     assert "Loss" in page.sections
