@@ -7,6 +7,7 @@ import pytest
 from conftest import read_json_lines, run_bert
 from huggingface_hub import snapshot_download
 
+import bert
 from bert.tasks.tagging.entities import entity_scores, find_entities
 from bert.tasks.tagging.network import Words
 from bert.text.loading import TOKENIZER_FILES, load_tokenizer
@@ -33,11 +34,11 @@ def their_tokens(folder, words):
     return inputs, [inputs.word_ids().index(word) for word in range(len(words))]
 
 
-def tag(folder, *modes, **flags):
+def tag(folder, **flags):
     path = folder / "new.jsonl"
     path.write_text("".join(json.dumps({"words": words}) + "\n" for words in SENTENCES))
     flags |= {"predict_file": path, "output_dir": folder / "out"}
-    run_bert("run_tagger", "--do_predict", *modes, **flags)
+    run_bert("run_tagger", "--do_predict", **flags)
     return read_json_lines(folder / "out/predictions.jsonl")
 
 
@@ -102,13 +103,24 @@ def test_words_get_the_tokens_of_transformers(model):
 
 @pytest.mark.parametrize("family", ["bert", "modernbert"])
 def test_our_model_opens_in_transformers(small_model, tmp_path, family):
+    from transformers import pipeline
+
     source = {"init_checkpoint": small_model}
     if family == "modernbert":
         source = {"bert_config_file": "modern-tiny", "vocab_file": small_model / "vocab.txt"}
-    (tmp_path / "train").write_text("Ann B-PER\nworks O\nin O\nNew B-LOC\nYork I-LOC\n")
-    flags = {"train_file": tmp_path / "train", "eval_share": 0, "num_train_epochs": 10}
-    lines = tag(tmp_path, "--do_train", "--max_seq_length=128", **source, **flags)
-    assert_transformers_agrees(tmp_path / "out/model", lines)
+    sentence = "Ann B-PER\nworks O\nin O\nOslo B-LOC\n. O\n\nbob@rome.org B-MAIL\nfilms O\n\n"
+    (tmp_path / "train").write_text(sentence * 8)
+    flags = {"eval_share": 0, "num_train_epochs": 40, "learning_rate": 3e-3, "max_seq_length": 64}
+    ours = bert.Tagger.train(tmp_path / "train", output_dir=tmp_path / "out", **source, **flags)
+    folder = str(tmp_path / "out/model")
+    theirs = pipeline("token-classification", folder, aggregation_strategy="first")
+    for text, count in ("Ann works in Oslo.", 2), ("bob@rome.org films", 1):
+        found = [(e.type, e.start, e.end, e.score) for e in ours.predict(text).entities]
+        assert len(found) == count
+        assert found == [
+            (e["entity_group"], e["start"], e["end"], pytest.approx(e["score"], abs=1e-4))
+            for e in theirs(text)
+        ]
 
 
 def test_a_hub_head_predicts_with_its_own_tags(tmp_path):

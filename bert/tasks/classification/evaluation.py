@@ -13,6 +13,7 @@ from bert.ragged import blocks, decimals
 from bert.report.blocks import Cards, Cell, Estimate, Listing, Panel
 from bert.report.charts import spelt
 from bert.tables.rows import Rows
+from bert.tasks.caveats import overlap_notes
 from bert.tasks.classification import metrics
 from bert.tasks.classification.report import classifier_findings, highest, least_probabilities
 from bert.tasks.classification.score_file import ScoreFile, ScoreTable
@@ -210,19 +211,8 @@ def _baselines(head: Head, goal: str, scored: Scored, notes: list[str]) -> list[
 
 
 def _caveats(scored: Scored, is_seen: np.ndarray) -> list[str]:
-    notes, rows = [], scored.rows
-    if is_seen.all():
-        notes.append(
-            f"Every row of {rows.path} also occurs in training, so these scores don't show how "
-            "the model does on new text. Evaluate on rows that it did not train on."
-        )
-    elif is_seen.any():
-        notes.append(
-            f"Left out for also occurring in training: {is_seen.sum():,} of the {len(rows):,} "
-            f"rows, the first on line {rows.lines[is_seen.argmax()]}."
-        )
-    elif scored.train is None and scored.seen is None:
-        notes.append("These rows were not checked against the training rows.")
+    is_checked = scored.train is not None or scored.seen is not None
+    notes = overlap_notes(scored.rows.path, scored.rows.lines, is_seen if is_checked else None)
     uses = {"chose the model": scored.chose_model, "tuned its probabilities": scored.tuned}
     if used := " and ".join(filter(uses.get, uses)):
         notes.append(f"The same rows {used}, so new rows may score a little lower.")

@@ -222,3 +222,13 @@ def test_a_threshold_leaves_0_only_for_a_clear_gain(unanswerable, expected):
     questions = [Question("", "Where?", "Rome", answers) for answers, _ in cases]
     predictions = [Prediction(found, [found], odds) for _, odds in cases]
     assert tuned_threshold(questions, predictions) == expected
+
+
+@pytest.mark.slow
+def test_a_given_threshold_trains_on_all_questions_and_the_run_goes_on_so(small_model, tmp_path):
+    train, out = write_squad(tmp_path / "train.json", 208, seed=0), tmp_path / "out"
+    flags = {"train_file": train, "init_checkpoint": small_model, "num_train_epochs": 1, **LAYOUT}
+    log = run_bert("run_squad", "--do_train", output_dir=out, **flags, **{THRESHOLD: -1.5})
+    assert "Training on 416 examples" in log
+    assert QuestionAnswerer.load(out).rules.null_threshold == -1.5
+    assert "This run finished" in run_bert("run_squad", "--do_train", output_dir=out, **flags)
