@@ -16,6 +16,7 @@ from bert.tables.header import Header, find_header
 from bert.tables.separated import split_rows
 from bert.tables.spans import SPAN_NAMES, SPELT_SPANS, holds_spans, read_texts
 from bert.tables.table import BINARY_TABLES, Table, from_objects, from_separated, read_table
+from bert.text.words import count_words
 
 WORD_NAMES = ("tokens", "words", "token", "word", "text")
 TAG_NAMES = ("ner_tags", "ner_tag", "ner", "tags", "labels", "tag", "label", "entity")
@@ -91,7 +92,8 @@ class _SentenceReader:
         lists = {key: value for key, value in first.items() if isinstance(value, list)}
         has_spans = any(holds_spans(record) for _, record in rows)
         names = {*WORD_NAMES, *SENTENCE_NAMES, *self.flags} - {"text", "sentence"}
-        if not (lists or has_spans or names.isdisjoint(map(str.casefold, first))):
+        is_prose = not (self.labelled or lists) and self.holds_prose(rows[:_SAMPLE_LINES])
+        if not (lists or has_spans or is_prose or names.isdisjoint(map(str.casefold, first))):
             return self.from_table(from_objects(self.path, iter(rows)))
 
         def has_list(flag: str | None, usual: Sequence[str]) -> bool:
@@ -106,6 +108,13 @@ class _SentenceReader:
         if has_list(self.word_column, WORD_NAMES) and is_tagged:
             return itertools.starmap(self.from_lists, rows)
         return self.from_texts(rows)
+
+    def holds_prose(self, rows: list[tuple[int, dict[str, Any]]]) -> bool:
+        """Whether most cells in the column of words are several words."""
+        names = [self.word_column.casefold()] if self.word_column else WORD_NAMES
+        places = ((list(row.values()), _column(list(row), names)) for _, row in rows)
+        cells = [str(values[at]) for values, at in places if at is not None]
+        return 2 * sum(count_words(cell) > 2 for cell in cells) > len(rows)
 
     def from_texts(self, rows: Iterable[tuple[int, dict[str, Any]]]) -> Iterator[Sentence]:
         flags = self.word_column, self.tag_column

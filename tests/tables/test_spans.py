@@ -99,6 +99,13 @@ def test_flags_choose_among_columns():
         read([row])
 
 
+def test_texts_to_predict_on_are_not_taken_for_a_word_in_each_row():
+    texts = ["Ann lives in Oslo", "マリアさんはパリにいます"]
+    for key, flags in ("text", {}), ("body", {"word_column": "body"}):
+        rows = [{"sentence_id": 1, key: text} for text in texts]
+        assert read(rows, labelled=False, **flags) == [(text, []) for text in texts]
+
+
 def test_spans_lose_their_outer_spaces_and_their_repeats():
     spans = [[3, 8, "X"], ["4", 7.0, "X"], [0, 3, "X"]]
     assert read([{"text": "Ann Bob ", "label": spans}])[0][1] == [(0, 3, "X"), (4, 7, "X")]

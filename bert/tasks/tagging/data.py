@@ -191,7 +191,7 @@ class Encoded:
 def suited_unit(tokenizer: Tokenizer, rows: Sequence[Sentence], scheme: Scheme) -> Unit:
     """Tokens only where the entities call for them, since they let a model end one mid-word."""
     texts = [row for row in rows if row.text is not None]
-    allowed = _MOST_CUT * sum(len(scheme.entities(row.tags or ())) for row in texts)
+    allowed = _MOST_CUT * sum(len(scheme.entities(row.tags or ())) for row in rows)
 
     def cut(unit: Unit) -> int:
         return len(Encoded(tokenizer, texts, scheme, unit).misfits()["cut"])

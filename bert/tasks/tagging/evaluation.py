@@ -12,7 +12,7 @@ from bert.tasks.caveats import choice_notes, headline, overlap_notes
 from bert.tasks.classification.metrics import class_scores
 from bert.tasks.intervals import ratio_interval
 from bert.tasks.job import Job
-from bert.tasks.seen_texts import read_seen, text_hashes
+from bert.tasks.seen_texts import read_seen, seen_before, text_hashes
 from bert.tasks.stages import as_eval_results
 from bert.tasks.tagging.data import Encoded, Sentences
 from bert.tasks.tagging.entities import entity_scores
@@ -29,9 +29,9 @@ def tagger_evaluation(
     examples = task.encode(dev.units.tokens, dev.tags())
     goal = "f1" if scheme.has_entities else "accuracy"
     forward = job.forward(task, job.options.eval_batch_size)
-    seen = text_hashes(splits["train"].texts) if "train" in splits else read_seen(job)
-    if "train" in splits and not dev.unit:  # a run that began without this check goes on so
-        seen = None
+    seen = None if "train" in splits else read_seen(job)
+    if "train" in splits and dev.unit:  # a run that began without this check goes on so
+        seen = np.r_[text_hashes(splits["train"].texts), seen_before(job, task.head)]
     is_seen = np.isin(text_hashes(split.texts), text_hashes(()) if seen is None else seen)
     every = np.ones(len(split), bool)
     scored = every if is_seen.all() else ~is_seen

@@ -11,6 +11,8 @@ import tokenizers
 from conftest import VOCABULARY, read_json_lines, read_results, run_bert
 
 import bert
+from bert.tables.conll import Sentence
+from bert.tasks.tagging.data import suited_unit
 from bert.tasks.tagging.entities import Entity, complete_tags, find_entities
 from bert.tasks.tagging.scheme import Scheme
 from bert.tasks.tagging.units import Units
@@ -105,6 +107,14 @@ def test_spans_are_widened_and_the_longest_is_learnt():
     inner, cut, whole = Entity("A", 0, 3), Entity("B", 0, 7), Entity("C", 12, 16)
     (found,) = units.align([[inner, cut, whole]])
     assert found == ([("B", 0, 2), ("C", 3, 4)], [cut], [inner])
+
+
+@pytest.mark.parametrize(("others", "unit"), [(5, "tokens"), (200, "parts")])
+def test_a_stray_sentence_does_not_decide_the_unit(others, unit):
+    cut = Sentence([1], ["アナ"], ["B-PER"], text="アナは", offsets=[(0, 2)])
+    rows = [cut, *[Sentence([2], ["Ann"], ["B-PER"])] * others]
+    scheme, tokenizer = Scheme(["O", "B-PER", "I-PER"]), wordpiece_tokenizer(PIECES, True)
+    assert suited_unit(tokenizer, rows, scheme) == unit
 
 
 def amounts(count, seed):
