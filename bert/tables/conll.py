@@ -13,7 +13,7 @@ from bert.files.json_files import is_json_lines, parse_objects
 from bert.files.lines import read_lines
 from bert.tables.conll_lines import ENTITY_TAG, Block, cells_of, entity_tags, read_blocks
 from bert.tables.header import Header, find_header
-from bert.tables.separated import split_rows
+from bert.tables.separated import Quoting, split_rows
 from bert.tables.spans import SPAN_NAMES, SPELT_SPANS, holds_spans, read_texts
 from bert.tables.table import BINARY_TABLES, Table, from_objects, from_separated, read_table
 from bert.text.words import count_words
@@ -70,13 +70,15 @@ class _SentenceReader:
         if extension(self.path) in BINARY_TABLES:
             table = read_table(source, encoding, [*_NAMES, *self.flags])
             rows = list(table.rows)
+            if self.holds_prose(rows):
+                return self.from_texts(rows)
             if any(holds_spans(fields) for _, fields in rows):
                 raise UserError(f"{self.path}: spans are not read from spreadsheets. Save as CSV.")
             return self.from_table(dataclasses.replace(table, rows=iter(rows)))
         lines = list(read_lines(self.path, encoding))
         if is_json_lines(self.path, next(filter(str.strip, lines), "")):
             return self.from_objects(parse_objects(lines, self.path))
-        if extension(self.path) in ("csv", "tsv") and any(map(SPELT_SPANS.search, lines)):
+        if extension(self.path) in ("csv", "tsv") and self.is_table_of_texts(lines):
             names = ["text", *SPAN_NAMES, *self.flags]
             table = from_separated(self.path, iter(lines), encoding, names, strips=False)
             return self.from_texts(table.rows)
@@ -92,7 +94,7 @@ class _SentenceReader:
         lists = {key: value for key, value in first.items() if isinstance(value, list)}
         has_spans = any(holds_spans(record) for _, record in rows)
         names = {*WORD_NAMES, *SENTENCE_NAMES, *self.flags} - {"text", "sentence"}
-        is_prose = not (self.labelled or lists) and self.holds_prose(rows[:_SAMPLE_LINES])
+        is_prose = not lists and self.holds_prose(rows)
         if not (lists or has_spans or is_prose or names.isdisjoint(map(str.casefold, first))):
             return self.from_table(from_objects(self.path, iter(rows)))
 
@@ -110,11 +112,22 @@ class _SentenceReader:
         return self.from_texts(rows)
 
     def holds_prose(self, rows: list[tuple[int, dict[str, Any]]]) -> bool:
-        """Whether most cells in the column of words are several words."""
+        """Whether these are texts to predict on: most cells in the column of words hold several."""
+        rows = [] if self.labelled else rows[:_SAMPLE_LINES]
         names = [self.word_column.casefold()] if self.word_column else WORD_NAMES
         places = ((list(row.values()), _column(list(row), names)) for _, row in rows)
         cells = [str(values[at]) for values, at in places if at is not None]
         return 2 * sum(count_words(cell) > 2 for cell in cells) > len(rows)
+
+    def is_table_of_texts(self, lines: list[str]) -> bool:
+        for mark in ",;\t":
+            quoting: Quoting = "bare" if mark == "\t" else "quoted"
+            top = split_rows(self.path, lines[:_SAMPLE_LINES], mark, quoting, strict=False)
+            filled = (row for row in top if any(row[1]))
+            _, names = next(filled, (0, []))
+            if self.holds_prose([(n, dict(zip(names, row, strict=False))) for n, row in filled]):
+                return True
+        return any(map(SPELT_SPANS.search, lines))
 
     def from_texts(self, rows: Iterable[tuple[int, dict[str, Any]]]) -> Iterator[Sentence]:
         flags = self.word_column, self.tag_column

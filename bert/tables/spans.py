@@ -16,6 +16,7 @@ import numpy as np
 from bert.errors import UserError, counted, listed, quoted
 from bert.files.json_files import expecting
 from bert.tables.labels import literal
+from bert.text.words import word_edges
 
 logger = logging.getLogger(__name__)
 
@@ -28,10 +29,10 @@ SPELT_SPANS = re.compile(r"""\[\s*([\[(]\s*\d+,\s*\d+,|\{.*["'](start|start_offs
 _STARTS, _ENDS = ("start", "start_offset"), ("end", "end_offset")
 _TYPES = ("label", "labels", "type", "entity_group")
 _EXAMPLE = 'as in "label": [[0, 3, "PER"]]'
+_UTF_16 = "an emoji as two characters, as JavaScript does"
 # How else offsets get counted: what matches, and how much longer each match then is.
-_EMOJI = re.compile("[\U00010000-\U0010ffff]")
 _COUNTINGS = {
-    "an emoji as two characters, as JavaScript does": (_EMOJI, 1),
+    _UTF_16: (re.compile("[\U00010000-\U0010ffff]"), 1),
     "a line break as two characters": (re.compile("(?<!\r)\n"), 1),
     "CR LF as one character": (re.compile("(?<=\r)\n"), -1),
     "a letter and its accent as one character": (re.compile("[\u0300-\u036f\u3099\u309a]"), -1),
@@ -187,10 +188,11 @@ def _first(span: Record, names: Sequence[str]) -> Any:
     return next((span[name] for name in names if span.get(name) is not None), None)
 
 
-def _in_characters(path: str, texts: list[MarkedText]) -> list[MarkedText]:
+def _in_characters(path: str, given: list[MarkedText]) -> list[MarkedText]:
     """No export says how its offsets count, so the counting that fits the most spans is taken."""
-    for name, (pattern, extra) in _COUNTINGS.items():
-        other = [_recounted(each, pattern, extra) for each in texts]
+    texts, taken, ties = given, set[str](), {}
+    for name in [*_COUNTINGS] * 2:  # one may show only once another is allowed for
+        other = [_recounted(each, taken | {name}) for each in given]
         if not (moved := [(a, b) for a, b in zip(texts, other, strict=True) if a != b]):
             continue
         sure = {
@@ -199,35 +201,40 @@ def _in_characters(path: str, texts: list[MarkedText]) -> list[MarkedText]:
             for mark in set(a.marks) & set(b.marks)
         }
         gain = sum(_fit(b, sure) - _fit(a, sure) for a, b in moved)
+        ties[name] = moved[0][0].line if gain == 0 else None
         if gain > 0:
             logger.info(f"{path}: the offsets count {name}. That is allowed for.")
-            texts = other
-        elif gain == 0 and pattern is _EMOJI:
-            logger.warning(
-                f"{path}, line {moved[0][0].line}: the spans fit as well if offsets count {name}. "
-                'They are read as Python counts. A "text" in each span would settle it.'
-            )
+            texts, taken = other, taken | {name}
+    if line := ties.get(_UTF_16):
+        logger.warning(
+            f"{path}, line {line}: the spans fit as well if offsets count {_UTF_16}. "
+            'They are read as Python counts. A "text" in each span would settle it.'
+        )
     return texts
 
 
-def _recounted(row: MarkedText, pattern: re.Pattern[str], extra: int) -> MarkedText:
-    if not (found := [match.start() for match in pattern.finditer(row.text)]):
+def _recounted(row: MarkedText, countings: Iterable[str]) -> MarkedText:
+    """With Python's offsets, if the file's count in all of these ways."""
+    widths = np.ones(len(row.text), int)
+    for pattern, extra in map(_COUNTINGS.__getitem__, countings):
+        widths[[match.start() for match in pattern.finditer(row.text)]] += extra
+    if (widths == 1).all():
         return row
-    counted_ends = np.add(found, 1) + extra * np.arange(1, len(found) + 1)
+    ends = widths.cumsum()
 
     def own(offset: int) -> int:
-        return offset - extra * int(np.searchsorted(counted_ends, offset, "right"))
+        return int(ends.searchsorted(offset, "right") + max(offset - ends[-1], 0))
 
     return row._replace(marks=[m._replace(start=own(m.start), end=own(m.end)) for m in row.marks])
 
 
 def _fit(row: MarkedText, known: Collection[str]) -> int:
     """A span fits if it is whole words, and better if its text is quoted or is marked elsewhere."""
-    text, total = row.text, 0
+    text, edges, total = row.text, word_edges(row.text), 0
     for start, end, _, quote in row.marks:
         if start < end <= len(text):
-            part, pairs = text[start:end], (f" {text} "[at : at + 2] for at in (start, end))
-            total += 1 + (part == part.strip() and not any(map(str.isalnum, pairs)))
+            part = text[start:end]
+            total += 1 + (part == part.strip() and {start, end} <= edges)
             total += _words(part) == _words(quote) if quote else part in known
     return total
 

@@ -62,6 +62,13 @@ def count_words(text: str) -> int:
     return sum(word[0].isalnum() for word in WordBreaker(without_surrogates(text), "en"))
 
 
+def word_edges(text: str) -> set[int]:
+    """Where words start and end by ICU's dictionaries, and at an apostrophe or dot inside one."""
+    lengths = map(len, WordBreaker(without_surrogates(text), "en"))
+    marks = (match.span() for match in re.finditer("['\u2019.,:_]", text))
+    return {*itertools.accumulate(lengths, initial=0), *itertools.chain(*marks)}
+
+
 def graphemes(text: str) -> list[str]:
     """What readers take for characters: a letter with its accents, or a whole emoji."""
     return list(CharacterBreaker(without_surrogates(text), "en"))

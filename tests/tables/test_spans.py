@@ -106,6 +106,17 @@ def test_texts_to_predict_on_are_not_taken_for_a_word_in_each_row():
         assert read(rows, labelled=False, **flags) == [(text, []) for text in texts]
 
 
+@pytest.mark.parametrize("more", [{}, {"id": [1, 2]}, {"label": ["[]", "[]"]}])
+def test_a_table_of_texts_needs_no_spans_to_be_predicted_on(tmp_path, more):
+    texts = ['Ann, of "Oslo", left', "マリアさんはパリにいます"]
+    frame = pandas.DataFrame(more | {"text": texts})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_csv(tmp_path / "a.tsv", index=False, sep="\t")
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    for path in tmp_path.iterdir():
+        assert read(str(path), labelled=False) == [(text, []) for text in texts]
+
+
 def test_spans_lose_their_outer_spaces_and_their_repeats():
     spans = [[3, 8, "X"], ["4", 7.0, "X"], [0, 3, "X"]]
     assert read([{"text": "Ann Bob ", "label": spans}])[0][1] == [(0, 3, "X"), (4, 7, "X")]
@@ -117,6 +128,7 @@ def test_spans_lose_their_outer_spaces_and_their_repeats():
         len,
         lambda text: len(text.encode("utf-16-le")) // 2,
         lambda text: len(text.replace("\r\n", "\n")),
+        lambda text: len(text.replace("\r\n", "\n").encode("utf-16-le")) // 2,
         lambda text: len(unicodedata.normalize("NFC", text)),
         lambda text: len(re.sub("\r?\n", "\r\n", text)),
     ],
@@ -129,6 +141,26 @@ def test_offsets_may_count_as_a_browser_does(length):
         wanted.append((text, spans))
         counted = [[length(text[:a]), length(text[:b]), name] for a, b, name in spans]
         rows.append({"text": text, "label": counted})
+    assert read(rows) == wanted
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_offsets_are_judged_by_words_in_a_script_without_spaces(line_end):
+    rng, wanted, rows = random.Random(0), [], []
+    forms = [
+        "昨日、私は{}に行きました。",
+        "そして{}の話を聞いた。",
+        "はい、{}は大きい。",
+        "あの{}です。",
+    ]
+    names = ["マリア", "トム", "パリ", "ローマ", "東京", "大阪", "田中"]
+    for _ in range(30):
+        lines = [form.format(rng.choice(names)) for form in rng.choices(forms, k=5)]
+        text = "\n".join(["お知らせ", *lines])
+        spans = [match.span() for match in re.finditer("|".join(names), text)]
+        wanted.append((text, [(*span, "X") for span in spans]))
+        counted = [[len(text[:at].replace("\n", line_end)) for at in span] for span in spans]
+        rows.append({"text": text, "label": [[*span, "X"] for span in counted]})
     assert read(rows) == wanted
 
 
