@@ -28,7 +28,8 @@ class ModelOptions(Options):
         default="auto",
         choices=PRECISIONS,
         help="The type of matrix products. auto trains in mixed precision where the hardware has "
-        "it, and predicts in float32. int8 is for CPUs with VNNI or AMX.",
+        "it, or a wide model in int8 on your own data, and predicts in float32. int8 is for CPUs "
+        "with VNNI or AMX.",
     )
 
 

@@ -1,14 +1,20 @@
 """From flags to a `Recipe`, with defaults for what they leave open."""
 
 import dataclasses
+import logging
 import math
 
+import numpy as np
+
 from bert.batch import Examples
+from bert.checkpoints.loading import Checkpoint
 from bert.config import BertConfig
 from bert.runtime.engine import rough_seconds
 from bert.tasks.job import Job
 from bert.tasks.options import FineTuningOptions, FromScratchOptions, TrainingOptions
 from bert.training.recipe import Recipe
+
+logger = logging.getLogger(__name__)
 
 ORIGINAL_BATCH_SIZE, ORIGINAL_RATE, ORIGINAL_EPOCHS = 32, 5e-5, 3.0
 ORIGINAL_WARMUP_STEPS = 10_000
@@ -43,7 +49,7 @@ def own_data_recipe(
     """
     config, count = job.start.config, len(data)
     smallness = size_beside_base(config) ** -0.5
-    frozen = _frozen_layers(job, options, count, probed)
+    frozen = _frozen_layers(job, options, data, probed)
     batch_size = _batch_size(config, data, probed)
     rate = min(4e-5 * smallness, 1e-3) * math.sqrt(max(batch_size / 32, 1))
     rate *= 1 + 2 * max(frozen or 0, 0) / config.num_hidden_layers
@@ -76,14 +82,27 @@ def _batch_size(config: BertConfig, data: Examples, probed: bool) -> int:
     return 64 if suited >= 64 and len(data) >= 5000 and config.hidden_size >= _WIDE else 32
 
 
-def _frozen_layers(job: Job, options: FineTuningOptions, examples: int, probed: bool) -> int | None:
+def _frozen_layers(
+    job: Job, options: FineTuningOptions, data: Examples, probed: bool
+) -> int | None:
     """A rate that is given is taken to be for the whole model, as published ones are."""
     if options.freeze_layers is not None or options.learning_rate is not None:
         return options.freeze_layers
-    if not job.start.checkpoint or examples >= _MANY_EXAMPLES:
+    if not job.start.checkpoint or len(data) >= _MANY_EXAMPLES:
         return None
     layers, shared = job.start.config.num_hidden_layers, job.start.config.layers_per_block
-    return layers // 2 // shared * shared if layers >= 12 else 0 if probed else None
+    frozen = layers // 2 // shared * shared if layers >= 12 else 0 if probed else None
+    if frozen is not None and _confuses_tokens(job.start.checkpoint, data):
+        logger.info("Some tokens of the data have the same embedding, so every layer trains.")
+        return None
+    return frozen
+
+
+def _confuses_tokens(checkpoint: Checkpoint, data: Examples) -> bool:
+    """Added tokens, such as <e1> and <e2>, usually start alike. Frozen, they would stay so."""
+    vectors = checkpoint.read("embeddings/words")[np.unique(data.ids.values), :32]
+    coarse = np.rint(4 * vectors / vectors.std()).astype(int)  # transformers adds a little noise
+    return len(np.unique(coarse, axis=0)) < len(coarse)
 
 
 def _fine_tuning(

@@ -1,12 +1,14 @@
 """`--freeze_layers`: what stays as it was, and that keeping its outputs changes nothing."""
 
+import json
 import logging
 import signal
 
 import numpy as np
 import pytest
-from conftest import read_json_lines, run_bert
+from conftest import VOCABULARY, read_json_lines, run_bert
 
+import bert
 from bert.checkpoints.loading import open_checkpoint
 from bert.training import freezing
 from scripts.reliability.runs import outcome, tiny_runs
@@ -88,3 +90,18 @@ def test_a_run_resumes_to_the_same_bytes_and_only_with_the_same_layers(train, tm
 def test_layers_that_cannot_be_frozen_are_refused(train, tmp_path, flags, message):
     with pytest.raises(SystemExit, match=message):
         train("classifier", tmp_path, **flags)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("words", "frozen"), [(("ann", "bob"), None), (("ann", "cara"), 0)])
+def test_tokens_that_start_alike_are_not_frozen_by_default(small_model, tmp_path, words, frozen):
+    model, random = bert.BertModel.from_pretrained(small_model), np.random.default_rng(0)
+    table = model.embedding_table.numpy()
+    added = list(map(VOCABULARY.index, ["ann", "bob"]))  # as transformers starts new tokens
+    table[added] = table.mean(0) + random.normal(0, 1e-6, table[added].shape)
+    model.embedding_table.assign(table)
+    model.save_pretrained(tmp_path / "model")
+    rows = [{"text": f"{word} lives in {n}", "label": word} for word in words for n in range(4)]
+    flags = {"output_dir": tmp_path / "out", "num_train_epochs": 1, "eval_share": 0}
+    bert.Classifier.train(rows, tmp_path / "model", **flags)
+    assert json.loads((tmp_path / "out/run.json").read_text())["freeze_layers"] == frozen
