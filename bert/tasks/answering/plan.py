@@ -10,9 +10,10 @@ from tqdm import tqdm
 
 from bert.checkpoints.head import Head
 from bert.errors import UserError, counted
-from bert.files.squad import Squad
+from bert.files.squad import Question, Squad
 from bert.report.blocks import Panel
 from bert.report.inputs import Facts, describe
+from bert.tables.holding_out import folded
 from bert.tables.questions import read_questions
 from bert.tasks.answering import metrics as span_metrics
 from bert.tasks.answering.decoding import Prediction, Rules
@@ -79,8 +80,8 @@ def plan_squad(job: Job, options: SquadOptions) -> Plan:
 
     def finish() -> None:
         nonlocal rules
-        reported = {(q.text, q.context) for q in test.questions} if test else ()
-        questions = [q for q in held or () if (q.text, q.context) not in reported]
+        reported = set(map(_wording, test.questions)) if test else ()
+        questions = [each for each in held or () if _wording(each) not in reported]
         decoding = dict(asked.decoding)
         if questions and THRESHOLD not in decoding:
             _, texts, contexts, _ = zip(*questions, strict=True)
@@ -99,8 +100,9 @@ def plan_squad(job: Job, options: SquadOptions) -> Plan:
     evaluation = None
     if test and test.is_labelled:
         fingerprint = windows["predict"].fingerprint
+        overlap = _overlap_notes(train, test) if train else []
         evaluation = Evaluation(
-            lambda: _scores(job, test, fingerprint, answer_all(), rules), "f1", fingerprint
+            lambda: _scores(job, test, fingerprint, answer_all(), rules, overlap), "f1", fingerprint
         )
     return Plan(task, "Question answering", inputs, training, evaluation, predict, finish=finish)
 
@@ -171,8 +173,27 @@ def _describe(name: str, squad: Squad, windows: Windows, settings: SpanSettings)
     ]
 
 
+def _overlap_notes(train: Squad, test: Squad) -> list[str]:
+    """Such questions stay in the scores, which are those of the official scripts."""
+    seen = set(map(_wording, train.questions))
+    count = sum(_wording(question) in seen for question in test.questions)
+    return [
+        f"{count:,} of the {len(test.questions):,} questions also occur in training, with their "
+        "contexts, so new ones will score lower."
+    ] * bool(count)
+
+
+def _wording(question: Question) -> tuple[str, str]:
+    return folded(question.text), question.context
+
+
 def _scores(
-    job: Job, test: Squad, fingerprint: str, predictions: list[Prediction], rules: Rules
+    job: Job,
+    test: Squad,
+    fingerprint: str,
+    predictions: list[Prediction],
+    rules: Rules,
+    overlap: list[str],
 ) -> Scores:
     pairs = zip(test.questions, predictions, strict=True)
     questions, scored = zip(*((q, p) for q, p in pairs if q.answers is not None), strict=True)
@@ -185,8 +206,9 @@ def _scores(
 
     def explain() -> list[Panel]:
         title = f"Scores on {counted(len(questions), 'question')} of {test.path}"
-        notes = choice_notes(job, fingerprint)
-        return [headline(title, metrics, "f1", notes), *answer_findings(test, predictions)]
+        notes = overlap + choice_notes(job, fingerprint)
+        summary = headline(title, metrics, "f1", notes, is_misleading=bool(overlap))
+        return [summary, *answer_findings(test, predictions)]
 
     return Scores(metrics, explain)
 

@@ -192,6 +192,15 @@ def test_switches_given_as_false_are_obeyed(trained, dev, small_model, tmp_path)
     assert "Not used without" in run_bert("run_squad", "--do_train", "--nodo_predict", **flags)
 
 
+@pytest.mark.slow
+def test_scored_questions_that_occur_in_training_are_counted(dev, small_model, tmp_path):
+    flags = {"train_file": write_squad(tmp_path / "train.json", 5, seed=1), "predict_file": dev}
+    flags |= {"init_checkpoint": small_model, "output_dir": tmp_path / "out", **LAYOUT}
+    note = "5 of the 16 questions also occur in training"
+    assert note in run_bert("run_squad", "--do_train", num_train_epochs=1, **flags)
+    assert note in (tmp_path / "out/report.html").read_text()
+
+
 def test_training_stores_a_threshold_and_says_what_chose_the_model(trained):
     results = read_results(trained)
     assert QuestionAnswerer.load(trained).task.head.settings.decoding == {
