@@ -297,6 +297,9 @@ def _check_modules(folder: str, modules: Any) -> None:
             f"{source} keeps its encoder in a subfolder. Load the model in sentence-transformers, "
             "and save it again."
         )
+    folders = [posixpath.normpath(m["path"]) for m in modules if m["type"].endswith(".Dense")]
+    if len({".", *folders}) <= len(folders):
+        raise UserError(f"{source}: each Dense module needs its own folder. Save the model again.")
 
 
 def _prompts(model: dict[str, Any]) -> dict[str, str]:

@@ -31,8 +31,9 @@ from bert.errors import UserError, listed
 from bert.files import storage
 
 _DECODER = r"(decoder|vocab_projector|lm_head)\.weight$"  # normally the word table again
-_NO_WEIGHT = re.compile(rf"(position_ids|token_type_ids|decoder\.bias|^global_step)$|{_DECODER}")
-_FOLDER_FILES = (google.CONFIG, google.STATE, hugging_face.CONFIG, *weights.ENTRIES)
+_WORD_BIAS = r"(decoder|predictions|lm_head)\.bias"  # a PyTorch file has it under two names
+_NO_WEIGHT = re.compile(rf"(position_ids|token_type_ids|{_WORD_BIAS}|^global_step)$|{_DECODER}")
+_FOLDER_FILES = (google.CONFIG, google.STATE, hugging_face.CONFIG, *weights.SAFETENSORS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +77,8 @@ def open_checkpoint(source: str | os.PathLike[str], config: BertConfig | None = 
                 checkpoint = _open_hugging_face(path, folder, config)
                 return dataclasses.replace(checkpoint, unfetched=unfetched)
             raise UserError(f"{path}: there is no such file, folder or checkpoint prefix.")
+        if posixpath.basename(path) in weights.PYTORCH:
+            return _open_pytorch_file(path, config)
         if posixpath.basename(path) not in _FOLDER_FILES:
             raise UserError(f"{path} is not a file of a checkpoint. Give the model's folder.")
         path = posixpath.dirname(path) or "."
@@ -133,6 +136,17 @@ def _read_google(prefix: str, config: BertConfig) -> Checkpoint:
     stored = open_bundle(prefix)
     table = tensors.find(names.google_table(config), stored, lambda n: n.removeprefix("module/"))
     return _checkpoint(prefix, posixpath.dirname(prefix) or ".", config, None, table, stored)
+
+
+def _open_pytorch_file(path: str, given: BertConfig | None) -> Checkpoint:
+    """The user has named it, so no other weights of its folder may stand in for it."""
+    folder = posixpath.dirname(path) or "."
+    if (first := weights.entries_in(folder)[0]) != posixpath.basename(path):
+        raise UserError(
+            f"{path} is not read while {first} is beside it. Move that away, or give the folder "
+            "to use it."
+        )
+    return _open_hugging_face(folder, folder, given)
 
 
 def _open_hugging_face(source: str, folder: str, given: BertConfig | None) -> Checkpoint:

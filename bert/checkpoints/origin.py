@@ -4,6 +4,7 @@ import dataclasses
 import posixpath
 
 from bert.checkpoints import weights
+from bert.checkpoints.declarations import is_pooled, read_declared
 from bert.checkpoints.folders import check_links
 from bert.checkpoints.head import Head
 from bert.checkpoints.layout import EXPORT_FILE, RUN_FILE
@@ -25,8 +26,11 @@ def fingerprint(checkpoint: Checkpoint | None) -> str | None:
         return None
     if storage.exists(index := f"{checkpoint.source}.index"):
         return storage.digest(index)
-    names = weights.weight_files(checkpoint.folder)
-    return " ".join(storage.digest(posixpath.join(checkpoint.folder, name)) for name in names)
+    folders = [checkpoint.folder]
+    if is_pooled(checkpoint.head) and (head := read_declared(checkpoint.folder).classifier):
+        folders.append(posixpath.join(checkpoint.folder, head.folder))  # probes differ only here
+    paths = (posixpath.join(each, name) for each in folders for name in weights.weight_files(each))
+    return " ".join(map(storage.digest, paths))
 
 
 def _recorded_head(checkpoint: Checkpoint) -> Head | None:

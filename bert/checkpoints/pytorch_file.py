@@ -25,6 +25,7 @@ from bert.checkpoints.tensors import DamagedCheckpointError, Shape, Stored, blam
 from bert.errors import UserError, quoted
 
 MAX_PICKLE_BYTES = 2_000_000  # a tensor takes about 150
+_MAX_VALUES_PER_BYTE = 4  # as if each float32 weight were tied to 15 others
 _MAGIC = 0x1950A86A20F9469CFC6C
 _CHUNK_BYTES = 1 << 20
 _FLOATS = {"Double": "f8", "Float": "f4", "Half": "f2", "BFloat16": ml_dtypes.bfloat16}
@@ -90,10 +91,12 @@ class _TorchFile:
             if self.extents[key].size != storage.count * storage.dtype.itemsize:
                 raise ValueError(f"storage {quoted(key)} is not of the size that it states")
             self._check_inside(self.extents[key].start, self.extents[key].size)
+        self._check_inside(0, sum(self.extents[key].size for key in self.storages))
+        # With strides of 0 or shared storage, a small file could stand for a model of any size.
+        allowed = _MAX_VALUES_PER_BYTE * self.size
         for name, tensor in self.tensors.items():
-            # With strides of 0, a few stored values could stand for any number.
-            is_huge = math.prod(filter(None, tensor.shape)) > self.size
-            if is_huge or (tensor.span and tensor.offset + tensor.span > tensor.storage.count):
+            allowed -= max(span := tensor.span, math.prod(filter(None, tensor.shape)))
+            if allowed < 0 or (span and tensor.offset + span > tensor.storage.count):
                 raise ValueError(f"{quoted(name)} has more values than are stored for it")
 
     def read(self, name: str) -> np.ndarray:

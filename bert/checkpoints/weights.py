@@ -16,7 +16,8 @@ from bert.files.json_files import read_settings
 WEIGHTS = "model.safetensors"
 _INDEX = ".index.json"
 SAFETENSORS = (WEIGHTS, WEIGHTS + _INDEX)
-ENTRIES = (*SAFETENSORS, "pytorch_model.bin", "pytorch_model.bin" + _INDEX)  # the first one counts
+PYTORCH = ("pytorch_model.bin", "pytorch_model.bin" + _INDEX)
+ENTRIES = (*SAFETENSORS, *PYTORCH)  # the first one counts
 INDEXES = tuple(name for name in ENTRIES if name.endswith(_INDEX))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from conftest import run_bert
 from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file, save_file
 from sentence_models import unit
 
 import bert
@@ -15,6 +16,7 @@ from bert.checkpoints.head import Head
 from bert.checkpoints.hugging_face import model_files
 from bert.checkpoints.layout import save_model
 from bert.checkpoints.loading import open_checkpoint
+from bert.checkpoints.origin import fingerprint
 from bert.text.loading import load_tokenizer
 
 SETTINGS = {"max_seq_length": 24, "pooling": "max", "thresholds": [0.2, 0.5, 0.7]}
@@ -99,6 +101,14 @@ def test_a_part_that_is_lost_or_changed_is_noticed(folder, name, text, message):
     (folder / name).write_text(text) if text else (folder / name).unlink()
     with pytest.raises(bert.UserError, match=message):
         open_checkpoint(folder)
+
+
+def test_a_run_tells_apart_two_heads_on_one_encoder(folder, tmp_path):
+    other = shutil.copytree(folder, tmp_path / "other")
+    assert fingerprint(open_checkpoint(other)) == fingerprint(open_checkpoint(folder))
+    path = other / "3_Dense/model.safetensors"
+    save_file({name: array + 1 for name, array in load_file(path).items()}, path)
+    assert fingerprint(open_checkpoint(other)) != fingerprint(open_checkpoint(folder))
 
 
 def test_googles_layout_refuses_it(folder, tmp_path):

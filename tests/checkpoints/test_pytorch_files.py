@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from pytorch_files import View, as_pytorch, saved, whole
+from safetensors.numpy import load_file
 
 from bert.checkpoints.layout import check_not_in_model
 from bert.checkpoints.loading import open_checkpoint
@@ -72,6 +73,29 @@ def test_a_folder_opens_as_with_safetensors(models, tmp_path, shards, zipped):
         check_not_in_model(str(next(folder.glob("*.bin"))))
 
 
+def test_tied_weights_are_not_called_unused(models, tmp_path):
+    folder = shutil.copytree(models / "pretrained", tmp_path / "model")
+    state = {name: whole(array) for name, array in load_file(folder / "model.safetensors").items()}
+    state["cls.predictions.decoder.weight"] = state["bert.embeddings.word_embeddings.weight"]
+    state["cls.predictions.decoder.bias"] = state["cls.predictions.bias"]
+    (folder / "model.safetensors").unlink()
+    (folder / "pytorch_model.bin").write_bytes(saved(state))
+    checkpoint = open_checkpoint(folder)
+    assert checkpoint.unused == ()
+    assert_array_equal(checkpoint.read("masked_lm/bias"), state["cls.predictions.bias"].storage)
+
+
+def test_a_file_that_is_named_is_read_or_refused(models, small_model, tmp_path):
+    expected = open_checkpoint(models / "reviews")
+    as_pytorch(folder := shutil.copytree(models / "reviews", tmp_path / "model"))
+    shutil.copytree(small_model, folder, dirs_exist_ok=True)  # a TensorFlow checkpoint
+    assert open_checkpoint(folder).head != expected.head
+    assert open_checkpoint(folder / "pytorch_model.bin").head == expected.head
+    shutil.copy(f"{expected.folder}/model.safetensors", folder)
+    with pytest.raises(UserError, match=r"not read while model\.safetensors is beside it"):
+        open_checkpoint(folder / "pytorch_model.bin")
+
+
 def test_other_weights_come_first(models, small_model, tmp_path):
     for source in small_model, models / "encoder":
         folder = shutil.copytree(source, tmp_path / source.name)
@@ -125,6 +149,15 @@ def test_other_pickles(tmp_path, data, message):
 def test_a_view_is_checked_on_opening(tmp_path, zipped, view):
     with pytest.raises(UserError, match="damaged"):
         opened(tmp_path, saved({"weight": View(VALUES, *view)}, zipped))
+
+
+@layouts
+@pytest.mark.parametrize(("shape", "strides"), [((10_000,), (1,)), ((2,), (9_999,))])
+def test_shared_storage_cannot_multiply_a_file_without_limit(tmp_path, zipped, shape, strides):
+    view = View(np.ones(10_000, np.float32), 0, shape, strides)
+    assert len(opened(tmp_path, saved({str(n): view for n in range(12)}, zipped)).shapes) == 12
+    with pytest.raises(UserError, match="more values than are stored"):
+        opened(tmp_path, saved({str(n): view for n in range(100)}, zipped))
 
 
 def test_a_compressed_file_is_refused(tmp_path):

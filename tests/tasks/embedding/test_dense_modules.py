@@ -86,3 +86,12 @@ def test_what_cannot_be_followed_is_refused_by_name(folder, module, change, mess
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(bert.UserError, match=message):
         bert.Embedder.load(folder)
+
+
+@pytest.mark.parametrize("path", ["", "./2_Dense/"])
+def test_each_dense_module_needs_its_own_folder(folder, path):
+    add_modules(folder, [(32, "Tanh", True)])
+    modules = json.loads((folder / "modules.json").read_text())
+    (folder / "modules.json").write_text(json.dumps([*modules, modules[-1] | {"path": path}]))
+    with pytest.raises(bert.UserError, match="needs its own folder"):
+        bert.Embedder.load(folder)
