@@ -156,6 +156,11 @@ class BertConfig:
                 f"num_hidden_layers ({self.num_hidden_layers}) must be a multiple of "
                 f"num_hidden_groups ({self.block_count})."
             )
+        if (size := self.setting("conv_kernel_size")) and not size % 2:
+            raise UserError(f"conv_kernel_size is {size}, but must be odd.")
+        most = 2 * (self.max_relative_positions or self.max_position_embeddings) - 4
+        if (buckets := self.setting("position_buckets")) and buckets not in range(4, most + 1, 2):
+            raise UserError(f"position_buckets is {buckets}, but must be even, from 4 to {most}.")
         if self.is_encoder_decoder != bool(self.num_decoder_layers):
             raise UserError(
                 'model_type "transformer" needs num_decoder_layers, and no other has it.'

@@ -63,14 +63,10 @@ def _read_extra(keys: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     if keys.get("architectures") == ["DebertaV2ForMaskedLM"]:
         require(keys.get("legacy", True), keys, "legacy")
     if fields["conv_kernel_size"]:
-        require(fields["conv_kernel_size"] % 2, keys, "conv_kernel_size")
         require(keys.get("conv_groups", 1) == 1, keys, "conv_groups")
         activation = ACTIVATION_NAMES.get(keys.get("conv_act", "tanh"))
         require(activation == fields["hidden_act"], keys, "conv_act")
-    buckets, farthest = (max(fields[n], 0) for n in ("position_buckets", "max_relative_positions"))
-    possible = range(4, 2 * (farthest or fields["max_position_embeddings"]) - 2, 2)
-    require(not buckets or buckets in possible, keys, "position_buckets")
-    return {"position_buckets": buckets, "max_relative_positions": farthest}
+    return {name: max(fields[name], 0) for name in ("position_buckets", "max_relative_positions")}
 
 
 def _write_extra(keys: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:

@@ -63,6 +63,12 @@ def test_settings_are_written_back(tmp_path, keys):
     assert all(written[key] == keys[key] for key in keys.keys() - spelled_otherwise)
 
 
+@pytest.mark.parametrize(("key", "value"), [("conv_kernel_size", 2), ("position_buckets", 7)])
+def test_a_config_that_could_not_be_saved_is_refused_before_training(key, value):
+    with pytest.raises(UserError, match=f"{key} is {value}, but must be"):
+        BertConfig.from_dict({"vocab_size": 9, "model_type": "deberta-v2", key: value})
+
+
 def test_another_familys_setting_in_a_bert_config_changes_nothing():
     config = BertConfig.from_dict({"vocab_size": 9, "embedding_size": 128, "num_hidden_groups": 1})
     assert (config.embedding_width, config.block_count) == (768, 12)
