@@ -82,10 +82,11 @@ def spelled_out(
     family = model.get("model_type", "bert")
     kind = config.get("tokenizer_class") or ("BertTokenizer" if family in _LIKE_BERT else "")
     segments = bool(_CLASS_WITH_SEGMENTS.fullmatch(kind))
+    if kind.startswith("AlbertTokenizer"):  # it gave them until transformers 5
+        segments = int((model.get("transformers_version") or "0").partition(".")[0]) < 5
     segments = _SEGMENTS in config[_INPUTS] if _INPUTS in config else segments
-    segments |= (
-        model.get("type_vocab_size", 2 if family in _LIKE_BERT else 0) < 2
-    )  # ids have no effect
+    # Without a row for the second segment, the ids have no effect.
+    segments |= model.get("type_vocab_size", 2 if family in _LIKE_BERT else 0) < 2
     limit = model.get("max_position_embeddings", 0) - 2 * family.endswith(_POSITIONS_FROM_2)
     splits = bool(config.get("split_special_tokens"))
     markers = [name for name in special_names(config, spec) if name not in set(role_names)]
@@ -118,7 +119,8 @@ def for_model(
         return dict(files)
     config = orjson.loads(files[CONFIG_FILE])
     config[_INPUTS] = _input_names(model.type_vocab_size > 1 and gives_segments(config))
-    config[_LENGTH] = int(min(length or config.get(_LENGTH) or model.max_length, model.max_length))
+    usual = min(config.get(_LENGTH) or model.max_length, model.max_length)
+    config[_LENGTH] = int(min(length or usual, model.length_limit))
     return {**files, CONFIG_FILE: orjson.dumps(config, option=orjson.OPT_INDENT_2)}
 
 

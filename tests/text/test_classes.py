@@ -12,10 +12,12 @@ import tokenizers
 
 from bert.checkpoints.options import ModelOptions
 from bert.checkpoints.start import find_start
+from bert.config import BertConfig
 from bert.errors import UserError
 from bert.files.writing import write_folder
 from bert.text.loading import load_tokenizer
 from bert.text.sequences import join
+from bert.text.settings import for_model
 
 LINES = ["the cat sat", "The Cat", 'a "café" cafe', "北京 кот, σος"] * 3
 WORDS = "the Cat CAFÉ cafe\u0301 `` '' , 北京 Кот ΣΟΣ ﬁ 😀 <e1> newword"
@@ -78,7 +80,7 @@ def inputs(tokenizer, first, second=None):
     [
         ("roberta", "<s>TheĠCat</s></s>cafÃ©</s>", (0, 2), 0),
         ("mpnet", "<s>thecat</s></s>cafe</s>", (0, 2), 0),
-        ("albert", "[CLS]▁the▁cat[SEP]▁cafe[SEP]", (2, 3), 0),
+        ("albert", "[CLS]▁the▁cat[SEP]▁cafe[SEP]", (2, 3), 1),
         ("deberta-v2", "[CLS]▁The▁Cat[SEP]▁café[SEP]", (1, 2), 1),
         ("xlm-roberta", "<s>▁The▁Cat</s></s>▁café</s>", (0, 2), 0),
         ("camembert", "<s>▁The▁Cat</s></s>▁café</s>", (5, 6), 0),
@@ -105,6 +107,36 @@ def test_each_class_has_its_rules_and_a_copy_keeps_them(
     assert copy.roles == tokenizer.roles
     assert copy.files()["tokenizer.json"] == tokenizer.files()["tokenizer.json"]
     assert inputs(copy, texts(), texts()) == inputs(tokenizer, texts(), texts())
+
+
+@pytest.mark.parametrize(
+    "version, settings, last_segment",
+    [
+        ("4.57.0", {}, 1),
+        (None, {}, 1),
+        ("5.0.0.dev0", {}, 0),
+        ("4.2.0", {"model_input_names": ["input_ids"]}, 0),
+    ],
+)
+def test_albert_gets_the_segments_that_it_was_trained_with(
+    tmp_path, version, settings, last_segment
+):
+    config = json.dumps({"model_type": "albert", "transformers_version": version}).encode()
+    files = vocabulary("albert") | {"config.json": config}
+    tokenizer = load_tokenizer(folder_of(tmp_path / "source", "albert", files, **settings))
+    saved = for_model(tokenizer.files(), BertConfig(50, model_type="albert"), None)
+    names = json.loads(saved["tokenizer_config.json"])["model_input_names"]
+    assert ("token_type_ids" in names) == last_segment
+    for each in tokenizer, load_tokenizer(folder_of(tmp_path / "saved", "albert", saved)):
+        assert inputs(each, ["The Cat"], ["café"])[1][0][-1] == last_segment
+
+
+@pytest.mark.parametrize("length, declared", [(None, 512), (100, 100), (1024, 1024)])
+def test_a_model_with_no_last_position_declares_its_trained_length(tmp_path, length, declared):
+    tokenizer = load_tokenizer(folder_of(tmp_path, "deberta-v2", model_max_length=10**9))
+    config = BertConfig(50, model_type="deberta-v2", position_biased_input=False)
+    saved = for_model(tokenizer.files(), config, length)
+    assert json.loads(saved["tokenizer_config.json"])["model_max_length"] == declared
 
 
 def test_a_sentencepiece_model_follows_a_class_only_if_its_folder_names_one(tmp_path):
