@@ -75,9 +75,13 @@ def quantize(path, output):
     """ONNX Runtime's dynamic int8, after its own fusions for BERT."""
     import onnx
     from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.fusion_options import FusionOptions
     from onnxruntime.transformers.optimizer import optimize_model
 
-    fused = optimize_model(path, opt_level=0).model
+    plain, fusions = onnx.load(path), FusionOptions("bert")
+    norms = (node for node in plain.graph.node if node.op_type == "LayerNormalization")
+    fusions.enable_skip_layer_norm = all(len(node.input) == 3 for node in norms)  # it needs a bias
+    fused = optimize_model(plain, optimization_options=fusions, opt_level=0).model
     fused.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     del fused.graph.value_info[:]  # the quantizer transposes weights, and then trips over these
     settings = {"DefaultTensorType": onnx.TensorProto.FLOAT, "MatMulConstBOnly": True}

@@ -10,6 +10,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import family_cases as families
 import inference_cases as inference
 import training_cases as training
 from bench import BASE, MODERN, Bench, Comparison
@@ -44,6 +45,10 @@ CASES = {
     "features": inference.features,
     "start": inference.first_result,
     "preparation": inference.preparation,
+    "mpnet": partial(families.fine_tuning, model=families.MPNET),
+    "mpnet-encoding": partial(families.encoding, model=families.MPNET),
+    "deberta": partial(families.fine_tuning, model=families.DEBERTA),
+    "deberta-encoding": partial(families.encoding, model=families.DEBERTA),
     "tenfold": tenfold,
 }
 HEADER = "Work", "Who", "Median (least to most)", "Ours is", "Memory", "Of the best product rate"
