@@ -22,18 +22,20 @@ CASES = {
     "mrpc": classify,
     "sst-2": partial(classify, task="SST-2"),
     "sts-b": partial(classify, task="STS-B"),
-    "int8-mrpc": partial(training.int8_classification, task="MRPC"),
-    "squad": training.squad,
+    "int8-mrpc": partial(classify, precision="int8"),
+    "int8-sst-2": partial(classify, task="SST-2", precision="int8"),
+    "squad": partial(training.squad, precision="bfloat16"),
+    "int8-squad": partial(training.squad, precision="int8"),
     "float32": partial(classify, task="SST-2", precision="float32"),
     "modernbert": partial(classify, task="SST-2", model=MODERN),
-    "tagging": training.tagging,
+    "tagging": partial(training.tagging, precision="bfloat16"),
+    "int8-tagging": partial(training.tagging, precision="int8"),
     **{
         f"pretrain-{size}-{length}": partial(training.pretraining, size=size, length=length)
         for size in ("modern-mini", "base")
         for length in (128, 512)
     },
     "tiny": training.tiny_run,
-    "frozen": training.frozen_run,
     "python": training.from_python,
     "translation": training.translation,
     "sentence": inference.one_sentence,
