@@ -15,6 +15,7 @@ import inference_cases as inference
 import training_cases as training
 from bench import BASE, MODERN, Bench, Comparison
 from measuring import PEER_PREFIX, script
+from own_tables import whole_job
 from tenfold import tenfold
 
 classify = partial(training.classification, task="MRPC", model=BASE, precision="bfloat16")
@@ -34,6 +35,14 @@ CASES = {
         f"pretrain-{size}-{length}": partial(training.pretraining, size=size, length=length)
         for size in ("modern-mini", "base")
         for length in (128, 512)
+    },
+    **{
+        f"own-{task.lower()}": partial(whole_job, task=task, peer_frozen=(0, 6))
+        for task in ("STS-B", "CoLA")
+    },
+    **{
+        f"own-{task.lower()}": partial(whole_job, task=task)
+        for task in ("MRPC", "Banking77", "WNUT-17")
     },
     "tiny": training.tiny_run,
     "python": training.from_python,
