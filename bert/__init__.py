@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bert.tasks.classification.predictor import Classifier as Classifier
     from bert.tasks.embedding.predictor import Embedder as Embedder
     from bert.tasks.masked_lm.predictor import MaskFiller as MaskFiller
+    from bert.tasks.ranking.predictor import Reranker as Reranker
     from bert.tasks.tagging.predictor import Tagger as Tagger
     from bert.tasks.translation.predictor import Translator as Translator
 

@@ -10,7 +10,7 @@ from bert.tasks import TASKS
 COMMANDS = {
     "train_vocab": "Learn a vocabulary from text, or extend a model's",
     "create_pretraining_data": "Turn raw text into masked pretraining records",
-    **{task.command: task.summary for task in TASKS if task.command},
+    **{task.command: task.summary for task in TASKS},
     "predict": "Run a trained model on a file or a pipe",
     "extract_features": "Write vectors for the lines, words or tokens of a file",
     "export_model": "Write a SavedModel, a Hugging Face folder or a Google checkpoint",

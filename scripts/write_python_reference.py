@@ -17,7 +17,8 @@ Generated from the docstrings by `scripts/write_python_reference.py`.
 SHARED = "load", "predict", "stream", "save", "train", "evaluate"
 MEMBERS = {
     **{task.class_name: () for task in bert.TASKS},
-    "Embedder": ("embed", "embed_words"),
+    "Embedder": ("embed", "embed_words", "search", "embed_query", "embed_documents"),
+    "Reranker": ("rank",),
     "BertModel": ("from_pretrained", "save_pretrained", "attention_weights"),
     "BertConfig": ("transformer",),
     "EncoderDecoder": ("encode", "decode", "search", "attention_weights"),
@@ -51,7 +52,7 @@ def method(owner, name: str) -> str:
 def page() -> str:
     parts = [
         INTRODUCTION,
-        "## Every predictor\n\nAll but `Embedder` have `train` and `evaluate`.\n",
+        "## Every predictor\n",
     ]
     parts += (method(Trainable, name) for name in SHARED)
     for name, members in MEMBERS.items():

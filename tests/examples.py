@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from conftest import run_bert
+from search_data import texts, write_beir
 
 from bert import BertConfig
 from bert.__main__ import COMMANDS
@@ -47,6 +48,8 @@ STAND_INS = {
     "google-bert/bert-base-cased": "{models}/pretrained",
     "sentence-transformers/all-MiniLM-L6-v2": "{models}/encoder",
     "cross-encoder/nli-deberta-v3-xsmall": "{models}/nli",
+    "cross-encoder/ms-marco-MiniLM-L6-v2": "{models}/ranker",
+    "faq.csv": "{data}/faq.csv",
     "dslim/bert-base-NER": "{models}/entities",
     "uncased_L-12_H-768_A-12": "{google}",
     "model": "{models}/encoder",
@@ -157,6 +160,8 @@ class Clone:
             source = Path(source.format(models=models, google=google, data=ROOT / "data"))
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (shutil.copytree if source.is_dir() else shutil.copy)(source, self.folder / name)
+        judged = {n: {n: 1} for n in range(9)}
+        write_beir(self.folder / "scifact", texts(9, 0), texts(9, 1), train=judged, test=judged)
         for task, row in GLUE_ROWS.items():
             (folder := self.folder / "downloads" / task).mkdir()
             for split in "train", "dev", "test":

@@ -26,6 +26,7 @@ from bert.files.json_files import MAX_SETTINGS_BYTES, expecting, read_json, read
 MODULES = "modules.json"
 _ENCODER, _MODEL = "sentence_bert_config.json", "config_sentence_transformers.json"
 DECLARING_FILES = MODULES, _ENCODER, _MODEL
+DOCUMENT_PROMPTS = "document", "passage", "corpus"
 UNSUPPORTED = "unsupported"  # in a head's settings: names a declaration that we can't follow
 # The name in modules.json of a last Dense module that gives our classifier's logits, not vectors.
 _CLASSIFIER = "bert_toolkit_classifier"
@@ -60,7 +61,17 @@ class Declared:
     prompts: dict[str, str] = field(default_factory=dict)
     default_prompt: str = ""
     pools_prompt: bool = True
+    similarity: str = "cosine"
     files: tuple[str, ...] = ()  # the files that these settings were read from
+
+    @property
+    def query_prompt(self) -> str:
+        return self.prompts.get("query", self.default_prompt)
+
+    @property
+    def document_prompt(self) -> str:
+        named = [self.prompts[name] for name in DOCUMENT_PROMPTS if name in self.prompts]
+        return next(filter(None, named), "") if named else self.default_prompt
 
 
 def declares(folder: str) -> bool:
@@ -192,6 +203,7 @@ def declaring_files(
             "prompts": declared.prompts | default,
             "default_prompt_name": next(iter(default), None),
             "truncate_dim": declared.dimensions,
+            "similarity_fn_name": declared.similarity,
         },
     }
     return dense_files | {n: orjson.dumps(v, option=orjson.OPT_INDENT_2) for n, v in files.items()}
@@ -246,6 +258,7 @@ def _read(folder: str) -> Declared:
         prompts=prompts,
         default_prompt=prompts[default] if default else "",
         pools_prompt=bool(pooling.get("include_prompt", True)),
+        similarity=str(model.get("similarity_fn_name") or "cosine"),
         files=tuple(name for name in names if storage.exists(posixpath.join(folder, name))),
     )
 

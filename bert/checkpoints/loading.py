@@ -60,6 +60,15 @@ class Checkpoint:
                 )
         return tensors.read_ours(name, self.table[name], self._stored)
 
+    def with_weights(self, own: Stored) -> "Checkpoint":
+        """With these too, under our names. They take the place of any that it has."""
+        return dataclasses.replace(
+            self,
+            shapes=self.shapes | own.shapes,
+            table=self.table | {name: (name,) for name in own.shapes},
+            _stored=weights.joined([self._stored, own]),
+        )
+
 
 def open_checkpoint(source: str | os.PathLike[str], config: BertConfig | None = None) -> Checkpoint:
     """Opens a TensorFlow checkpoint, a model folder, a run's `output_dir` or a hub `id[@revision]`.
@@ -103,7 +112,10 @@ def open_own(source: str, config: BertConfig) -> Checkpoint:
 
 
 def with_dense(checkpoint: Checkpoint, declared: Declared) -> Checkpoint:
-    """Adds the weights of sentence-transformers' Dense modules, which lie in subfolders."""
+    """Adds the weights of sentence-transformers' Dense modules, which lie in subfolders.
+
+    A run's checkpoint holds them itself.
+    """
     width = len(declared.pooling) * checkpoint.config.hidden_size
     for module in filter(None, (*declared.dense, declared.classifier)):
         if module.inputs != width:
@@ -111,13 +123,9 @@ def with_dense(checkpoint: Checkpoint, declared: Declared) -> Checkpoint:
                 f"{checkpoint.source}: {module.folder} takes {module.inputs} values, but the "
                 f"module before it gives {width}. Save the model again."
             )
-        own, width = module.open(checkpoint.folder), module.outputs
-        checkpoint = dataclasses.replace(
-            checkpoint,
-            shapes=checkpoint.shapes | own.shapes,
-            table=checkpoint.table | {name: (name,) for name in own.shapes},
-            _stored=weights.joined([checkpoint._stored, own]),
-        )
+        if not module.shapes.keys() <= checkpoint.shapes.keys() or module is declared.classifier:
+            checkpoint = checkpoint.with_weights(module.open(checkpoint.folder))
+        width = module.outputs
     return checkpoint
 
 

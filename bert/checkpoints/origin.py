@@ -3,8 +3,10 @@
 import dataclasses
 import posixpath
 
+import msgspec
+
 from bert.checkpoints import weights
-from bert.checkpoints.declarations import is_pooled, read_declared
+from bert.checkpoints.declarations import Declared, is_pooled, read_declared
 from bert.checkpoints.folders import check_links
 from bert.checkpoints.head import Head
 from bert.checkpoints.layout import EXPORT_FILE, RUN_FILE
@@ -18,6 +20,13 @@ def with_origin(checkpoint: Checkpoint) -> Checkpoint:
     """Google's layout gains its labels and settings, and a run's `model/` its step."""
     head = checkpoint.head and (_recorded_head(checkpoint) or checkpoint.head)
     return dataclasses.replace(checkpoint, head=head, step=checkpoint.step or _step(checkpoint))
+
+
+def declared_by_run(checkpoint: Checkpoint) -> Declared | None:
+    """For a checkpoint of an embedder's run, which has no modules.json."""
+    head = _recorded_head(checkpoint)
+    with expecting(f"The {RUN_FILE} beside {checkpoint.source} is damaged", "Use its model/."):
+        return msgspec.convert(head and head.settings.get("declared"), Declared | None)
 
 
 def fingerprint(checkpoint: Checkpoint | None) -> str | None:

@@ -30,6 +30,7 @@ def _for_head(start: Start, flags: ModelOptions) -> Any:
     head = start.checkpoint.head
     is_leftover = head and head.kind == "pretraining" and declares(start.checkpoint.folder)
     kind = "features" if vars(flags)["pooling"] or not head or is_leftover else head.kind
+    kind = "reranker" if vars(flags).get("relevant_label") else kind
     if kind not in tasks.BY_KIND:
         raise UserError(
             f"{start.checkpoint.source} was trained for {quoted(kind)}, which has no predictor. "

@@ -27,7 +27,8 @@ from bert.tasks.embedding.network import (
     unit_length,
     word_vectors,
 )
-from bert.tasks.embedding.predictor import Embedder, require_encoder
+from bert.tasks.embedding.predictor import Embedder
+from bert.tasks.embedding.settings import require_encoder
 from bert.text.words import Words, split_words
 
 logger = logging.getLogger(__name__)
@@ -69,6 +70,8 @@ def _pools(options: FeatureOptions) -> bool:
         )
     if not pools and (options.prompt or options.prompt_name):
         raise UserError("A prompt is for pooled vectors. Add --pooling.")
+    if not pools:
+        options.refuse("dimensions", "is for pooled vectors. Add --pooling.")
     return pools
 
 

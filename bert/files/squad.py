@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from bert.errors import UserError
 from bert.files import storage
+from bert.files.formats import extension
 from bert.files.frames import Objects, Source, objects_of
 from bert.files.json_files import read_json, read_json_lines
 from bert.files.lines import read_pieces
@@ -48,6 +49,13 @@ def read_squad(source: Source, encoding: str = "utf-8") -> Squad:
         return from_rows(path, read_json_lines(path, encoding))
     file = read_json(path, encoding)
     return _squad(path, _entries(file, path), file.get("version") if type(file) is dict else None)
+
+
+def is_nested_squad(path: str, encoding: str) -> bool:
+    """Whether the file starts as SQuAD's own do, and so is no table."""
+    is_json = extension(path) == "json" and not storage.is_stream(path)
+    start = "".join(itertools.islice(read_pieces(path, encoding, 1000), 20)) if is_json else ""
+    return bool(re.search(r'"data"\s*:\s*\[.*"paragraphs"\s*:', start, re.DOTALL))
 
 
 def from_rows(path: str, rows: Objects) -> Squad:

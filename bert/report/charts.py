@@ -17,6 +17,8 @@ _FROM_ZERO = {
 }
 _ENDINGS = {
     "_all_rows": " on all rows",
+    "_before": " before training",
+    "_retriever": " of the retriever",
     "_majority": " of the majority class",
     "_mean": " of the mean",
     "_tfidf": " of TF-IDF",

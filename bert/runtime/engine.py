@@ -62,7 +62,7 @@ class Engine:
             key = tuple(map(_long_row, batches))
             with lock:
                 if key not in traces:
-                    specs = (tf.TensorSpec(each.shape, each.dtype) for each in others)
+                    specs = (tf.TensorSpec([None] * each.ndim, each.dtype) for each in others)
                     traces[key] = traced((list(map(_any_size, batches)), *specs))
             return traces[key](_present((batches, *others)))
 

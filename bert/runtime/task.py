@@ -1,5 +1,6 @@
 """What the trainer and the forward loop need from a task."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
 import keras
@@ -7,6 +8,7 @@ import tensorflow as tf
 
 from bert.batch import Batch, Target
 from bert.checkpoints.head import Head, Settings
+from bert.checkpoints.hugging_face import model_files
 from bert.checkpoints.names import HEADS
 from bert.checkpoints.start import Start
 from bert.modeling import BertModel, BertOutput, Model, fill_weights
@@ -30,6 +32,7 @@ class Task(Layer):
     architecture: ClassVar[type[Model]] = BertModel
     compiles = True  # XLA can take it whole: no shape depends on values
     uses_pooler = True
+    needs_head = True  # to answer without being trained
     usually_starts_anew = False  # from random weights
     logits_per_token = 0.0  # where they are many enough to count in memory
 
@@ -103,6 +106,12 @@ class Task(Layer):
     def exported_weights(self) -> dict[str, keras.Variable]:
         """Those of `model/`."""
         return self.used_weights()
+
+    def model_files(self, values: Mapping[str, Any]) -> dict[str, bytes]:
+        """Those of `model/`, with these values for the stored weights."""
+        weights = {name: values[name] for name in self.exported_weights()}
+        config, head = self.model.config, self.head.stored()
+        return model_files(config, weights, head, self.start.tokenizer_files)
 
 
 SomeTask = TypeVar("SomeTask", bound=Task)

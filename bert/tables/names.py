@@ -98,21 +98,35 @@ def is_text_and_query(pair: tuple[str, str]) -> bool:
     return _key(pair[1]) == "text" or tuple(map(_key, pair)) == ("query", "sentence")
 
 
+def among(free: Iterable[str], pattern: str) -> list[str]:
+    """The columns whose names match, without their case and punctuation."""
+    return [name for name in free if re.fullmatch(pattern, _key(name))]
+
+
 def guess_text(table: Table, free: Mapping[str, Sequence[TextCell]]) -> str:
     """`free` has the cells of the columns that have no role yet."""
+    return _only(table, next(filter(None, possible_texts(free)), []), "text")
+
+
+def possible_texts(free: Mapping[str, Sequence[TextCell]]) -> list[list[str]]:
+    """The columns that surely hold texts, those that are likely to, and those that may."""
     names = [name for name in free if not _is_id(name) and not is_named(name, LABELS)]
     sure = [name for name in names if _key(name) in SURE_TEXTS]
     likely = [name for name in names if is_named(name, TEXTS) or _is_prose(free[name])]
     varied = [name for name in names if _is_varied_text(free[name])]
-    return _only(table, sure or likely or varied, "text")
+    return [sure, likely, varied]
 
 
 def guess_label(table: Table, free: Mapping[str, Sequence[TextCell]]) -> str:
+    return _only(table, possible_labels(free), "label")
+
+
+def possible_labels(free: Mapping[str, Sequence[TextCell]]) -> list[str]:
     names = [name for name in free if not _is_id(name)]
     sure = [name for name in names if _key(name) in SURE_LABELS]
     likely = [name for name in names if is_named(name, LABELS)]
     others = [name for name in names if _could_be_labels(free[name])]
-    return _only(table, sure or likely or others, "label")
+    return sure or likely or others
 
 
 def _only(table: Table, candidates: list[str], role: str) -> str:

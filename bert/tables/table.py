@@ -65,7 +65,9 @@ class Table:
             lines.append(line)
             for name, column in cells.items():
                 value = fields.get(name)
-                column.append(tuple(map(_text, value)) if isinstance(value, list) else _text(value))
+                column.append(
+                    tuple(map(as_text, value)) if isinstance(value, list) else as_text(value)
+                )
         return lines, cells
 
     def error(self, problem: str) -> UserError:
@@ -223,7 +225,7 @@ def _folded(name: str) -> str:
     return name.strip().casefold()
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value.strip()
     return "" if value is None else json_line(value).decode().rstrip()

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 
 class TaskEntry(NamedTuple):
-    kind: str  # of its head, as a model's files record it
+    kind: str  # of its head, as a model's files record it, unless it borrows another task's
     folder: str
     class_name: str
-    command: str = ""
-    summary: str = ""  # of the command, for `bert --help`
+    command: str
+    summary: str  # of the command, for `bert --help`
 
     def load(self) -> Any:
         """The public class. This imports TensorFlow."""
@@ -27,7 +27,8 @@ TASKS = (
     TaskEntry("span", "answering", "QuestionAnswerer", "run_squad", "Fine-tune for question answering"),
     TaskEntry("tagger", "tagging", "Tagger", "run_tagger", "Fine-tune for named entities"),
     TaskEntry("translation", "translation", "Translator", "run_translation", "Train and run a translation model"),
-    TaskEntry("features", "embedding", "Embedder"),
+    TaskEntry("features", "embedding", "Embedder", "run_embedder", "Train or score an embedder for search"),
+    TaskEntry("reranker", "ranking", "Reranker", "run_reranker", "Train or score a reranker for search"),
 )  # fmt: skip
 BY_KIND = {task.kind: task for task in TASKS}
 

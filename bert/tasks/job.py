@@ -87,21 +87,26 @@ class Job:
         return {} if "int8" in stored else stored
 
     def build(self, task_class: type[SomeTask], head: Head[Any]) -> SomeTask:
+        return self.build_from(self.start, task_class, head, self.has_new(head))
+
+    def build_from(
+        self, start: Start, task_class: type[SomeTask], head: Head[Any], is_new: bool
+    ) -> SomeTask:
+        """For a task that has adapted the start, and knows whether its head `is_new`."""
         for loaded, _ in self._forwards:
             if type(loaded) is task_class:
                 return loaded
-        if self.has_new(head) and self.start.head(head.kind):
+        if is_new and start.head(head.kind):
             logger.info(
                 "The checkpoint's head is not known to be for these labels: it starts anew."
             )
-        if not self.start.checkpoint and not task_class.usually_starts_anew:
+        if not start.checkpoint and not task_class.usually_starts_anew:
             logger.warning("There is no --init_checkpoint: this trains from random weights.")
         if self.replicas.one_program and head.settings.max_seq_length > LONG_ROW:
             raise UserError(f"--use_tpu takes a --max_seq_length of at most {LONG_ROW}.")
         self.replicas.workers.prepared()
         with self.replicas.strategy.scope():
-            seed = self.options.random_seed
-            return build_task(task_class, head, self.start, seed, self.has_new(head))
+            return build_task(task_class, head, start, self.options.random_seed, is_new)
 
     def forward(self, task: Task, batch_size: int | None) -> Forward:
         """The same one each time, so that evaluation and prediction trace the model only once."""
@@ -123,9 +128,9 @@ def _meaning(head: Head[dict[str, Any]]) -> tuple[Any, ...]:
     return head.labels, head.problem_type, head.settings.get("pooling") or "pooler"
 
 
-def find_trained(options: TrainingOptions, kind: str, run: Run) -> Start:
+def find_trained(options: TrainingOptions, network: type[Task], run: Run) -> Start:
     """As in the original, --output_dir comes before the model that its run started from."""
-    named, folder = options.init_checkpoint, run.folder
+    named, folder, kind = options.init_checkpoint, run.folder, network.kind
     sources = [named] if named else []
     if run.has_model():
         is_part = named and storage.is_inside(named, folder)
@@ -136,8 +141,10 @@ def find_trained(options: TrainingOptions, kind: str, run: Run) -> Start:
             own = dataclasses.replace(own, bert_config_file=None)
             if named and named != folder:
                 _check_began_with(options, run)
-        if (start := find_start(own)).head(kind):
+        if (start := find_start(own)).head(kind) or not network.needs_head:
             return start
+    if not network.needs_head:
+        raise UserError(f"There is no model in {folder}. Give one as --init_checkpoint.")
     raise UserError(
         f"There is no trained {kind} head in {' or '.join(sources) or folder}, so the "
         "answers would be random. Add --do_train, or give a trained model as --init_checkpoint."

@@ -160,27 +160,15 @@ class TrainingOptions(ModelOptions):
             logger.warning("--tpu_zone and --gcp_project are not used without --tpu_name.")
 
 
-class FineTuningOptions(TrainingOptions):
-    do_predict: bool | None = option(
-        default=None,
-        help="Predict on the test data. Unless given as false, --predict_file turns it on.",
-    )
-    predict_file: Source | None = option(
-        default=None, used_by="do_predict", help="Data to predict on; needs no labels."
-    )
-    predict_batch_size: int | None = option(
-        default=None,
-        minimum=1,
-        used_by="do_predict",
-        help="The most examples predicted at once. By default, by tokens.",
-    )
+class TuningOptions(TrainingOptions):
     train_file: Source | None = option(default=None, used_by="do_train", help="Your training data.")
     freeze_layers: int | None = option(
         default=None,
         minimum=-1,
         used_by="do_train",
         help="Train neither the embeddings nor the lowest so many layers, which is faster. -1 "
-        "trains them all. By default, your own data trains the upper half of a deep model.",
+        "trains them all. By default, a classifier or tagger of your own data trains the upper "
+        "half of a deep model.",
     )
     warmup_proportion: float = option(
         default=0.1,
@@ -198,6 +186,25 @@ class FineTuningOptions(TrainingOptions):
 
     def check_files(self) -> None:
         self.require("do_train", "train_file")
+
+
+class FineTuningOptions(TuningOptions):
+    do_predict: bool | None = option(
+        default=None,
+        help="Predict on the test data. Unless given as false, --predict_file turns it on.",
+    )
+    predict_file: Source | None = option(
+        default=None, used_by="do_predict", help="Data to predict on; needs no labels."
+    )
+    predict_batch_size: int | None = option(
+        default=None,
+        minimum=1,
+        used_by="do_predict",
+        help="The most examples predicted at once. By default, by tokens.",
+    )
+
+    def check_files(self) -> None:
+        super().check_files()
         self.require("do_predict", "predict_file")
 
 

@@ -11,7 +11,7 @@ from bert.checkpoints.loading import Checkpoint
 from bert.config import BertConfig
 from bert.runtime.engine import rough_seconds
 from bert.tasks.job import Job
-from bert.tasks.options import FineTuningOptions, FromScratchOptions, TrainingOptions
+from bert.tasks.options import FineTuningOptions, FromScratchOptions, TrainingOptions, TuningOptions
 from bert.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -20,6 +20,7 @@ ORIGINAL_BATCH_SIZE, ORIGINAL_RATE, ORIGINAL_EPOCHS = 32, 5e-5, 3.0
 ORIGINAL_WARMUP_STEPS = 10_000
 _BASE_WEIGHTS = 12 * 768**2
 _MANY_EXAMPLES = 20_000  # below this, freezing was measured to cost nothing
+_SEARCH_RATE = 3e-5  # for BERT-Base
 _SECONDS_WORTH_INT8 = 40
 _WIDE = 768  # from here up, products and updates fill a step
 _LEAST_BATCH_TOKENS, _MOST_BATCH_TOKENS = 1024, 131_072
@@ -74,6 +75,14 @@ def own_data_recipe(
     )
 
 
+def search_recipe(job: Job, options: TuningOptions, examples: int, batch_size: int) -> Recipe:
+    """For embedders and rerankers. The steps grow with the root of the examples."""
+    rate = min(_SEARCH_RATE * size_beside_base(job.start.config) ** -0.5, 1e-3)
+    epochs = min(max(round(3.5 * batch_size / math.sqrt(examples)), 1), 10)
+    recipe = _fine_tuning(options, examples, options.train_batch_size or batch_size, rate, epochs)
+    return dataclasses.replace(recipe, bias_correction=True)
+
+
 def _batch_size(config: BertConfig, data: Examples, probed: bool) -> int:
     """About a thousand tokens, since every update costs the same. But few rows need many steps."""
     suited = 2 ** round(math.log2(1024 / data.mean_length))
@@ -106,7 +115,7 @@ def _confuses_tokens(checkpoint: Checkpoint, data: Examples) -> bool:
 
 
 def _fine_tuning(
-    options: FineTuningOptions, examples: int, batch_size: int, rate: float, epochs: float
+    options: TuningOptions, examples: int, batch_size: int, rate: float, epochs: float
 ) -> Recipe:
     epochs = options.num_train_epochs or epochs
     batch_size = min(batch_size, examples)

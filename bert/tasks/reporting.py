@@ -70,7 +70,8 @@ class Report:
             commands["evaluation" if self.metrics else "prediction"] = command
         inputs = [facts for each in commands.values() for facts in each["inputs"]]
         recipe = {name: value for name, value in run.items() if name not in _NOT_RECIPE}
-        task = job.trained_head.stored().settings if job.trained_head else run["head"]["settings"]
+        recorded = run["head"]["settings"] if run else {}
+        task = job.trained_head.stored().settings if job.trained_head else recorded
         settings = {
             **{f"Flags of {name}": each["flags"] for name, each in commands.items()},
             "Recipe": recipe,

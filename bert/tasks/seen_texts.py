@@ -25,13 +25,13 @@ def text_hashes(texts: Iterable[str]) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.sha256(own).digest()[:8] for own in encoded), _HASH)
 
 
-def seen_before(job: Job, head: Head) -> np.ndarray:
-    """Those that the starting model trained on, if `job` uses its head or trains that further."""
-    seen = None if job.has_new(head) else read_seen(job)
+def seen_before(job: Job, head: Head | None) -> np.ndarray:
+    """Those that the starting model trained on, unless `job` trains a new `head` on it."""
+    seen = None if head and job.has_new(head) else read_seen(job)
     return text_hashes([]) if seen is None else seen
 
 
-def write_seen(job: Job, head: Head, texts: Iterable[str]) -> None:
+def write_seen(job: Job, head: Head | None, texts: Iterable[str]) -> None:
     job.run.write(SEEN_FILE, np.union1d(seen_before(job, head), text_hashes(texts)).tobytes())
 
 

@@ -64,7 +64,7 @@ def run_task(
             start = resumed_start(options, run.folder) if run.resumed() else find_start(options)
             run.check_start(start)
         else:
-            start = find_trained(options, network.kind, run)
+            start = find_trained(options, network, run)
         job = Job(network, options, start, run, hardware)
         return _run_stages(job, public_class.plan(job, options))
 

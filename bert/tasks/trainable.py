@@ -45,8 +45,8 @@ class Trainable(Predictor[Result]):
             data: A path, a pandas or Polars frame, an Arrow table, a Hugging Face dataset or a list
                 of dicts.
             init_checkpoint: The model to start from: a hub id, a folder or a Google checkpoint.
-            eval_data: Data to score on and to choose the best model by, in any form that `data`
-                takes. Without it, the task does as its command does.
+            eval_data: Data to score on, in any form that `data` takes. It also chooses the best
+                model, except for search. Without it, the task does as its command does.
             output_dir: Where the checkpoints, the model and the report go. By default they go to a
                 temporary folder, so call `save` to keep the model.
             **flags: Any other flag of the task's command, such as `learning_rate`.
@@ -61,6 +61,7 @@ class Trainable(Predictor[Result]):
             try:
                 metrics = run_task(cls, options, hardware, [signal.SIGINT])
                 own = cls.options_class.fields().keys() - ModelOptions.fields()  # such as beam_size
+                own -= {"relevant_label"}  # the trained reranker has no labels
                 model = cls.load(options.output_dir, **{n: v for n, v in flags.items() if n in own})
             except BaseException as error:
                 if is_kept := scratch and any(Path(scratch.name).glob("*.ckpt-*")):

@@ -18,6 +18,7 @@ from bert.runtime.calibration import use_int8
 from bert.runtime.devices import Hardware
 from bert.runtime.engine import LEEWAY, Engine, choose_engine, int8_problem, rough_seconds
 from bert.runtime.task import Task
+from bert.training.coupled import CoupledData, CoupledStep
 from bert.training.feed import Data, Feed
 from bert.training.freezing import kept_states
 from bert.training.recipe import Recipe
@@ -111,13 +112,16 @@ def _step_and_feed(task: Task, data: Data, recipe: Recipe, hardware: Hardware) -
         logger.info(f"{replicas.count} devices share each step.")
     engine = training_engine(config, length, data, recipe, hardware)
     most_tokens = engine.most_tokens(config, length, task.logits_per_token)
+    if isinstance(data, CoupledData) and size * data.mean_length <= LEEWAY * most_tokens:
+        most_tokens *= LEEWAY  # dividing such a step costs it another forward pass
     fitting = hardware.micro_batch_size or max(most_tokens / data.mean_length, 1)
     micro_batches = max(math.ceil(size / replicas.count / fitting), 1)
     limit = math.inf if hardware.micro_batch_size else LEEWAY * most_tokens
     feed = Feed(data, engine.shapes, recipe.random_seed, size, micro_batches, replicas, limit)
     with replicas.strategy.scope():
         layers = _training_layers(task, recipe, hardware)
-        return Step(task, recipe.optimizer(), engine, replicas, feed.accumulates, layers), feed
+        parts = task, recipe.optimizer(), engine, replicas, feed.accumulates, layers
+        return CoupledStep(data, *parts) if isinstance(data, CoupledData) else Step(*parts), feed
 
 
 def _training_layers(task: Task, recipe: Recipe, hardware: Hardware) -> Callable[[], Any]:

@@ -59,9 +59,15 @@ class Step:
     def __call__(self, micro_batches: Sequence[Sequence[Batch]]) -> tuple[tf.Tensor, tf.Tensor]:
         """The loss and the gradients' norm, as tensors that a GPU may still be working on."""
         totals = self.total_weights([batch for batches in micro_batches for batch in batches])
+        return self.take(micro_batches, totals)
+
+    def take(
+        self, micro_batches: Sequence[Sequence[Batch]], *given: np.ndarray
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """`given` is what `loss` needs beside a batch."""
         with self.own_layers():
             for batches in micro_batches:
-                results = self._learn(list(batches), totals)
+                results = self._learn(list(batches), *given)
         return (self._apply_sums() if self.sums else results)[0]  # the same on every replica
 
     def state(self) -> dict[str, Any]:
@@ -91,21 +97,26 @@ class Step:
         sums = [[b.targets[name].weights.sum() for name in sorted(b.targets)] for b in batches]
         return self.replicas.workers.sum(np.array(sums, np.float32).sum(axis=0)) + 1e-5
 
-    def learn(self, batch: Batch, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return self._apply(self._gradients(batch, totals))
+    def loss(self, batch: Batch, *given: tf.Tensor) -> tf.Tensor:
+        """This batch's part of the step's loss."""
+        (totals,) = given
+        losses = self.task.losses(self.task(batch, precision=self.engine.precision), batch)
+        terms = [tf.reduce_sum(losses[n] * batch.targets[n].weights) for n in sorted(losses)]
+        return tf.reduce_sum(tf.stack(terms) / totals)
 
-    def _accumulate(self, batch: Batch, totals: tf.Tensor) -> tf.Tensor:
-        values = self._gradients(batch, totals)
+    def learn(self, batch: Batch, *given: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return self._apply(self._gradients(batch, *given))
+
+    def _accumulate(self, batch: Batch, *given: tf.Tensor) -> tf.Tensor:
+        values = self._gradients(batch, *given)
         for total, value in zip(self.sums, values, strict=True):
             total.assign_add(value)
         return values[0]
 
-    def _gradients(self, batch: Batch, totals: tf.Tensor) -> list[tf.Tensor]:
-        """This batch's part of the step's loss, followed by its gradients."""
+    def _gradients(self, batch: Batch, *given: tf.Tensor) -> list[tf.Tensor]:
+        """The batch's loss, followed by its gradients."""
         with tf.GradientTape() as tape:
-            losses = self.task.losses(self.task(batch, precision=self.engine.precision), batch)
-            terms = [tf.reduce_sum(losses[n] * batch.targets[n].weights) for n in sorted(losses)]
-            loss = tf.reduce_sum(tf.stack(terms) / totals)
+            loss = self.loss(batch, *given)
         gradients = tape.gradient(loss, self.weights, tf.convert_to_tensor(self.loss_scale))
         return [loss, *map(tf.convert_to_tensor, gradients)]
 

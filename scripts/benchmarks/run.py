@@ -12,6 +12,7 @@ from pathlib import Path
 
 import family_cases as families
 import inference_cases as inference
+import search_cases as search
 import training_cases as training
 from bench import BASE, MODERN, Bench, Comparison
 from measuring import PEER_PREFIX, script
@@ -60,6 +61,12 @@ CASES = {
     "mpnet-encoding": partial(families.encoding, model=families.MPNET),
     "deberta": partial(families.fine_tuning, model=families.DEBERTA),
     "deberta-encoding": partial(families.encoding, model=families.DEBERTA),
+    **{
+        f"embedder-{task.lower()}": partial(search.embedder, task=task)
+        for task in ("SciFact", "SQuAD", "STS-B")
+    },
+    "reranker": search.reranker,
+    "larger-corpus": search.larger_corpus,
     "tenfold": tenfold,
 }
 HEADER = "Work", "Who", "Median (least to most)", "Ours is", "Memory", "Of the best product rate"

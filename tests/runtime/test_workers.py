@@ -15,6 +15,7 @@ import pytest
 import tensorflow as tf
 from conftest import read_json_lines, read_results, run_bert
 from safetensors.numpy import load_file
+from search_data import texts, write_rows
 
 from bert.errors import UserError
 from bert.runtime.cluster import Cluster, find_cluster
@@ -199,6 +200,42 @@ def test_two_devices_evaluate_and_predict_as_one(runs, one, tmp_path):
     run = command, flags | {"eval_batch_size": 4, "predict_batch_size": 2}  # 17 leave one idle
     assert_close(train_one(run, tmp_path, two_devices), one)
     assert "2 devices share" in (tmp_path / "log").read_text()
+
+
+@pytest.fixture(scope="module")
+def embedder_run(models, tmp_path_factory):
+    """With dropout, mined negatives, and a step that two workers divide unevenly."""
+    rows = [{"query": q, "answer": a} for q, a in zip(texts(40, 0), texts(40, 1, 7), strict=True)]
+    flags = {"train_file": write_rows(tmp_path_factory.mktemp("pairs") / "rows.jsonl", rows)}
+    flags |= {"init_checkpoint": models / "encoder", "output_dir": "out", "do_train": True}
+    flags |= {"train_batch_size": 9, "num_train_epochs": 2, "precision": "float32"}
+    return "run_embedder", flags | {"eval_share": 0, "eval_file": flags["train_file"]}
+
+
+@pytest.fixture(scope="module")
+def one_embedder(embedder_run, tmp_path_factory):
+    return train_one(embedder_run, tmp_path_factory.mktemp("one_embedder"))
+
+
+def test_an_embedders_negatives_span_workers_and_micro_batches(
+    embedder_run, one_embedder, tmp_path
+):
+    command, flags = embedder_run
+    assert_close(train_two((command, flags | {"micro_batch_size": 2}), tmp_path), one_embedder)
+
+
+def test_an_embedder_trains_alike_on_cores_of_equal_shapes(embedder_run, one_embedder, tmp_path):
+    command, flags = embedder_run
+    assert_close(
+        train_one((command, flags | {"use_tpu": True}), tmp_path, pretend_tpu), one_embedder
+    )
+
+
+def test_an_embedder_resumes_to_the_same_bytes(embedder_run, one_embedder, tmp_path):
+    stop = functools.partial(signal_at, 3, signal.SIGTERM)
+    assert Process(*embedder_run, tmp_path, prepare=stop).wait(SECONDS_TO_GIVE_UP)
+    assert outcome(train_one(embedder_run, tmp_path)) == outcome(one_embedder)
+    assert "Resuming at step 3" in (tmp_path / "log").read_text()
 
 
 def test_two_workers_translate_as_one_even_when_one_has_no_sentence(runs, tmp_path):

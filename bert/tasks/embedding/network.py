@@ -1,25 +1,31 @@
-"""Hidden states as they are, or pooled: tasks with no head and no loss."""
+"""Hidden states as they are, or pooled: tasks with no head. Their data brings any loss."""
 
 import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from bert.batch import FILLER, Batch, Examples, Labels
-from bert.checkpoints.dense import DenseModule
+from bert.checkpoints.declarations import Declared, declaring_files
 from bert.checkpoints.head import Settings
+from bert.checkpoints.hugging_face import model_files
 from bert.errors import UserError
-from bert.nn.layers import Logits, Style
+from bert.inference.inputs import Input
+from bert.nn.layers import Logits, Style, named_weights
 from bert.ragged import Ragged, ranges
 from bert.runtime.forward import Forward
 from bert.runtime.task import Task
 from bert.tasks.groups import flat
-from bert.text.sequences import Sequences
+from bert.text.fitting import CutCount, Texts
+from bert.text.sequences import FIRST_START, Sequences
 from bert.text.words import Words
 
 REDUCTIONS = {
-    "max": tf.math.unsorted_segment_max,
+    # Filler has no tokens, and would get the lowest number of all.
+    "max": lambda *parts: tf.maximum(tf.math.unsorted_segment_max(*parts), -1e4),
     "mean": tf.math.unsorted_segment_mean,
     "mean_sqrt_len_tokens": tf.math.unsorted_segment_sqrt_n,
 }
@@ -37,16 +43,15 @@ _ACTIVATIONS = {  # by torch's names, and with its defaults
 
 class VectorSettings(Settings, frozen=True):
     layers: tuple[int, ...] = ()  # side by side in a vector
-    pooling: tuple[str, ...] = ()  # the ways to pool, whose results go side by side
-    dense: tuple[DenseModule, ...] = ()  # the layers after pooling
-    normalize: bool = False
-    dimensions: int | None = None  # how many of the first values to keep
+    declared: Declared = Declared()  # how a text's vector is made, after any flags
+    hard_negatives: int = 0  # this and the next are of training
+    matryoshka_dims: tuple[int, ...] = ()
 
 
 class Features(Task):
     """A vector for each token."""
 
-    kind, settings_class, uses_pooler = "features", VectorSettings, False
+    kind, settings_class, uses_pooler, needs_head = "features", VectorSettings, False, False
 
     def encode(self, sequences: Sequences, positions: Ragged | None = None) -> Examples:
         if positions is None:
@@ -66,11 +71,58 @@ class Pooled(Features):
     """A vector for each sequence, from its one target token and those after it."""
 
     def add_layers(self) -> None:
-        self.uses_pooler = "pooler" in self.head.settings.pooling
+        self.declared: Declared = self.head.settings.declared
+        self.uses_pooler = "pooler" in self.declared.pooling
         self.dense = [
             Logits(module.inputs, module.outputs, Style(tf.zeros, module.bias))
-            for module in self.head.settings.dense
+            for module in self.declared.dense
         ]
+        # Listed now, since a predictor replaces weights that it narrows.
+        own = dict(named_weights(self.model))
+        self.encoder_names = tuple(name for name in self.exported_weights() if name in own)
+
+    def tokenized(self, inputs: Sequence[Input], prompts: Sequence[str]) -> Texts:
+        """Texts or pairs, each after its prompt."""
+        pairs = [(item, "") if isinstance(item, str) else item for item in inputs]
+        first = [prompt + pair[0] for prompt, pair in zip(prompts, pairs, strict=True)]
+        second = [pair[1] for pair in pairs]
+        return Texts.encode(
+            self.start.tokenizer, self.cased(first), self.cased(second) if any(second) else None
+        )
+
+    def cased(self, texts: Sequence[str]) -> Sequence[str]:
+        return [text.lower() for text in texts] if self.declared.lower_case else texts
+
+    def examples(
+        self,
+        inputs: Sequence[Input],
+        prompts: Sequence[str],
+        length: int = 0,
+        cuts: CutCount | None = None,
+    ) -> Examples:
+        texts = self.tokenized(inputs, prompts)
+        if cuts:
+            cuts.add(texts.lengths, "--max_seq_length sets the length.")
+        sequences = texts.cut(length or self.head.settings.max_seq_length)
+        starts = {prompt: self._first_pooled(prompt) for prompt in set(prompts)}
+        firsts = np.minimum(np.array([starts[p] for p in prompts], int), sequences.ids.lengths - 1)
+        return self.encode(sequences, Ragged(firsts, np.arange(len(firsts) + 1)))
+
+    def _first_pooled(self, prompt: str) -> int:
+        if not prompt or self.declared.pools_prompt:
+            return 0
+        return FIRST_START + len(self.start.tokenizer.encode(self.cased([prompt])).values)
+
+    def exported_weights(self) -> dict[str, keras.Variable]:
+        """With an idle pooler, since transformers would warn of its loss."""
+        return self.stored_weights() if self.start.has_pooler else self.used_weights()
+
+    def model_files(self, values: Mapping[str, Any]) -> dict[str, bytes]:
+        """A folder of sentence-transformers, where Dense modules have files of their own."""
+        config = self.model.config
+        weights = {name: values[name] for name in self.encoder_names}
+        files = declaring_files(self.declared, config.hidden_size, values.__getitem__)
+        return model_files(config, weights, None, files | self.start.tokenizer_files)
 
     def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
         encoded, mask = self.model(input_ids, input_mask, token_type_ids), tf.cast(input_mask, bool)
@@ -84,7 +136,7 @@ class Pooled(Features):
         tokens, slots = batch.tokens, batch.targets["states"].slots
         firsts = tf.gather(tf.gather(tokens.positions, slots), tf.maximum(tokens.sequence, 0))
         owners = tf.where(tokens.positions >= firsts, tokens.sequence, FILLER)
-        states = self.chosen(self.model.encode(tokens, precision)[1:])
+        states = self.chosen(self.model.encode(tokens, precision, batch.noise)[1:])
         return {"states": self.pool(states, owners, slots)}
 
     def pool(self, states: tf.Tensor, owners: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
@@ -97,16 +149,16 @@ class Pooled(Features):
                 return tf.gather(states, slots)
             return REDUCTIONS[way](states, owners, tf.size(slots))
 
-        settings = self.head.settings
+        settings = self.declared
         vectors = tf.concat([pooled(way) for way in settings.pooling], axis=1)
         for module, layer in zip(settings.dense, self.dense, strict=True):
-            vectors = _unit(vectors) if module.normalizes_input else vectors
+            vectors = unit_vectors(vectors) if module.normalizes_input else vectors
             vectors = _ACTIVATIONS[module.activation](layer(vectors).sum())
-        vectors = _unit(vectors) if settings.normalize else vectors
+        vectors = unit_vectors(vectors) if settings.normalize else vectors
         return vectors[:, : settings.dimensions]
 
 
-def _unit(vectors: tf.Tensor) -> tf.Tensor:
+def unit_vectors(vectors: tf.Tensor) -> tf.Tensor:
     return tf.math.l2_normalize(vectors, 1, epsilon=1e-24)  # torch's limit, squared
 
 

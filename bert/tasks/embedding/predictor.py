@@ -1,36 +1,36 @@
-"""`bert.Embedder`: a vector for each text, pooled as the model declares, or one for each word."""
+"""`bert.Embedder`: a vector for each text or word, and search among texts."""
 
-import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
 import numpy as np
 
-from bert.checkpoints.declarations import declared_files, declaring_files, read_declared
-from bert.checkpoints.head import Head, Settings
-from bert.checkpoints.hugging_face import model_files
-from bert.checkpoints.loading import with_dense
+from bert.checkpoints.declarations import declared_files, declaring_files
+from bert.checkpoints.head import Head
+from bert.checkpoints.origin import declared_by_run
 from bert.checkpoints.start import Start
-from bert.errors import UserError, listed, quoted
+from bert.errors import UserError
 from bert.inference.inputs import Input, Inputs
-from bert.inference.predictor import Predictor
 from bert.keywords import in_keywords
 from bert.nn.layers import named_weights
-from bert.ragged import Ragged
+from bert.ragged import decimals
 from bert.runtime.forward import Forward
 from bert.runtime.task import Task
-from bert.tasks.embedding.network import (
-    Features,
-    Pooled,
-    VectorSettings,
-    parse_layers,
-    unit_length,
-    word_vectors,
+from bert.tasks.embedding.network import Features, Pooled, unit_length, word_vectors
+from bert.tasks.embedding.options import EmbedderOptions, EmbedderTrainingOptions, PromptOptions
+from bert.tasks.embedding.plan import plan_embedder
+from bert.tasks.embedding.settings import (
+    chosen_prompt,
+    compares_by_cosine,
+    is_last,
+    own_declaration,
+    vector_settings,
+    vector_width,
 )
-from bert.tasks.embedding.options import EmbedderOptions
-from bert.text.sequences import FIRST_START
+from bert.tasks.search.nearest import Hit, Similarity, check_top_k, nearest
+from bert.tasks.search.searcher import Searcher
 from bert.text.words import Span, Words, split_words
 
 WordPooling = Literal["mean", "first"]
@@ -48,66 +48,46 @@ class WordVectors:
     vectors: np.ndarray  # [words, width]
 
 
-class Embedder(Predictor[Embedding]):
-    """A vector for each text, pooled as the model declares, or one for each word."""
+class _Keywords(EmbedderOptions, PromptOptions):
+    pass
 
-    network, options_class, takes_pairs = Pooled, EmbedderOptions, None
+
+class Embedder(Searcher[Embedding]):
+    """A vector for each text or word, and search among texts. Its command is `run_embedder`.
+
+    Training data has matching texts, perhaps with negatives; pairs with scores; or texts with
+    classes. It may also be a BEIR folder.
+    """
+
+    network, options_class, takes_pairs = Pooled, _Keywords, None
+    plan, training_options = plan_embedder, EmbedderTrainingOptions
     finds_pairs = False  # one vector for two texts is rarely meant
     task: Pooled
 
     def __init__(self, start: Start, options: EmbedderOptions) -> None:
+        own = own_declaration(start)
+        start, settings = vector_settings(start, own, options)
         super().__init__(start, options)
-        assert start.checkpoint
-        require_encoder(start)
-        start.require_declarations()
-        declared = read_declared(start.checkpoint.folder)
-        self._declaring = declared_files(start.checkpoint.folder, declared)  # the folder may move
-        layers = parse_layers(options.layers or "-1", start.config.num_hidden_layers)
-        pooling = declared.pooling if options.pooling in (None, "auto") else (options.pooling,)
-        if pooling == ("pooler",):
-            _check_pooler(start, layers)
-        # Dense modules were trained on the declared pooling, and mean nothing after another.
-        is_as_declared = pooling == declared.pooling and _is_last(layers, start)
-        dense = declared.dense if is_as_declared else ()
-        self.declared = dataclasses.replace(declared, dense=dense, classifier=None)
-        checkpoint = with_dense(start.checkpoint, self.declared)
-        self.start = dataclasses.replace(start, checkpoint=checkpoint)
-        self.prompt = self._prompt(options.prompt, options.prompt_name, declared.default_prompt)
-        width = (
-            dense[-1].outputs if dense else len(pooling) * len(layers) * start.config.hidden_size
-        )
-        self.width = min(width, declared.dimensions or width)
-        settings = VectorSettings(
-            layers=tuple(layers),
-            pooling=pooling,
-            dense=dense,
-            normalize=declared.normalize if options.normalize is None else options.normalize,
-            dimensions=self.width,
-        )
-        head = start.checkpoint.head
-        trained = head.typed(Settings).settings.max_seq_length if head else None
-        length = declared.max_length or trained or start.declared_length
-        self.task = self.build(Pooled, Head(Pooled.kind, settings=settings), length)
+        self.declared, self.width = settings.declared, vector_width(start, settings)
+        self.prompt, checkpoint = self.declared.default_prompt, start.checkpoint
+        assert checkpoint
+        if declared_by_run(checkpoint):
+            self._declaring = declaring_files(own, start.config.hidden_size, checkpoint.read)
+        else:
+            self._declaring = declared_files(checkpoint.folder, own)  # the folder may move
+        self.task = self.build(Pooled, Head(Pooled.kind, settings=settings))
 
     def model_files(self) -> dict[str, bytes]:
         """The copy declares how this one pools, which may differ from what its source declares."""
-        settings, config = self.task.head.settings, self.start.config
-        if not _is_last(settings.layers, self.start) or "pooler" in settings.pooling:
+        if not is_last(self.task.head.settings.layers, self.start) or self.task.uses_pooler:
             raise UserError(
                 "A model's files can't declare --layers or --pooling=pooler, so the copy would "
                 "give other vectors. Load it without them to save it, or pickle this Embedder."
             )
-        declared = dataclasses.replace(
-            self.declared,
-            pooling=settings.pooling,
-            normalize=settings.normalize,
-            max_length=self.max_length,
-            default_prompt=self.prompt,
-        )
         assert self.start.checkpoint
-        files = declaring_files(declared, config.hidden_size, self.start.checkpoint.read)
-        files |= self.tokenizer.files()
-        return model_files(config, self.trained_weights(), None, files)
+        dense = (name for module in self.declared.dense for name in module.shapes)
+        values = {name: self.start.checkpoint.read(name) for name in dense}
+        return self.task.model_files(self.trained_weights() | values)
 
     def kept_weights(self, task: Task) -> Iterable[str]:
         """Dense modules have files of their own."""
@@ -133,10 +113,49 @@ class Embedder(Predictor[Embedding]):
             **columns: `text_column` and `text_pair_column`, for a table.
         """
         with in_keywords():
-            prefix = self._prompt(prompt, prompt_name, self.prompt)
+            prefix = chosen_prompt(self.declared, prompt, prompt_name)
             parts = [self.vectors(chunk, prefix) for chunk in self.chunks(texts, **columns)]
         vectors = np.concatenate([np.zeros((0, self.width), np.float32), *parts])
         return vectors[0] if isinstance(texts, str) else vectors
+
+    def search(self, queries: Any, documents: Any, top_k: int = 10) -> Any:
+        """For each query, its nearest documents, best first, each with its `index` and `score`.
+
+        One string gets one list. The search is exact, by the cosine unless the model declares the
+        dot product.
+
+        Args:
+            queries: Texts, which get the model's prompt for queries, or an array of their vectors.
+            documents: Texts, which get its prompt for documents, or an array of their vectors.
+            top_k: The most documents for each query.
+        """
+        check_top_k(top_k)
+        asked = self._as_vectors(queries, self.declared.query_prompt, "queries")
+        known = self._as_vectors(documents, self.declared.document_prompt, "documents")
+        with in_keywords():
+            similarity = Similarity(asked, known, compares_by_cosine(self.declared))
+        found = zip(*nearest(similarity, len(asked), len(known), top_k), strict=True)
+        hits = [list(map(Hit, own.tolist(), decimals(scores))) for own, scores in found]
+        return hits[0] if isinstance(queries, str) or _is_vectors(queries, 1) else hits
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        """Lists of floats, with the model's prompt for documents. LangChain calls this."""
+        return self.embed(texts, prompt=self.declared.document_prompt).tolist()
+
+    def embed_query(self, text: str) -> list[float]:
+        """A list of floats, with the model's prompt for queries. LangChain calls this."""
+        return self.embed(text, prompt=self.declared.query_prompt).tolist()
+
+    def _as_vectors(self, given: Any, prompt: str, name: str) -> np.ndarray:
+        if not (_is_vectors(given, 1) or _is_vectors(given, 2)):
+            return np.atleast_2d(self.embed(given, prompt=prompt))
+        vectors = np.atleast_2d(np.asarray(given, np.float32))
+        if vectors.shape[1] != self.width or not np.isfinite(vectors.sum(1)).all():
+            raise UserError(
+                f"The vectors of {name} must have {self.width} finite values each, as this "
+                f"model's do. They have the shape {vectors.shape}."
+            )
+        return vectors
 
     @overload
     def embed_words(self, texts: str, pooling: WordPooling = "mean") -> WordVectors: ...  # type: ignore[overload-overlap]
@@ -149,9 +168,9 @@ class Embedder(Predictor[Embedding]):
         results: list[WordVectors] = []
         for chunk in self.chunks(texts, any_parts=True):
             sentences, offsets = zip(*map(split_words, chunk), strict=True)
-            words = Words.encode(self.tokenizer, [self._cased(each) for each in sentences])
+            words = Words.encode(self.tokenizer, list(map(self.task.cased, sentences)))
             vectors = word_vectors(*self._by_token, words, pooling)
-            if self.task.head.settings.normalize:
+            if self.declared.normalize:
                 vectors = vectors.with_values(unit_length(vectors.values))
             results += map(WordVectors, sentences, offsets, vectors)
         return results[0] if isinstance(texts, str) else results
@@ -160,50 +179,19 @@ class Embedder(Predictor[Embedding]):
         return list(map(Embedding, self.vectors(chunk, self.prompt)))
 
     def vectors(self, chunk: list[Input], prompt: str) -> np.ndarray:
-        if self.declared.lower_case:
-            prompt = prompt.lower()
-            chunk = [c.lower() if isinstance(c, str) else tuple(self._cased(c)) for c in chunk]
-        texts = self.texts(chunk, prompt)
-        self.cuts.add(texts.lengths, "--max_seq_length sets the length.")
-        sequences, first = texts.cut(self.max_length), 0
-        if prompt and not self.declared.pools_prompt:
-            first = FIRST_START + len(self.tokenizer.encode([prompt]).values)
-        firsts = Ragged(np.minimum(first, sequences.ids.lengths - 1), np.arange(len(chunk) + 1))
-        return self.forward(self.task.encode(sequences, firsts))["states"].values
+        examples = self.task.examples(chunk, [prompt] * len(chunk), cuts=self.cuts)
+        return self.forward(examples)["states"].values
 
     @functools.cached_property
     def _by_token(self) -> tuple[Features, Forward]:
         task = Features(self.task.model, self.task.head, self.start)
         return task, Forward(task, self.engine, self.options.batch_size)
 
-    def _cased(self, texts: Sequence[str]) -> Sequence[str]:
-        return [text.lower() for text in texts] if self.declared.lower_case else texts
 
-    def _prompt(self, text: str | None, name: str | None, default: str) -> str:
-        prompts = self.declared.prompts
-        if name is None:
-            return default if text is None else text
-        if text is not None:
-            raise UserError("Give a prompt or a prompt_name, not both.")
-        if name not in prompts:
-            raise UserError(
-                f"The model declares no prompt named {quoted(name)} (it has "
-                f"{listed(list(prompts)) or 'none'}). Give the prompt's text as --prompt."
-            )
-        return prompts[name]
-
-
-def require_encoder(start: Start) -> None:
-    if start.head("translation"):
-        raise UserError("This is a translation model. Vectors need a BERT-style encoder.")
-
-
-def _is_last(layers: Sequence[int], start: Start) -> bool:
-    return list(layers) in ([-1], [start.config.num_hidden_layers - 1])
-
-
-def _check_pooler(start: Start, layers: list[int]) -> None:
-    if not start.has_pooler:
-        raise UserError("--pooling=pooler: this model has no pooler. Choose mean or cls.")
-    if not _is_last(layers, start):
-        raise UserError("--pooling=pooler reads the last layer only. Leave out --layers.")
+def _is_vectors(given: Any, axes: int) -> bool:
+    """Whether this is an array of floats with so many axes, or such lists."""
+    if isinstance(given, np.ndarray):
+        return given.ndim == axes and given.dtype.kind == "f"
+    if axes and isinstance(given, list) and given:
+        return _is_vectors(given[0], axes - 1)
+    return not axes and isinstance(given, float | np.floating)

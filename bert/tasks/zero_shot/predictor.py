@@ -17,16 +17,16 @@ from bert.inference.predictor import CHUNK_INPUTS, Predictor
 from bert.tasks.classification.metrics import Classification, classifications
 from bert.tasks.classification.predictor import Classifier
 from bert.tasks.classification.probe import as_words
+from bert.tasks.embedding.losses import COSINE_SCALE
 from bert.tasks.embedding.network import unit_length
 from bert.tasks.embedding.options import EmbedderOptions
 from bert.tasks.embedding.predictor import Embedder
+from bert.tasks.embedding.settings import own_declaration
 from bert.tasks.zero_shot.options import ZeroShotOptions
 from bert.text.fitting import Texts
 from bert.text.sequences import shortened, special_count
 
-_COSINE_SCALE = 20  # what sentence-transformers trains with
 _OWN_SETTINGS = "candidate_labels", "hypothesis_template", "multi_label"
-_LABEL_PROMPTS = "document", "passage", "corpus"
 
 
 class ZeroShotClassifier(Predictor[Classification]):
@@ -127,17 +127,16 @@ class _Similarity:
             )
         self.model = model = Embedder(start, EmbedderOptions.taken_from(options))
         self.chunk_characters = model.chunk_characters
-        prompts, default = model.declared.prompts, model.declared.default_prompt
+        declared = own_declaration(start)
         is_given = options.prompt is not None or options.prompt_name
-        self.prompt = model.prompt if is_given else prompts.get("query") or default
+        self.prompt = model.prompt if is_given else declared.query_prompt
         template = options.hypothesis_template or "{}"
         names: list[Input] = [template.replace("{}", as_words(name)) for name in options.labels()]
-        prompt = next(filter(None, map(prompts.get, _LABEL_PROMPTS)), default)
-        self.vectors = unit_length(model.vectors(names, prompt))
+        self.vectors = unit_length(model.vectors(names, declared.document_prompt))
 
     def scores(self, chunk: list[Input]) -> np.ndarray:
         cosines = unit_length(self.model.vectors(chunk, self.prompt)) @ self.vectors.T
-        return softmax(_COSINE_SCALE * cosines, axis=1)
+        return softmax(COSINE_SCALE * cosines, axis=1)
 
 
 def _judge_for(start: Start, options: ZeroShotOptions) -> type[_Entailment | _Similarity]:

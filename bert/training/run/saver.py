@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from bert.checkpoints import bundle, google
-from bert.checkpoints.hugging_face import model_files
 from bert.checkpoints.layout import MODEL_FOLDER
 from bert.checkpoints.loading import Checkpoint, open_own
 from bert.checkpoints.progress import Progress, complete_checkpoints, progress_json, read_progress
@@ -83,12 +82,7 @@ class Saver:
 
     def write_model(self, values: Mapping[str, Any]) -> None:
         if self.run.is_chief:
-            task = self.task
-            weights = {name: values[name] for name in task.exported_weights()}
-            files = model_files(
-                task.model.config, weights, task.head.stored(), task.start.tokenizer_files
-            )
-            self.run.replace(files, MODEL_FOLDER)
+            self.run.replace(self.task.model_files(values), MODEL_FOLDER)
 
     def restore(self, state: Mapping[str, Any]) -> Progress:
         """Loads the newest checkpoint that is whole, if there is any."""

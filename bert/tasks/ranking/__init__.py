@@ -1,0 +1,1 @@
+"""A cross-encoder that orders passages by their relevance to a query."""

@@ -1,0 +1,1 @@
+"""What embedders and rerankers share: their data, retrieval, scores and course of training."""
