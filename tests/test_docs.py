@@ -21,7 +21,15 @@ def clone(tmp_path_factory, models, small_model):
     return clone
 
 
-@pytest.mark.parametrize("example", [each for each in EXAMPLES if not each.needs_interop], ids=str)
+@pytest.mark.parametrize(
+    "example",
+    [  # --help, the recipes and the quickstart train once more what the pages train
+        pytest.param(each, marks=() if each.path in PAGES else pytest.mark.slow)
+        for each in EXAMPLES
+        if not each.needs_interop
+    ],
+    ids=str,
+)
 def test_an_example_runs_and_prints_what_is_shown(clone, example, monkeypatch):
     monkeypatch.setattr("huggingface_hub.snapshot_download", None)  # a hub id needs a stand-in
     assert_same_shape(example.shown, clone.run(example))

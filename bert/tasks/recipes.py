@@ -75,10 +75,12 @@ def own_data_recipe(
     )
 
 
-def search_recipe(job: Job, options: TuningOptions, examples: int, batch_size: int) -> Recipe:
-    """For embedders and rerankers. The steps grow with the root of the examples."""
+def search_recipe(
+    job: Job, options: TuningOptions, examples: int, batch_size: int, draws_per_root: float
+) -> Recipe:
+    """For embedders and rerankers. The examples drawn grow with the root of their number."""
     rate = min(_SEARCH_RATE * size_beside_base(job.start.config) ** -0.5, 1e-3)
-    epochs = min(max(round(3.5 * batch_size / math.sqrt(examples)), 1), 10)
+    epochs = min(max(round(draws_per_root / math.sqrt(examples)), 1), 10)
     recipe = _fine_tuning(options, examples, options.train_batch_size or batch_size, rate, epochs)
     return dataclasses.replace(recipe, bias_correction=True)
 

@@ -19,7 +19,7 @@ _STEPS_AHEAD = 4
 
 
 class Data(Protocol):
-    """Indexable training examples."""
+    """Indexable training examples. Fine-tuning data that differs at each draw sets `varies`."""
 
     @property
     def fingerprint(self) -> str: ...

@@ -4,9 +4,10 @@ import dataclasses
 import logging
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from bert.batch import Batch, Examples, Labels
+from bert.batch import Batch, Labels
 from bert.inference.engine import prediction_engine
 from bert.ragged import Ragged, ranges
 from bert.runtime.engine import Engine
@@ -34,13 +35,15 @@ def kept_states(task: Task, feed: Feed, engine: Engine, steps: int) -> Ragged | 
     size = len(data) * data.mean_length * width * tf.as_dtype(engine.precision).size
     on_one_cpu = not engine.whole_step and feed.replicas.count == 1
     pays = on_one_cpu and steps * feed.batch_size >= len(data)
-    if not (pays and isinstance(data, Examples)) or size > MOST_KEPT_BYTES:
+    if not pays or getattr(data, "varies", False) or size > MOST_KEPT_BYTES:
         return None
     logger.info(
         f"Running the frozen layers once, and keeping {size / 1e6:,.0f} MB of their outputs."
     )
-    every_token = Labels.at(data.ids.with_values(ranges(0, data.ids.lengths)))
-    examples = dataclasses.replace(data, targets={"states": every_token})
+    rows = np.arange(len(data))
+    examples = data.draw(rows, rows)
+    every_token = Labels.at(examples.ids.with_values(ranges(0, examples.ids.lengths)))
+    examples = dataclasses.replace(examples, targets={"states": every_token})
     predicting = prediction_engine("CPU", engine.precision, task.head.settings.train_length)
     forward = Forward(FrozenLayers(task.model, task.head, task.start), predicting)
     return forward(examples, "Frozen layers")["states"]

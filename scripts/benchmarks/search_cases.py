@@ -43,7 +43,7 @@ def scored(bench: Bench, timing: Timing, model: Path, **data: object) -> Timing:
 
 def embedder(bench: Bench, task: str) -> Iterator[Comparison]:
     """The time of training alone. On SciFact we take the peer's settings, and elsewhere none."""
-    flags, test = {}, {"eval_file": bench.data / "squad/dev-v1.1.json"}
+    flags, test = {}, {"eval_file": bench.data / "squad/xquad.en.json"}
     if task == "SciFact":
         rows, flags = scifact_pairs(bench), PEERS_SETTINGS
         test = {"data_dir": bench.data / "scifact", "eval_split": "test"}

@@ -102,12 +102,12 @@ def are_free(*ports):
 
 
 def signal_at(step, number):
-    def call(self, batches, original=Step.__call__):
+    def take(self, *arguments, original=Step.take):
         if int(self.optimizer.iterations.numpy()) == step - 1:
             kill_self(number=number)
-        return original(self, batches)
+        return original(self, *arguments)
 
-    Step.__call__ = call
+    Step.take = take
 
 
 def die_while_preparing():

@@ -265,6 +265,7 @@ def test_every_task_trains_from_memory_as_its_command_does(runs, tmp_path, name,
         assert saved.predict([row]) == saved.predict([source])
 
 
+@pytest.mark.slow
 def test_a_model_from_a_keras_loop_works_with_everything_else(small_model, tmp_path):
     encoder = bert.BertModel.from_pretrained(small_model)
     ids = keras.Input((3,), dtype="int32")

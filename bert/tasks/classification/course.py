@@ -30,6 +30,7 @@ from bert.training.fit import Rehearse
 logger = logging.getLogger(__name__)
 
 _REMEMBERED_PASSES = 8
+_ROUGH_BELOW = 50  # rows to calibrate on
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -218,9 +219,13 @@ class Course:
         return self.job.run.workers.chiefs_json(value)
 
     def _log_tuning(self, scale: float, thresholds: list[float] | None) -> None:
-        if not (self.dev or self.held_out or (self.trials and self.trials.is_new.any())):
+        parts = filter(None, (self.held_out, self._tried, self.dev))
+        if not (rows := next(filter(None, (len(part.truth) for part in parts)), 0)):
             logger.warning("No new rows are held out, so the probabilities are not calibrated.")
             return
-        logger.info(f"Calibrated the probabilities, with a temperature of {1 / scale:.3g}.")
+        caveat = f" That rests on {counted(rows, 'row')}, so they are rough." * (
+            rows < _ROUGH_BELOW
+        )
+        logger.info(f"Calibrated the probabilities, with a temperature of {1 / scale:.3g}.{caveat}")
         if thresholds:
             logger.info(f"Tuned the labels' thresholds for {self.head.settings.metric}.")

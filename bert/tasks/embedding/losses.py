@@ -61,6 +61,7 @@ class Contrasts(_Texts):
     """
 
     matches: Matches
+    varies = True
 
     def __len__(self) -> int:
         return len(self.matches)

@@ -34,7 +34,7 @@ from bert.text.fitting import Texts
 from bert.training.feed import Data
 from bert.training.recipe import Recipe
 
-_BATCH_SIZE = 32
+_BATCH_SIZE, _DRAWS_PER_ROOT = 32, 112
 
 
 def plan_embedder(job: Job, options: EmbedderTrainingOptions) -> Plan:
@@ -58,7 +58,7 @@ def plan_embedder(job: Job, options: EmbedderTrainingOptions) -> Plan:
             data: Data = ScoredPairs(*parts, train, places)
         elif matches:
             data = Contrasts(*parts, matches)
-        return data, search_recipe(job, options, len(data), _BATCH_SIZE)
+        return data, search_recipe(job, options, len(data), _BATCH_SIZE, _DRAWS_PER_ROOT)
 
     forward = job.forward(task, options.eval_batch_size)
     new_judge = functools.partial(Retriever, task, forward, settings.matryoshka_dims)

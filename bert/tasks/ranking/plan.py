@@ -37,7 +37,7 @@ from bert.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
-_BATCH_SIZE, _NEGATIVES = 8, 3
+_BATCH_SIZE, _DRAWS_PER_ROOT, _NEGATIVES = 8, 56, 3
 NO_RERANKER = (
     "has no head that ranks pairs: one that reads the pooler, and gives a score or two labels. "
     "Train one with `bert run_reranker --do_train`."
@@ -72,7 +72,7 @@ def plan_reranker(job: Job, options: RerankerTrainingOptions) -> Plan:
             f"{fingerprint(splits['train'])} {retriever} {options.rerank_depth} {matches.negatives}"
         )
         data = Choices(task, matches, own, tokens)
-        return data, search_recipe(job, options, len(data), _BATCH_SIZE)
+        return data, search_recipe(job, options, len(data), _BATCH_SIZE, _DRAWS_PER_ROOT)
 
     forward = job.forward(task, options.eval_batch_size)
     judge = Reranking(task, forward, retrieve, options.rerank_depth)
@@ -114,6 +114,7 @@ class Choices:
     matches: Matches
     fingerprint: str
     mean_length: float
+    varies = True
 
     def __len__(self) -> int:
         return len(self.matches)

@@ -95,14 +95,14 @@ class Matches:
             return query, [members[-1] if members[other] == query else members[other]]
         negatives = random.permutation(_row(self._given, query)).tolist()
         if len(negatives) < self.negatives:
-            mined = self.mined[int(np.searchsorted(self.wanting, query))]
+            mined = self.mined[np.searchsorted(self.wanting, query)]
             negatives += random.permutation(mined[mined != NONE]).tolist()
         return query, [group, *list(dict.fromkeys(negatives))[: self.negatives]]
 
     def lowest(self, scores: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         """For each `wanting` query, the least of `scores(queries, documents)` among its matches."""
-        queries, documents = self.pairs[np.isin(self.pairs[:, 0], self.wanting)].T
-        rows = np.searchsorted(self.wanting, queries)
+        pairs = self.pairs[np.isin(self.pairs[:, 0], self.wanting)]
+        rows, documents = np.searchsorted(self.wanting, pairs[:, 0]), pairs[:, 1]
         least = np.full(len(self.wanting), np.inf, np.float32)
         np.minimum.at(least, rows, scores(rows, documents))
         return least

@@ -76,7 +76,7 @@ def test_thousands_of_labels_score_as_in_scikit_learn(small_model, tmp_path):
     model = bert.Classifier.load(out)
     scores, _ = model.task.decode(model.forward(model.task.encode(model.texts(texts))))
     assert model.labels == tuple(names)
-    predicted = scores > 0.5
+    predicted = scores > np.array(model.task.head.settings.thresholds)
     expected = {f"{how}_f1": f1_score(truth, predicted, average=how) for how in ("micro", "macro")}
     expected["accuracy"] = accuracy_score(truth, predicted)
     expected["loss"] = -np.log(np.where(truth, scores, 1 - scores)).mean()
@@ -85,7 +85,9 @@ def test_thousands_of_labels_score_as_in_scikit_learn(small_model, tmp_path):
     by_class = json.loads((out / "class_scores.json").read_text())
     columns = np.array([list(by_class[name].values()) for name in names]).T
     reference = precision_recall_fscore_support(truth, predicted, zero_division=0)
-    assert np.isclose(columns, reference).mean() > 0.99  # rounding may move a score across 0.5
+    assert (
+        np.isclose(columns, reference).mean() > 0.99
+    )  # rounding may move a score across its threshold
     np.testing.assert_allclose(np.loadtxt(out / "test_results.tsv"), scores[:100], atol=1e-6)
     written = [list(line["scores"].values()) for line in read_json_lines(out / "predictions.jsonl")]
     np.testing.assert_allclose(written, scores[:100], atol=1e-6)

@@ -124,6 +124,7 @@ def test_an_evaluation_file_has_the_meaning_of_the_training_file(small_model, tm
         assert [each["support"] for each in scores.values()] == [0, 0, 2]
 
 
+@pytest.mark.slow
 def test_prices_are_learned_by_default_and_the_model_adapts_to_another_scale(small_model, tmp_path):
     texts, new = sentences("poor", "fine", "great", count=300), sentences("poor", "great", count=2)
     prices = {"poor": 250_000.5, "fine": 400_000.5, "great": 730_000.5}

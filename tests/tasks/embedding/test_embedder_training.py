@@ -69,6 +69,7 @@ def test_scored_pairs_take_the_cosent_loss(start, models, tmp_path):
     assert loss == pytest.approx(np.log1p(sum(powers)), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_texts_of_a_class_match_each_other(start, models, tmp_path):
     classes = {A: "x", B: "x", C: "y", D: "y", E: "z", F: "z"}
     rows = [{"text": text, "label": label} for text, label in classes.items()]
