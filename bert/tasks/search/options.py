@@ -54,7 +54,8 @@ class SearchOptions(TuningOptions):
     header: bool | None = MatchOptions.flag("header")
 
     def stage_files(self) -> dict[str, str | None]:
-        return {"do_eval": self.eval_split or super().stage_files()["do_eval"]}
+        only_scores = self.data_dir if self.train_file or not self.do_train else None
+        return {"do_eval": self.eval_split or only_scores or super().stage_files()["do_eval"]}
 
     def outputs(self) -> list[str]:
         return [*super().outputs(), RANKINGS_FILE, *[SEEN_FILE, START_FILE] * self.do_train]
@@ -73,6 +74,8 @@ class SearchOptions(TuningOptions):
         if not (self.train_file or self.eval_file):
             columns = "text_column text_pair_column negative_column label_column header"
             self.refuse(columns, "is for tables, not for a BEIR folder.")
+        elif self.eval_file and (self.train_file or not self.do_train):
+            self.refuse("data_dir", "has no use beside these tables. Leave it out.")
         if self.eval_share == 0:
             self.refuse("eval_steps early_stopping_patience", "needs an --eval_share above 0.")
             if self.do_train and self.do_eval and not (self.eval_file or self.data_dir):
