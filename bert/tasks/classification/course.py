@@ -219,13 +219,12 @@ class Course:
         return self.job.run.workers.chiefs_json(value)
 
     def _log_tuning(self, scale: float, thresholds: list[float] | None) -> None:
-        parts = filter(None, (self.held_out, self._tried, self.dev))
-        if not (rows := next(filter(None, (len(part.truth) for part in parts)), 0)):
+        sizes = (len(part.truth) for part in (self.held_out, self._tried, self.dev) if part)
+        if not (rows := next(filter(None, sizes), 0)):
             logger.warning("No new rows are held out, so the probabilities are not calibrated.")
             return
-        caveat = f" That rests on {counted(rows, 'row')}, so they are rough." * (
-            rows < _ROUGH_BELOW
-        )
+        is_rough = rows < _ROUGH_BELOW
+        caveat = f" That rests on {counted(rows, 'row')}, so they are rough." * is_rough
         logger.info(f"Calibrated the probabilities, with a temperature of {1 / scale:.3g}.{caveat}")
         if thresholds:
             logger.info(f"Tuned the labels' thresholds for {self.head.settings.metric}.")
