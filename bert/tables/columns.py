@@ -69,7 +69,7 @@ def choose_columns(
 ) -> Columns:
     """Settles what the options leave open. Unless `labelled`, only the texts are looked for."""
     has_header = names.header_test(options.header, ())
-    table, lines, cells = _load(source, options.encoding, _role_flags(options), has_header)
+    table, lines, cells = load_cells(source, options.encoding, _role_flags(options), has_header)
     columns = choose_roles(table, cells, options, labelled=labelled, ranks=ranks)
     if labelled:
         values = cells[columns.label[0]]
@@ -204,7 +204,9 @@ def read_rows(
     """
     flags = flags or ColumnOptions()
     has_header = names.header_test(flags.header, columns.text)
-    table, lines, cells = _load(source, encoding, [*columns.used, *_role_flags(flags)], has_header)
+    table, lines, cells = load_cells(
+        source, encoding, [*columns.used, *_role_flags(flags)], has_header
+    )
 
     def find(flag: str | None, stored: list[str]) -> list[str]:
         is_other = flag not in (None, ",".join(stored))
@@ -255,7 +257,7 @@ def _rejected(cells: ColumnCells, columns: Columns) -> list[bool]:
     return [False] * max(map(len, cells.values()))
 
 
-def _load(
+def load_cells(
     source: Source, encoding: str, wanted: Sequence[str | None], has_header: HeaderTest
 ) -> tuple[Table, list[int], ColumnCells]:
     table = read_table(source, encoding, names.wanted(*wanted), has_header)

@@ -7,9 +7,9 @@ from bert.errors import UserError, listed, quoted
 from bert.files.frames import Source
 from bert.options import option
 from bert.tables import names
-from bert.tables.columns import ColumnCells, ColumnOptions
+from bert.tables.columns import ColumnCells, ColumnOptions, load_cells
 from bert.tables.rows import to_number
-from bert.tables.table import Table, TextCell, is_numbered, read_table
+from bert.tables.table import Table, TextCell, is_numbered
 
 logger = logging.getLogger(__name__)
 
@@ -49,10 +49,7 @@ def read_matches(
     """The rows' lines, each column's cells, and the columns' roles."""
     flags = [getattr(options, f"{role}_column") for role in MatchColumns._fields]
     has_header = names.header_test(options.header, ())
-    table = read_table(source, options.encoding, names.wanted(*flags) | _HEADER, has_header)
-    lines, cells = table.cells(table.rows)
-    if not lines:
-        raise table.error("the table has no rows.")
+    table, lines, cells = load_cells(source, options.encoding, [*flags, *_HEADER], has_header)
     columns = _choose(table, cells, MatchColumns(*map(table.named, flags)), options)
     used = [name for role in columns for name in role]
     if len(set(used)) < len(used) or len(columns.label) > 1:

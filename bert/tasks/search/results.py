@@ -1,6 +1,7 @@
 """How a model did on a split: trec_eval's measures of its rankings, or its order of pairs."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -51,7 +52,7 @@ class Ranked:
     def _by_query(self, found: Rankings) -> dict[str, np.ndarray]:
         """A query without a relevant document scores 0, as in trec_eval."""
         gains = self.data.gains(np.arange(len(self.data))[:, None], found.documents)
-        ideal, counts = self._ideal()
+        ideal, counts = self._ideal
         top = gains[:, :_CUTOFF]
         ranks = np.arange(1, top.shape[1] + 1)
         return {
@@ -63,6 +64,7 @@ class Ranked:
             },
         }
 
+    @functools.cached_property
     def _ideal(self) -> tuple[np.ndarray, np.ndarray]:
         """Each query's best possible DCG, and how many documents are relevant to it."""
         data, groups = self.data, self.data.corpus.groups
