@@ -19,7 +19,10 @@ _STEPS_AHEAD = 4
 
 
 class Data(Protocol):
-    """Indexable training examples. Fine-tuning data that differs at each draw sets `varies`."""
+    """Indexable training examples. Fine-tuning data that differs at each draw sets `varies`.
+
+    It may give the `length_deviation` of its examples, by which steps are padded less.
+    """
 
     @property
     def fingerprint(self) -> str: ...

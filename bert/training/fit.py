@@ -29,6 +29,7 @@ from bert.training.trainer import Evaluation, Trainer, rehearse
 
 logger = logging.getLogger(__name__)
 
+_DOUBLINGS_PER_DEVIATION = 5 / math.log(2)  # most steps lie within 2.5 deviations of the mean
 
 # Trains the task on the examples with these indices, as the run will, and keeps no record of it.
 Rehearse = Callable[[np.ndarray], None]
@@ -97,7 +98,10 @@ def training_engine(
     tokens = recipe.train_batch_size * data.mean_length
     trained = 1 - (recipe.freeze_layers or 0) / (config.layer_count + 1)
     seconds = trained * rough_seconds(config, recipe.num_train_steps, tokens)
-    return choose_engine(hardware.device, hardware.precision, length, True, seconds)
+    # Steps that are all alike meet few sizes, so they can afford the finer ones of a longer run.
+    deviation = getattr(data, "length_deviation", math.inf) * math.sqrt(recipe.train_batch_size)
+    doublings = np.clip(_DOUBLINGS_PER_DEVIATION * deviation / tokens, 0.01, 1)
+    return choose_engine(hardware.device, hardware.precision, length, True, seconds / doublings)
 
 
 def _step_and_feed(task: Task, data: Data, recipe: Recipe, hardware: Hardware) -> tuple[Step, Feed]:

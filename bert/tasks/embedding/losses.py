@@ -34,6 +34,7 @@ class _Texts:
     task: Pooled
     fingerprint: str
     mean_length: float
+    length_deviation: float
 
     def _examples(
         self, texts: Sequence[str], prompts: Sequence[str], counts: list[int], labels: np.ndarray

@@ -27,7 +27,7 @@ from bert.tasks.recipes import search_recipe
 from bert.tasks.search.collection import Collection
 from bert.tasks.search.course import SearchCourse
 from bert.tasks.search.data import HELD_OUT, SearchData, fingerprint, is_symmetric, read_splits
-from bert.tasks.search.inputs import Sample, described, mean_length, spaced, training_length
+from bert.tasks.search.inputs import Sample, described, example_length, spaced, training_length
 from bert.tasks.search.matches import Matches
 from bert.tasks.stages import Plan
 from bert.text.fitting import Texts
@@ -51,8 +51,8 @@ def plan_embedder(job: Job, options: EmbedderTrainingOptions) -> Plan:
 
     def training() -> tuple[Data, Recipe]:
         train = splits["train"]
-        first, second = (mean_length(own, settings.train_length) for own in samples[:2])
-        parts = task, fingerprint(train), first + second * (1 + settings.hard_negatives)
+        texts = (samples[0], 1), (samples[1], 1 + settings.hard_negatives)
+        parts = task, fingerprint(train), *example_length(settings.train_length, *texts)
         if isinstance(train, Rows):
             places = np.unique(train.labels or [], return_inverse=True)[1]
             data: Data = ScoredPairs(*parts, train, places)

@@ -26,7 +26,7 @@ from bert.tasks.recipes import search_recipe
 from bert.tasks.search.collection import NONE, Collection
 from bert.tasks.search.course import SearchCourse
 from bert.tasks.search.data import HELD_OUT, fingerprint, read_splits, sized
-from bert.tasks.search.inputs import Sample, described, mean_length, spaced, training_length
+from bert.tasks.search.inputs import Sample, described, example_length, spaced, training_length
 from bert.tasks.search.matches import Matches
 from bert.tasks.search.nearest import Rankings
 from bert.tasks.search.results import Ranked
@@ -67,11 +67,11 @@ def plan_reranker(job: Job, options: RerankerTrainingOptions) -> Plan:
 
     def training() -> tuple[Data, Recipe]:
         assert matches
-        tokens = mean_length(samples[0], typed.settings.train_length) * (1 + matches.negatives)
+        tokens = example_length(typed.settings.train_length, (samples[0], 1 + matches.negatives))
         own = (
             f"{fingerprint(splits['train'])} {retriever} {options.rerank_depth} {matches.negatives}"
         )
-        data = Choices(task, matches, own, tokens)
+        data = Choices(task, matches, own, *tokens)
         return data, search_recipe(job, options, len(data), _BATCH_SIZE, _DRAWS_PER_ROOT)
 
     forward = job.forward(task, options.eval_batch_size)
@@ -114,6 +114,7 @@ class Choices:
     matches: Matches
     fingerprint: str
     mean_length: float
+    length_deviation: float
     varies = True
 
     def __len__(self) -> int:

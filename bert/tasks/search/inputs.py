@@ -41,5 +41,7 @@ def training_length(job: Job, sample: Sample, length: int) -> int:
     return length if job.options.max_seq_length else min(length, covering)
 
 
-def mean_length(sample: Sample, length: int) -> float:
-    return float(np.minimum(sample.texts.lengths, length).mean())
+def example_length(length: int, *parts: tuple[Sample, int]) -> tuple[float, float]:
+    """The mean and the deviation of the tokens in an example with so many texts of each sample."""
+    cut = [(np.minimum(sample.texts.lengths, length), count) for sample, count in parts]
+    return sum(n * own.mean() for own, n in cut), sum(n * own.var() for own, n in cut) ** 0.5
