@@ -17,6 +17,7 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     max_seq_length: Count = 0  # 0 where the model's files don't say
     train_seq_length: Count = 0  # where only the training rows were cut shorter
     decoding: dict[str, Any] = {}  # flags such as beam_size, where a predictor was saved with them
+    teacher: str = ""  # the fingerprint of the model that it learnt from
 
     @property
     def train_length(self) -> int:

@@ -11,6 +11,8 @@ import tensorflow as tf
 from bert.nn.fusion import fusable
 from bert.nn.layers import Affine
 
+_TEMPERATURE = 2.0
+
 
 def cross_entropy(logits: Affine, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
     """[K, C], [K] -> [K]. `smoothing` is the share of the label that is spread over all classes."""
@@ -23,6 +25,18 @@ def cross_entropy(logits: Affine, labels: tf.Tensor, smoothing: float = 0.0) -> 
 
     product, bias = logits
     return losses(product, tf.zeros(product.shape[-1]) if bias is None else bias)
+
+
+def class_losses(logits: Affine, labels: tf.Tensor) -> tf.Tensor:
+    """For classes [K], or for a teacher's probabilities [K, C], which both sides soften.
+
+    Softening gives weight to the order of the unlikely classes (Hinton et al., 2015).
+    """
+    if len(labels.shape) == 1:
+        return cross_entropy(logits, labels)
+    wanted = tf.nn.log_softmax(tf.math.log(labels + 1e-12) / _TEMPERATURE)
+    given = tf.nn.log_softmax(logits.sum() / _TEMPERATURE)
+    return _TEMPERATURE**2 * tf.reduce_sum(tf.exp(wanted) * (wanted - given), 1)
 
 
 @fusable

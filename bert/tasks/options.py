@@ -185,7 +185,11 @@ class TuningOptions(TrainingOptions):
             self.refuse("freeze_layers", "needs --init_checkpoint, or random layers would stay.")
 
     def check_files(self) -> None:
-        self.require("do_train", "train_file")
+        if not self.has_training_data():
+            self.require("do_train", "train_file")
+
+    def has_training_data(self) -> bool:
+        return bool(self.train_file)
 
 
 class FineTuningOptions(TuningOptions):

@@ -45,9 +45,9 @@ def read_own_data(
     the training rows are known. Any that it holds out beside --eval_file are the split `held out`.
     """
     held_out, splits = _held_out(job, options), {}
-    if options.do_train or held_out:
-        splits["train"] = read(options.train_file or "", "train")
-    if options.do_train:
+    if options.train_file and (options.do_train or held_out):
+        splits["train"] = read(options.train_file, "train")
+    if options.train_file and options.do_train:
         held_out = adapt(splits["train"], held_out)
     if held_out and not held_out.trials:
         train, held = hold_out(splits.pop("train"), held_out.share, held_out.seed)
@@ -68,6 +68,8 @@ def usual_held_out(options: OwnDataOptions) -> HeldOut:
 
 def _held_out(job: Job, options: OwnDataOptions) -> HeldOut | None:
     if options.eval_file or not (options.may_evaluate and (options.do_train or options.do_eval)):
+        return None
+    if options.do_train and not options.train_file:  # a teacher labels all the text
         return None
     if job.trained_head:
         held_out = job.trained_head.settings.held_out if options.train_file else None

@@ -20,7 +20,7 @@ ORIGINAL_BATCH_SIZE, ORIGINAL_RATE, ORIGINAL_EPOCHS = 32, 5e-5, 3.0
 ORIGINAL_WARMUP_STEPS = 10_000
 _BASE_WEIGHTS = 12 * 768**2
 _MANY_EXAMPLES = 20_000  # below this, freezing was measured to cost nothing
-_SEARCH_RATE = 3e-5  # for BERT-Base
+_SEARCH_RATE, _STUDENT_RATE = 3e-5, 6e-5  # for BERT-Base
 _SECONDS_WORTH_INT8 = 40
 _WIDE = 768  # from here up, products and updates fill a step
 _LEAST_BATCH_TOKENS, _MOST_BATCH_TOKENS = 1024, 131_072
@@ -82,6 +82,15 @@ def search_recipe(
     rate = min(_SEARCH_RATE * size_beside_base(job.start.config) ** -0.5, 1e-3)
     epochs = min(max(round(draws_per_root / math.sqrt(examples)), 1), 10)
     recipe = _fine_tuning(options, examples, options.train_batch_size or batch_size, rate, epochs)
+    return dataclasses.replace(recipe, bias_correction=True)
+
+
+def student_recipe(job: Job, options: TuningOptions, texts: int, mean_length: float) -> Recipe:
+    """For an embedder that learns a teacher's vectors, which are too much to learn by heart."""
+    rate = min(_STUDENT_RATE * size_beside_base(job.start.config) ** -0.5, 1e-3)
+    suited = min(max(2 ** round(math.log2(1024 / mean_length)), 8), 64)
+    epochs = min(max(round(400 / math.sqrt(texts)), 1), 20)
+    recipe = _fine_tuning(options, texts, options.train_batch_size or suited, rate, epochs)
     return dataclasses.replace(recipe, bias_correction=True)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from bert.checkpoints.head import Head
+from bert.checkpoints.loading import Checkpoint
 from bert.checkpoints.progress import run_folder_of
 from bert.files import storage
 from bert.tables.holding_out import folded
@@ -36,9 +37,12 @@ def write_seen(job: Job, head: Head | None, texts: Iterable[str]) -> None:
 
 
 def read_seen(job: Job) -> np.ndarray | None:
-    """Those of the run that made the model that `job` evaluates. None if it has left its run."""
-    if not (checkpoint := job.start.checkpoint):
-        return None
+    """Those of the model that `job` evaluates."""
+    return seen_by(job.start.checkpoint) if job.start.checkpoint else None
+
+
+def seen_by(checkpoint: Checkpoint) -> np.ndarray | None:
+    """Those of the run that made the model. None if it has left its run."""
     path = posixpath.join(run_folder_of(checkpoint.folder), SEEN_FILE)
     data = storage.read_bytes(path) if storage.exists(path) else b""
     return np.frombuffer(data, _HASH, len(data) // _HASH.itemsize) if data else None

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from bert.checkpoints.shallow import lowest_layers
 from bert.checkpoints.start import find_start, resumed_start
 from bert.errors import Stopped
 from bert.files import writing
@@ -19,7 +20,7 @@ from bert.training.fit import Rehearse, fit
 from bert.training.recipe import Recipe
 from bert.training.run.folder import Run, Saving
 from bert.training.run.history import write_results
-from bert.training.trainer import Evaluation
+from bert.training.trainer import Evaluation, Scores
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Plan:
     baseline: Mapping[str, float] | None = None  # scores from before training
     prepare: Callable[[Rehearse], bool | None] = lambda rehearse: None  # see `fit` for these two
     finish: Callable[[], bool | None] = lambda: None
+    compare: Callable[[], Scores] = lambda: Scores({})  # with a teacher
 
 
 def run_task(
@@ -62,6 +64,8 @@ def run_task(
     with run if options.do_train else contextlib.nullcontext():
         if options.do_train:
             start = resumed_start(options, run.folder) if run.resumed() else find_start(options)
+            if count := vars(options).get("keep_layers"):
+                start = lowest_layers(start, count)
             run.check_start(start)
         else:
             start = find_trained(options, network, run)
@@ -79,11 +83,14 @@ def _run_stages(job: Job, plan: Plan) -> Mapping[str, float]:
         except Stopped:
             report.write(is_stopped=True)
             raise
-    if plan.evaluation and job.options.do_eval is not False:
-        scores = plan.evaluation.score()
-        metrics = {**scores.metrics, **(plan.baseline or {})}
-        write_results(job.run, job.step, metrics)
-        report = dataclasses.replace(report, metrics=metrics, findings=list(scores.explain()))
+    if job.options.do_eval is not False:
+        own = plan.evaluation.score() if plan.evaluation else Scores({})
+        beside = plan.compare()
+        if metrics := {**own.metrics, **(plan.baseline or {}), **beside.metrics}:
+            write_results(job.run, job.step, metrics)
+            findings = list(own.explain())
+            findings[1:1] = beside.explain()
+            report = dataclasses.replace(report, metrics=metrics, findings=findings)
     if job.options.stages().get("do_predict"):
         plan.predict()
     report.write()

@@ -49,14 +49,21 @@ class Trainable(Predictor[Result]):
                 model, except for search. Without it, the task does as its command does.
             output_dir: Where the checkpoints, the model and the report go. By default they go to a
                 temporary folder, so call `save` to keep the model.
-            **flags: Any other flag of the task's command, such as `learning_rate`.
+            **flags: Any other flag of the task's command, such as `learning_rate`. A `teacher` may
+                be a loaded model, and `unlabeled_file` a list of texts or any form of `data`.
         """
         check_not_forked()
         scratch = None if output_dir else tempfile.TemporaryDirectory(prefix="bert-")
         folder = scratch.name if scratch else output_dir
         given = {"init_checkpoint": init_checkpoint, "output_dir": folder, "do_train": True}
         with in_keywords():
-            options = cls._options(given | cls._checked_data(data, eval_data), flags)
+            if isinstance(teacher := flags.get("teacher"), Predictor):
+                flags["teacher"] = teacher.options.init_checkpoint
+            if (texts := flags.get("unlabeled_file")) is None:
+                _require(data, eval_data)
+            else:
+                flags["unlabeled_file"] = as_source(texts, "unlabeled_file")
+            options = cls._options(given | cls.data_flags(data, eval_data), flags)
             hardware = find_hardware(options.precision, training=True)
             try:
                 metrics = run_task(cls, options, hardware, [signal.SIGINT])
@@ -94,8 +101,9 @@ class Trainable(Predictor[Result]):
         given = {name: value for name, value in shared if name in self.training_options.fields()}
         given |= {"do_eval": True, "max_seq_length": self.max_length}
         with in_keywords(), tempfile.TemporaryDirectory(prefix="bert-") as scratch:
+            _require(data)
             options = self._options(
-                given | self._checked_data(None, data), flags | {"output_dir": scratch}
+                given | self.data_flags(None, data), flags | {"output_dir": scratch}
             )
             hardware = Hardware(find_device(options.precision, False), options.precision)
             job = Job(self.network, options, self.start, Run(scratch), hardware)
@@ -111,12 +119,6 @@ class Trainable(Predictor[Result]):
         return {"train_file": train, "eval_file": dev}
 
     @classmethod
-    def _checked_data(cls, data: Any, eval_data: Any) -> dict[str, Any]:
-        if data is None and eval_data is None:
-            raise UserError("There is no data. Give a path, a data frame or a list of dicts.")
-        return cls.data_flags(data, eval_data)
-
-    @classmethod
     def _options(cls, own: dict[str, Any], flags: dict[str, Any]) -> TrainingOptions:
         for name in flags.keys() & {*_FOR_COMMANDS.split(), *own} - {"do_eval"}:
             raise UserError(f"{name} is for commands. Here, the arguments take its place.")
@@ -127,6 +129,11 @@ def sources(data: Any, eval_data: Any) -> list[Any]:
     name = "data" if data is None else "eval_data"  # as the caller knows it
     named = (data, "data"), (eval_data, name)
     return [None if each is None else as_source(each, name) for each, name in named]
+
+
+def _require(*data: Any) -> None:
+    if all(each is None for each in data):
+        raise UserError("There is no data. Give a path, a data frame or a list of dicts.")
 
 
 def _kept(scratch: str) -> str:

@@ -47,19 +47,22 @@ class Splits:
     tried: Rows | None = None  # the training rows, if trials held some of them out
 
 
-def read_splits(job: Job, options: ClassifierOptions) -> Splits:
-    return _named_task(options, job.trained_head) if options.task_name else _tables(job, options)
+def read_splits(job: Job, options: ClassifierOptions, teachers: Head | None = None) -> Splits:
+    """A student takes its labels, in their order, from the `teachers` head."""
+    if options.task_name:
+        return _named_task(options, job.trained_head, teachers)
+    return _tables(job, options, teachers)
 
 
-def _named_task(options: ClassifierOptions, trained: Head | None) -> Splits:
+def _named_task(options: ClassifierOptions, trained: Head | None, teachers: Head | None) -> Splits:
     name, folder = str(options.task_name), str(options.data_dir)
     task = load_task(name, folder, options.language, options.encoding)
     labels = task.labels or SCORE
     head = Head(
         "classifier", labels, "single_label" if task.labels else "regression", ClassifierSettings()
     )
-    if trained:
-        head = dataclasses.replace(trained, labels=_in_model_order(trained, head, task.name))
+    if model := trained or teachers:
+        head = dataclasses.replace(trained or head, labels=_in_model_order(model, head, task.name))
     evaluates = options.do_eval or options.evaluates_in_training
     train = task.train() if options.do_train else None
     if train:
@@ -94,21 +97,24 @@ def _in_model_order(trained: Head, wanted: Head, task: str) -> tuple[str, ...]:
         return wanted.labels
     raise UserError(
         f"The model was trained for the labels {listed(trained.labels)}, but {task} has "
-        f"{listed(wanted.labels)}. Add --do_train, or use a model for this task."
+        f"{listed(wanted.labels)}. Train it for this task, or use another model."
     )
 
 
-def _tables(job: Job, options: ClassifierOptions) -> Splits:
-    columns = _columns(options, job.trained_head)
-    known = job.trained_head.labels if job.trained_head else None
-
-    flags = ColumnOptions(header=options.header)
-    if job.trained_head and job.trained_head.settings.columns:  # otherwise `columns` follows them
-        flags = ColumnOptions.taken_from(options)
+def _tables(job: Job, options: ClassifierOptions, teachers: Head | None) -> Splits:
+    model = job.trained_head or teachers
+    known = model.labels if model else None
+    if options.do_train and options.train_file:
+        columns, flags = _new_columns(options, teachers), ColumnOptions(header=options.header)
+    else:
+        assert model
+        columns, flags = _models_columns(options, model), ColumnOptions(header=options.header)
+        if model.settings.columns:  # otherwise `columns` follows the flags
+            flags = ColumnOptions.taken_from(options)
 
     label = options.label_column or ",".join(columns.label)
-    class_names = job.trained_head.settings.class_names if job.trained_head else ()
-    if isinstance(options.train_file, Frame) and not job.trained_head:
+    class_names = model.settings.class_names if model else ()
+    if isinstance(options.train_file, Frame) and not model:
         class_names = tuple(options.train_file.class_names.get(label, ()))
 
     def read(path: Source, name: str) -> Rows:
@@ -119,18 +125,20 @@ def _tables(job: Job, options: ClassifierOptions) -> Splits:
             path, columns, options.encoding, labelled=name != "test", known=known, flags=flags
         )
         rows.log_labels()
+        if teachers and name != "test":
+            rows.check_labels(teachers.labels, "the teacher's labels")
         known = known or tuple(rows.label_names())  # the training file is read first
         if name == "train" and len(set(rows.labels or ())) < 2:
             raise UserError(f"{path}: every row has the same label, so there is nothing to learn.")
         return rows
 
-    head = job.trained_head
+    head = job.trained_head or (teachers and _students(options, teachers, columns))
 
     def adapt(train: Rows, usual: HeldOut | None) -> HeldOut | None:
         nonlocal head
         labels = SCORE if columns.problem_type == "regression" else tuple(train.label_names())
         settings = ClassifierSettings(columns=columns, class_names=class_names)
-        head = Head("classifier", labels, columns.problem_type, settings)
+        head = head or Head("classifier", labels, columns.problem_type, settings)
         if job.first_release_run():
             options.refuse("folds metric", "can't change a run that has begun.")
             return usual
@@ -150,13 +158,28 @@ def _tables(job: Job, options: ClassifierOptions) -> Splits:
     return Splits(
         head,
         _headed_by(head.settings.metric, head, DEFAULT_METRICS[columns.problem_type]),
-        rows["train"] if options.do_train else None,
+        rows.get("train") if options.do_train else None,
         dev,
         test,
         head.labels,
         held_out=rows.get("held out"),
         tried=rows["train"] if held_out and held_out.trials else None,
     )
+
+
+def _students(options: ClassifierOptions, teachers: Head, columns: Columns) -> Head:
+    """Without labels of its own to tune thresholds on, it takes the teacher's."""
+    old, usual = teachers.settings, DEFAULT_METRICS[columns.problem_type][0]
+    metric = options.metric or old.metric or usual
+    settings = ClassifierSettings(
+        columns=columns if columns.text else None,
+        long_text=old.long_text,
+        typed_labels=old.typed_labels,
+        class_names=old.class_names,
+        metric=metric,
+        thresholds=None if options.train_file or metric != old.metric else old.thresholds,
+    )
+    return dataclasses.replace(teachers, settings=settings)
 
 
 def _suited_metric(head: Head, train: Rows) -> str:
@@ -179,7 +202,7 @@ def _suited_held_out(
     tunes = uses_thresholds(head) and not options.class_weights and options.eval_share != 0
     if options.eval_file and options.may_evaluate and tunes and can_hold_out(train):
         usual = usual_held_out(options)
-    keeps_out = options.eval_share or options.evaluates_in_training
+    keeps_out = options.eval_share or options.evaluates_in_training or options.teacher
     if not usual or len(train) >= _FEW_ROWS or keeps_out:
         return usual
     is_possible = options.do_eval or can_hold_out(train)  # else each label has one example
@@ -203,20 +226,29 @@ def _by_class_name(
     return Frame(frame.name, [row | {column: renamed(row.get(column))} for row in frame.rows])
 
 
-def _columns(options: ClassifierOptions, trained: Head | None) -> Columns:
+def _new_columns(options: ClassifierOptions, teachers: Head | None) -> Columns:
+    flags = ColumnOptions.taken_from(options)
+    if teachers:
+        if flags.problem_type not in (None, teachers.problem_type):
+            options.refuse("problem_type", f"differs from the teacher's, {teachers.problem_type}.")
+        flags = dataclasses.replace(flags, problem_type=teachers.problem_type)
+    return choose_columns(options.train_file or "", flags)
+
+
+def _models_columns(options: ClassifierOptions, trained: Head) -> Columns:
     """Those that the model was trained with, or else those of the first table."""
     flags = ColumnOptions.taken_from(options)
-    if not trained:
-        return choose_columns(options.train_file or "", flags)
     if stored := trained.settings.columns:
         separator = flags.label_separator or stored.label_separator
         return dataclasses.replace(
             stored, problem_type=str(trained.problem_type), label_separator=separator
         )
     path = (options.eval_file or options.train_file) if options.do_eval else options.predict_file
+    if not path:  # a student's unlabelled texts are the only data
+        return Columns([], problem_type=str(trained.problem_type))
     flags = dataclasses.replace(flags, problem_type=trained.problem_type)
     ranks = len(trained.labels) == 1
-    columns = choose_columns(path or "", flags, labelled=bool(options.do_eval), ranks=ranks)
+    columns = choose_columns(path, flags, labelled=bool(options.do_eval), ranks=ranks)
     return dataclasses.replace(columns, problem_type=str(trained.problem_type))
 
 

@@ -10,7 +10,7 @@ from bert.batch import Batch, Examples
 from bert.checkpoints.head import Head, Positive
 from bert.errors import UserError
 from bert.nn.layers import Affine
-from bert.nn.losses import cross_entropy
+from bert.nn.losses import class_losses
 from bert.ragged import Ragged
 from bert.runtime.task import Task
 from bert.tables.columns import Columns
@@ -121,7 +121,7 @@ class ClassifierNetwork(Task):
 
     def row_losses(self, logits: tf.Tensor, labels: Any) -> tf.Tensor:
         if self.head.problem_type == "single_label":
-            return cross_entropy(Affine(logits, None), labels)
+            return class_losses(Affine(logits, None), labels)
         if self.head.problem_type == "regression":
             return tf.square((logits[:, 0] - labels) / self.unit)
         each = tf.nn.weighted_cross_entropy_with_logits(labels, logits, self.class_weights)

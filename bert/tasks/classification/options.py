@@ -7,6 +7,7 @@ from bert.inference.options import PredictorOptions
 from bert.options import option
 from bert.tables.columns import ColumnOptions
 from bert.tasks.classification.glue import TASKS
+from bert.tasks.distillation.options import StudentOptions
 from bert.tasks.options import OwnDataOptions
 
 TRIALS_FILE, SUSPECTS_FILE = "trials.safetensors", "suspect_labels.csv"
@@ -24,7 +25,7 @@ class LongTextOptions(PredictorOptions):
     )
 
 
-class ClassifierOptions(OwnDataOptions):
+class ClassifierOptions(StudentOptions, OwnDataOptions):
     text_column: str | None = ColumnOptions.flag("text_column")
     text_pair_column: str | None = ColumnOptions.flag("text_pair_column")
     label_column: str | None = ColumnOptions.flag("label_column")
@@ -75,7 +76,8 @@ class ClassifierOptions(OwnDataOptions):
         return super().outputs() + names * bool(self.do_predict) + of_trials
 
     def check_files(self) -> None:
-        if bool(self.task_name) == bool(self.train_file or self.eval_file or self.predict_file):
+        tables = self.train_file or self.eval_file or self.predict_file
+        if (self.task_name and tables) or not (self.task_name or tables or self.unlabeled_file):
             raise UserError(
                 "Give either --task_name with --data_dir, or tables of your own as --train_file, "
                 "--eval_file and --predict_file."
@@ -84,6 +86,8 @@ class ClassifierOptions(OwnDataOptions):
             self.refuse("language", "is for --task_name=xnli.")
         if self.problem_type not in (None, "multi_label"):
             self.refuse("label_separator", "is for --problem_type=multi_label.")
+        if self.distils:
+            self.refuse("folds class_weights", "is for labels, not for a --teacher's outputs.")
         self.require("data_dir", "task_name")
         self.require("task_name", "data_dir")
         if self.task_name:

@@ -1,6 +1,7 @@
 """`run_classifier`: reads and checks every split first, then trains, evaluates and predicts."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -17,6 +18,7 @@ from bert.tables.rows import Rows
 from bert.tasks.classification import metrics
 from bert.tasks.classification.course import Course, Part
 from bert.tasks.classification.data import Splits, class_weights, read_splits
+from bert.tasks.classification.distillation import Lessons, likeness
 from bert.tasks.classification.glue import submission_text
 from bert.tasks.classification.network import CUT_REMEDY, ClassifierNetwork, check_windowed
 from bert.tasks.classification.options import ClassifierOptions
@@ -24,6 +26,8 @@ from bert.tasks.classification.probe import with_label_names
 from bert.tasks.classification.score_file import ScoreFile
 from bert.tasks.classification.scoring import Scoring, run_classifier
 from bert.tasks.classification.tuning import enough_rows
+from bert.tasks.distillation.comparison import side_by_side
+from bert.tasks.distillation.teacher import Teacher
 from bert.tasks.job import Job
 from bert.tasks.recipes import original_recipe, own_data_recipe
 from bert.tasks.seen_texts import seen_before, text_hashes, write_seen
@@ -36,8 +40,12 @@ ORIGINAL_LENGTH = 128
 
 
 def plan_classifier(job: Job, options: ClassifierOptions) -> Plan:
-    splits = read_splits(job, options)
-    named = {"train": splits.train, "held out": splits.held_out, **splits.dev, **splits.test}
+    teacher = Teacher.of(job, options, ClassifierNetwork.kind)
+    teachers = teacher.model.task.head if teacher and options.do_train else None
+    splits = read_splits(job, options, teachers)
+    lessons = Lessons(teacher, splits) if teacher and options.do_train else None
+    named = {"train": splits.train, "unlabelled": lessons and lessons.unlabelled}
+    named |= {"held out": splits.held_out, **splits.dev, **splits.test}
     rows = {name: own for name, own in named.items() if own}
     prompt, tokenizer = splits.head.settings.prompt, job.start.tokenizer
 
@@ -45,15 +53,22 @@ def plan_classifier(job: Job, options: ClassifierOptions) -> Plan:
         return Texts.encode(tokenizer, [prompt + text for text in own.first], own.second)
 
     texts = {name: tokenized(own) for name, own in rows.items()}
-    head = _with_settings(job, options, splits, texts)
+    joined = {"train": tokenized(lessons.rows)} if lessons else {}
+    head = _with_settings(job, options, splits, texts | joined, teacher)
     inputs = [_check_text(name, rows[name], texts[name], head) for name in rows]
     task = job.build(ClassifierNetwork, head)
-    if splits.train and not head.settings.reads_pooler:
+    if lessons:
+        rows.pop("unlabelled", None)
+        rows["train"], texts["train"] = lessons.rows, joined.pop("train")
+    elif splits.train and not head.settings.reads_pooler:
         rows["train"] = with_label_names(head, splits.train)
         if rows["train"] is not splits.train:
             texts["train"] = tokenized(rows["train"])
     examples = {n: task.encode(texts.pop(n), rows[n].labels, _length(head, n)) for n in rows}
-    course = _course(job, options, task, splits, examples)
+    if lessons:
+        examples["train"] = lessons.examples(examples["train"])
+    train = lessons.rows if lessons else splits.train
+    course = _course(job, options, task, splits, examples, train) if train else None
 
     def training() -> tuple[Examples, Recipe]:
         data = examples["train"]
@@ -64,13 +79,17 @@ def plan_classifier(job: Job, options: ClassifierOptions) -> Plan:
             picks_step = bool(splits.dev) and not splits.tried
             recipe = own_data_recipe(job, options, data, picks_step, is_probed)
         _check_memory(job, head, rows["train"], data, recipe)
-        if head.settings.score_unit:
-            _start_near_scores(job, task, rows["train"])
         return data, recipe
 
     def prepare(rehearse: Rehearse) -> bool:
-        if splits.train and not options.task_name:
-            write_seen(job, task.head, splits.train.texts)
+        assert train
+        taught = lessons and lessons.learn()
+        if taught and course:
+            course.train = taught
+        if head.settings.score_unit:
+            _start_near_scores(job, task, taught.rows if taught else train)
+        if not options.task_name:
+            write_seen(job, task.head, train.texts)
         return bool(course and course.prepare(rehearse))
 
     def predict() -> None:
@@ -88,6 +107,7 @@ def plan_classifier(job: Job, options: ClassifierOptions) -> Plan:
         predict,
         prepare=prepare,
         finish=course.finish if course else lambda: None,
+        compare=side_by_side(teacher, functools.partial(likeness, splits)),
     )
 
 
@@ -97,11 +117,12 @@ def _course(
     task: ClassifierNetwork,
     splits: Splits,
     examples: Mapping[str, Examples],
+    train: Rows,
 ) -> Course | None:
     """Only for training on a user's table, and not in a run that began without it."""
-    if not (splits.train and task.head.settings.metric):
+    if not task.head.settings.metric:
         return None
-    seen = np.r_[text_hashes(splits.train.texts), seen_before(job, task.head)]
+    seen = np.r_[text_hashes(train.texts), seen_before(job, task.head)]
 
     def new_part(name: str, rows: Rows | None) -> Part | None:
         if not rows or splits.tried:
@@ -112,38 +133,51 @@ def _course(
 
     dev = new_part("dev", splits.dev.get("dev"))
     held_out = new_part("held out", splits.held_out) if options.eval_file else dev
-    return Course(job, task, Part(splits.train, examples["train"]), dev, held_out)
+    return Course(job, task, Part(train, examples["train"]), dev, held_out)
 
 
 def _with_settings(
-    job: Job, options: ClassifierOptions, splits: Splits, texts: Mapping[str, Texts]
+    job: Job,
+    options: ClassifierOptions,
+    splits: Splits,
+    texts: Mapping[str, Texts],
+    teacher: Teacher | None,
 ) -> Head:
     head, train, settings = splits.head, splits.train, splits.head.settings
     long_text = settings.long_text or "cut" if options.long_text == "auto" else options.long_text
     lengths = {name: own.lengths for name, own in texts.items()}
     length = job.max_length(ORIGINAL_LENGTH) if options.task_name else job.suited_length(lengths)
     head = head.with_settings(long_text=long_text, max_seq_length=length)
-    if train and not (options.task_name or options.max_seq_length) and long_text == "cut":
-        head = head.with_settings(**job.with_full_length(length))
-    if train and isinstance(frame := options.train_file, Frame):
-        head = head.with_settings(typed_labels=_has_typed_labels(frame, head))
-    if train and not options.task_name and not job.first_release_run():
-        head = head.with_settings(pooling=_pooling(job, options, head, train))
+    if not options.do_train:
+        return head
+    if teacher:
+        head = head.with_settings(teacher=teacher.fingerprint)
     if train and options.class_weights:
         head = head.with_settings(class_weights=class_weights(options.class_weights, head, train))
-    if train and head.problem_type == "regression" and not options.task_name:
-        head = head.with_settings(score_unit=2.0 ** round(np.log2(np.std(train.labels or 0) or 1)))
+    if options.task_name:
+        return head
+    if not options.max_seq_length and long_text == "cut":
+        head = head.with_settings(**job.with_full_length(length))
+    if isinstance(frame := options.train_file, Frame):
+        head = head.with_settings(typed_labels=_has_typed_labels(frame, head))
+    if not job.first_release_run():
+        has_pairs = bool(train.second if train else len(texts["train"].second.values))
+        head = head.with_settings(pooling=_pooling(job, options, head, has_pairs))
+    if head.problem_type == "regression":
+        unit = teacher and teacher.model.task.head.settings.score_unit
+        deviation = np.std(train.labels or 0) if train else unit
+        head = head.with_settings(score_unit=2.0 ** round(np.log2(deviation or 1)))
     return head
 
 
-def _pooling(job: Job, options: ClassifierOptions, head: Head, train: Rows) -> str:
+def _pooling(job: Job, options: ClassifierOptions, head: Head, has_pairs: bool) -> str:
     """A head that trains further stays as it is. Pairs keep the head that rerankers have."""
     checkpoint, old = job.start.checkpoint, job.start.head("classifier")
     if options.pooling not in (None, "auto"):
         return str(options.pooling)
     if old and (old.labels, old.problem_type) == (head.labels, head.problem_type):
         return old.settings.get("pooling") or "pooler"
-    if train.second or not checkpoint:
+    if has_pairs or not checkpoint:
         return "pooler"
     with contextlib.suppress(UserError):  # vectors that we can't give are no obstacle here
         if (ways := read_declared(checkpoint.folder).pooling) in (("cls",), ("max",)):

@@ -3,6 +3,7 @@
 import os
 from typing import Any, Self, cast
 
+import numpy as np
 import orjson
 
 from bert.checkpoints.start import Start
@@ -63,10 +64,12 @@ class Classifier(Trainable[Classification]):
         return Classification(label, dict(zip(self.labels, result.scores.values(), strict=True)))
 
     def run(self, chunk: list[Input]) -> list[Classification]:
+        return classifications(self.task.head, self.score_table(chunk))
+
+    def score_table(self, chunk: list[Input]) -> np.ndarray:  # [inputs, labels]
         texts = self.texts(chunk, self.prompt)
         if self.task.head.settings.long_text == "windows":
             check_windowed(texts.lengths.max(), "A text")
         else:
             self.cuts.add(texts.lengths, CUT_REMEDY)
-        scores, _ = self.task.decode(self.forward(self.task.encode(texts)))
-        return classifications(self.task.head, scores)
+        return self.task.decode(self.forward(self.task.encode(texts)))[0]

@@ -8,25 +8,17 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import Examples, Labels
-from bert.checkpoints.declarations import Declared
 from bert.tables.rows import Rows
 from bert.tasks.embedding.network import Pooled, unit_vectors
 from bert.tasks.embedding.settings import compares_by_cosine
+from bert.tasks.embedding.sides import prompts_of
 from bert.tasks.groups import grouped
 from bert.tasks.search.collection import NONE
-from bert.tasks.search.data import SearchData, is_symmetric
 from bert.tasks.search.matches import Matches
 from bert.text.sequences import Sequences
 
 COSINE_SCALE = 20.0  # what most embedders were trained with
 _LEFT_OUT = -1e9
-
-
-def prompts_of(declared: Declared, data: SearchData) -> tuple[str, str]:
-    """For queries and for documents, or for a pair's two texts."""
-    if is_symmetric(data):
-        return declared.default_prompt, declared.default_prompt
-    return declared.query_prompt, declared.document_prompt
 
 
 @dataclasses.dataclass(frozen=True)

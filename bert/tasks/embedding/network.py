@@ -1,4 +1,4 @@
-"""Hidden states as they are, or pooled: tasks with no head. Their data brings any loss."""
+"""Hidden states as they are, or pooled: tasks with no head."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -138,6 +138,13 @@ class Pooled(Features):
         owners = tf.where(tokens.positions >= firsts, tokens.sequence, FILLER)
         states = self.chosen(self.model.encode(tokens, precision, batch.noise)[1:])
         return {"states": self.pool(states, owners, slots)}
+
+    def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
+        """The distance from a teacher's vectors. Other data brings a loss of its own."""
+        vectors, wanted = logits["states"], batch.targets["states"].labels
+        if self.declared.normalize or self.declared.similarity == "cosine":
+            vectors, wanted = unit_vectors(vectors), unit_vectors(wanted)
+        return {"states": tf.reduce_sum(tf.square(vectors - wanted), 1)}
 
     def pool(self, states: tf.Tensor, owners: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
         """states [T, width], the sequence that each counts for [T], and each one's first [K]"""

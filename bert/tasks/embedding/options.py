@@ -3,6 +3,7 @@
 from bert.errors import UserError
 from bert.inference.options import PredictorOptions
 from bert.options import Options, option
+from bert.tasks.distillation.options import StudentOptions
 from bert.tasks.search.options import SearchOptions
 
 POOLINGS = ("auto", "mean", "cls", "max", "pooler")
@@ -42,7 +43,7 @@ class PromptOptions(Options):
     )
 
 
-class EmbedderTrainingOptions(SearchOptions, PromptOptions):
+class EmbedderTrainingOptions(StudentOptions, SearchOptions, PromptOptions):
     pooling: str | None = option(
         default=None,
         choices=POOLINGS[:-1],
@@ -67,3 +68,5 @@ class EmbedderTrainingOptions(SearchOptions, PromptOptions):
     def check(self) -> None:
         super().check()
         self.sizes()
+        if self.distils:
+            self.refuse("hard_negatives matryoshka_dims", "is for matches, not for a --teacher.")

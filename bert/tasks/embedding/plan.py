@@ -1,7 +1,9 @@
 """`run_embedder`: reads and checks every input first, then scores, mines, trains and scores."""
 
+import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,7 +13,10 @@ from bert.checkpoints.head import Head
 from bert.checkpoints.start import Start
 from bert.errors import UserError
 from bert.tables.rows import Rows
-from bert.tasks.embedding.losses import Contrasts, ScoredPairs, prompts_of
+from bert.tasks.distillation.comparison import side_by_side
+from bert.tasks.distillation.teacher import Teacher
+from bert.tasks.embedding.distillation import Lessons, likeness, taught_sides
+from bert.tasks.embedding.losses import Contrasts, ScoredPairs
 from bert.tasks.embedding.network import Pooled, VectorSettings
 from bert.tasks.embedding.options import EmbedderTrainingOptions
 from bert.tasks.embedding.retrieval import Retriever
@@ -22,16 +27,18 @@ from bert.tasks.embedding.settings import (
     vector_width,
     with_declared,
 )
+from bert.tasks.embedding.sides import Side, prompts_of, sides_of
 from bert.tasks.job import Job
-from bert.tasks.recipes import search_recipe
+from bert.tasks.recipes import search_recipe, student_recipe
 from bert.tasks.search.collection import Collection
 from bert.tasks.search.course import SearchCourse
-from bert.tasks.search.data import HELD_OUT, SearchData, fingerprint, is_symmetric, read_splits
+from bert.tasks.search.data import DEV, HELD_OUT, SearchData, fingerprint, is_symmetric, read_splits
 from bert.tasks.search.inputs import Sample, described, example_length, spaced, training_length
 from bert.tasks.search.matches import Matches
 from bert.tasks.stages import Plan
 from bert.text.fitting import Texts
 from bert.training.feed import Data
+from bert.training.fit import Rehearse
 from bert.training.recipe import Recipe
 
 _BATCH_SIZE, _DRAWS_PER_ROOT = 32, 112
@@ -39,18 +46,35 @@ _BATCH_SIZE, _DRAWS_PER_ROOT = 32, 112
 
 def plan_embedder(job: Job, options: EmbedderTrainingOptions) -> Plan:
     start, settings = _settings(job, options)
-    splits, matches = read_splits(options), None
-    samples = _samples(job, settings.declared, splits)
+    teacher, splits = Teacher.of(job, options, Pooled.kind), read_splits(options)
+    train, matches = splits.get("train"), None
+    taught = taught_sides(teacher, splits) if teacher and options.do_train else []
+    trained = taught or (sides_of("train", train) if train else [])
+    scored = sides_of(DEV, splits[DEV]) if DEV in splits else []
+    sides = {(side.path, side.name): side for side in (*trained, *scored)}.values()
+    samples = [_sample(job, settings.declared, side) for side in sides]
+    if train:
+        _check_prompts(options, settings.declared, train)
+        matches = None if teacher else _matches(options, splits)
     if options.do_train:
-        _check_prompts(options, settings.declared, splits["train"])
-        matches = _matches(options, splits)
-        length = max(training_length(job, own, settings.max_seq_length) for own in samples[:2])
-        negatives = matches.negatives if matches else 0
-        settings = replace(settings, train_seq_length=length, hard_negatives=negatives)
+        lengths = (training_length(job, own, settings.max_seq_length) for own in samples)
+        settings = replace(
+            settings,
+            train_seq_length=max(itertools.islice(lengths, len(trained))),
+            hard_negatives=matches.negatives if matches else 0,
+            teacher=teacher.fingerprint if teacher else "",
+        )
     task = job.build_from(start, Pooled, Head(Pooled.kind, settings=settings), is_new=False)
+    forward = job.forward(task, options.eval_batch_size)
+    lessons = None
+    if teacher and taught:
+        parts = [(own, own.total) for own in samples[: len(taught)]]
+        lessons = Lessons(teacher, task, taught, example_length(settings.train_length, *parts)[0])
 
     def training() -> tuple[Data, Recipe]:
-        train = splits["train"]
+        if lessons:
+            return lessons, student_recipe(job, options, len(lessons), lessons.mean_length)
+        assert train
         texts = (samples[0], 1), (samples[1], 1 + settings.hard_negatives)
         parts = task, fingerprint(train), *example_length(settings.train_length, *texts)
         if isinstance(train, Rows):
@@ -60,10 +84,17 @@ def plan_embedder(job: Job, options: EmbedderTrainingOptions) -> Plan:
             data = Contrasts(*parts, matches)
         return data, search_recipe(job, options, len(data), _BATCH_SIZE, _DRAWS_PER_ROOT)
 
-    forward = job.forward(task, options.eval_batch_size)
     new_judge = functools.partial(Retriever, task, forward, settings.matryoshka_dims)
     course = SearchCourse(job, task, splits, new_judge, matches, bool(start.checkpoint))
-    return course.plan("Embedder", described(samples, settings.max_seq_length), training)
+    plan = course.plan("Embedder", described(samples, settings.max_seq_length), training)
+
+    def prepare(rehearse: Rehearse) -> None:
+        plan.prepare(rehearse)
+        if lessons:
+            lessons.learn(forward)
+
+    compare = side_by_side(teacher, functools.partial(likeness, course))
+    return dataclasses.replace(plan, prepare=prepare, compare=compare)
 
 
 def _settings(job: Job, options: EmbedderTrainingOptions) -> tuple[Start, VectorSettings]:
@@ -108,18 +139,7 @@ def _matches(options: EmbedderTrainingOptions, splits: Mapping[str, SearchData])
     return None
 
 
-def _samples(job: Job, declared: Declared, splits: Mapping[str, SearchData]) -> list[Sample]:
-    """Of each split's two kinds of text. Those of training are first."""
-    samples = {}
-    for name, data in ((name, own) for name, own in splits.items() if name != HELD_OUT):
-        sides: dict[tuple[str, str], Sequence[str]]
-        if isinstance(data, Rows):
-            sides = {(data.path, f"{name}, first texts"): data.first}
-            sides[data.path, f"{name}, second texts"] = data.second or []
-        else:
-            sides = {(data.path, f"{name} queries"): data.texts}
-            sides[data.corpus.path, "documents"] = data.corpus.texts
-        for (key, texts), prompt in zip(sides.items(), prompts_of(declared, data), strict=True):
-            some = [prompt + texts[index] for index in spaced(len(texts))]
-            samples[key] = Sample(*key, Texts.encode(job.start.tokenizer, some), len(texts))
-    return list(samples.values())
+def _sample(job: Job, declared: Declared, side: Side) -> Sample:
+    prompt, texts = getattr(declared, side.prompt), side.texts
+    some = [prompt + texts[index] for index in spaced(len(texts))]
+    return Sample(side.path, side.name, Texts.encode(job.start.tokenizer, some), len(texts))

@@ -11,9 +11,9 @@ from bert.errors import counted
 from bert.inference.predictor import CHUNK_INPUTS
 from bert.runtime.forward import Forward
 from bert.tables.rows import Rows
-from bert.tasks.embedding.losses import prompts_of
 from bert.tasks.embedding.network import Pooled
 from bert.tasks.embedding.settings import compares_by_cosine, vector_width
+from bert.tasks.embedding.sides import prompts_of
 from bert.tasks.search.collection import Collection, SearchCorpus
 from bert.tasks.search.data import SearchData
 from bert.tasks.search.matches import Matches
@@ -40,7 +40,7 @@ class Retriever:
         sizes = {"": None} | {f"_first_{size}": size for size in self.sizes}
         if isinstance(data, Rows):
             rows, sides = np.arange(len(data)), (data.first, data.second or [])
-            first, second = map(self._embed, sides, prompts_of(self.task.declared, data))
+            first, second = map(self.embed, sides, prompts_of(self.task.declared, data))
             cosines = {
                 ending: Similarity(first[:, :size], second[:, :size], True).of_pairs(rows, rows)
                 for ending, size in sizes.items()
@@ -79,12 +79,12 @@ class Retriever:
         if corpus not in self._kept:
             self._kept.clear()
             logger.info(f"Embedding {counted(len(corpus), 'document')} of {corpus.path}.")
-            self._kept[corpus] = self._embed(corpus.texts, of_documents)
+            self._kept[corpus] = self.embed(corpus.texts, of_documents)
         if corpus.classes is not None:
             return self._kept[corpus][data.as_documents], self._kept[corpus]
-        return self._embed(data.texts, of_queries), self._kept[corpus]
+        return self.embed(data.texts, of_queries), self._kept[corpus]
 
-    def _embed(self, texts: Sequence[str], prompt: str) -> np.ndarray:
+    def embed(self, texts: Sequence[str], prompt: str) -> np.ndarray:
         task, done = self.task, 0
         vectors = np.empty((len(texts), vector_width(task.start, task.head.settings)), np.float32)
         with progress_bar(desc="Embedding", total=len(texts), leave=False) as bar:

@@ -55,8 +55,9 @@ class SearchCourse:
         self.new_judge, self.has_start = new_judge, has_start
         self.scored = [name for name in (HELD_OUT, DEV) if name in splits]
         self.seen = read_seen(job)
-        if "train" in splits:
-            self.seen = np.r_[seen_before(job, None), text_hashes(splits["train"].texts)]
+        self.trained = splits["train"].texts if "train" in splits else []
+        if job.options.do_train:
+            self.seen = np.r_[seen_before(job, None), text_hashes(self.trained)]
         self.before: dict[str, dict[str, float]] = {}
         self._verdict: list[str] = []
         self._judges: dict[int, Judge] = {}  # by `_state`, as the results are
@@ -83,7 +84,7 @@ class SearchCourse:
         """A run records what its start gave, to resume at once and with the same negatives."""
         run, record, key = self.job.run, None, ""
         self._start_state = self._state()
-        write_seen(self.job, None, self.splits["train"].texts)
+        write_seen(self.job, None, self.trained)
         if run.is_chief:
             key, path = storage.digest(run.path(RUN_FILE)), run.path(START_FILE)
             record = read_json(path) if run.resumed() and storage.exists(path) else None
@@ -132,7 +133,7 @@ class SearchCourse:
 
     def _final(self) -> Scores:
         name = self.scored[-1]
-        data, result, is_seen = self.splits[name], self._result(name), self._is_seen(name)
+        data, result, is_seen = self.splits[name], self.result(name), self._is_seen(name)
         goal, chosen = self._goal(name), self._chosen(name)
         metrics = result.metrics(chosen)
         before = {
@@ -175,12 +176,12 @@ class SearchCourse:
         return np.flatnonzero(~is_seen | is_seen.all())
 
     def _metrics(self, name: str) -> dict[str, float]:
-        return self._result(name).metrics(self._chosen(name))
+        return self.result(name).metrics(self._chosen(name))
 
     def _goal(self, name: str) -> str:
         return Ranked.goal if isinstance(self.splits[name], Collection) else Compared.goal
 
-    def _result(self, name: str) -> Ranked | Compared:
+    def result(self, name: str) -> Ranked | Compared:
         """For the weights as they are now. Those of the start stay, in case it is the one kept."""
         wanted = (state := self._state()), self._start_state
         self._results = {key: own for key, own in self._results.items() if key[0] in wanted}

@@ -60,18 +60,21 @@ class SearchOptions(TuningOptions):
     def outputs(self) -> list[str]:
         return [*super().outputs(), RANKINGS_FILE, *[SEEN_FILE, START_FILE] * self.do_train]
 
+    def has_training_data(self) -> bool:
+        return bool(self.train_file or self.data_dir)
+
     def check_files(self) -> None:
         if not self.data_dir:
             self.refuse("train_split eval_split", "names qrels, so it needs --data_dir.")
         elif self.train_file:
             self.refuse("train_split", "names qrels to train on, but --train_file is given too.")
-        if self.do_train and not (self.train_file or self.data_dir):
+        if self.do_train and not self.has_training_data():
             raise UserError("--do_train needs --train_file, or a BEIR folder as --data_dir.")
         if not (self.do_train or self.eval_file or self.data_dir):
             raise UserError("--do_eval needs --eval_file, or a BEIR folder as --data_dir.")
         if self.eval_file:
             self.refuse("eval_split", "and --eval_file both name data to evaluate on. Give one.")
-        if not (self.train_file or self.eval_file):
+        if not (self.train_file or self.eval_file) and self.data_dir:
             columns = "text_column text_pair_column negative_column label_column header"
             self.refuse(columns, "is for tables, not for a BEIR folder.")
         elif self.eval_file and (self.train_file or not self.do_train):

@@ -98,8 +98,8 @@ def new_labels(train: Sentences, old: Head | None, splits_words: bool) -> tuple[
     return labels
 
 
-def checked(name: str, split: Sentences, labels: Sequence[str]) -> Sentences:
-    """With its tags spelt as the model's `labels` are."""
+def checked(name: str, split: Sentences, labels: Sequence[str], are_given: bool) -> Sentences:
+    """With its tags spelt as the model's `labels` are. A teacher's `are_given` to its student."""
     seen, is_text = set().union(*split.labels), split.rows[0].text is not None
     own = spellings(seen, labels)
     if name == "test":  # running text looks like columns, of which only the first word is read
@@ -113,7 +113,7 @@ def checked(name: str, split: Sentences, labels: Sequence[str]) -> Sentences:
     if is_text and not has_scheme(labels):
         raise UserError(f"{split.path} holds spans, but the tags {listed(labels)} mark none.")
     problem = f"is not among the model's tags ({listed(labels)})."
-    if name == "train":
+    if name == "train" and not are_given:
         problem = "is neither O nor of the form B-TYPE, as the other tags are."
     _refuse(split, seen - set(own), problem)
     rows = [dataclasses.replace(s, tags=[own[tag] for tag in s.tags or ()]) for s in split.rows]

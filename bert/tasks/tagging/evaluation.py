@@ -29,9 +29,11 @@ def tagger_evaluation(
     examples = task.encode(dev.units.tokens, dev.tags())
     goal = "f1" if scheme.has_entities else "accuracy"
     forward = job.forward(task, job.options.eval_batch_size)
-    seen = None if "train" in splits else read_seen(job)
-    if "train" in splits and dev.unit:  # a run that began without this check goes on so
-        seen = np.r_[text_hashes(splits["train"].texts), seen_before(job, task.head)]
+    seen = None if job.options.do_train else read_seen(job)
+    checks = dev.unit or task.head.settings.teacher  # a run that began without this goes on so
+    if job.options.do_train and checks:
+        trained = splits["train"].texts if "train" in splits else ()
+        seen = np.r_[text_hashes(trained), seen_before(job, task.head)]
     is_seen = np.isin(text_hashes(split.texts), text_hashes(()) if seen is None else seen)
     every = np.ones(len(split), bool)
     scored = every if is_seen.all() else ~is_seen

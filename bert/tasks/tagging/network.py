@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from bert.batch import Batch, Examples, Labels
 from bert.nn.layers import Affine
-from bert.nn.losses import cross_entropy
+from bert.nn.losses import class_losses
 from bert.runtime.task import Task
 from bert.tasks.groups import flat
 from bert.tasks.own_data import OwnDataSettings
@@ -85,7 +85,10 @@ class TaggerNetwork(Task):
     def start_at_priors(self, examples: Examples) -> None:
         """Biases hardly move in fine-tuning, so the encoder would have to learn these."""
         labels = examples.targets["tag"].labels.values
-        counts = np.bincount(labels[labels >= 0], minlength=len(self.head.labels)) + 1
+        if labels.ndim == 1:
+            counts = np.bincount(labels[labels >= 0], minlength=len(self.head.labels)) + 1
+        else:  # a teacher's probabilities
+            counts = labels.sum(0, float) + 1
         assert self.tagger.bias is not None
         self.tagger.bias.assign(np.float32(np.log(counts / counts.sum())))
 
@@ -96,7 +99,7 @@ class TaggerNetwork(Task):
         return {"tag": self.tagger(self.dropped(hidden, batch, "tag"))}
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
-        return {"tag": cross_entropy(logits["tag"], batch.targets["tag"].labels)}
+        return {"tag": class_losses(logits["tag"], batch.targets["tag"].labels)}
 
     def outputs(self, logits: dict[str, Any], batch: Batch) -> dict[str, Any]:
         """If it will do, only each unit's best tag, since plain tags may be thousands."""

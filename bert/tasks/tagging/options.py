@@ -1,10 +1,11 @@
 """The flags of `run_tagger`."""
 
 from bert.options import option
+from bert.tasks.distillation.options import StudentOptions
 from bert.tasks.options import OwnDataOptions
 
 
-class TaggerOptions(OwnDataOptions):
+class TaggerOptions(StudentOptions, OwnDataOptions):
     word_column: str | None = option(
         default=None, help="The column of the words or the text: a name, or a number from 1."
     )

@@ -1,0 +1,1 @@
+"""What classifiers, taggers and embedders share when they learn from a --teacher."""
