@@ -3,7 +3,7 @@
 Prints [[who, rates], ...].
 
 Usage: python own_python.py [tuned] encode MODEL PRECISION TEXT_FILE...
-       python own_python.py predict CLASS MODEL INPUTS_JSON
+       python own_python.py [tuned] predict CLASS MODEL INPUTS_JSON [PRECISION]
        python own_python.py translate MODEL TEXT_FILE OUTPUT_FILE
        python own_python.py tokenize MODEL TEXT_FILE
        python own_python.py feed MODEL TEXT_FILE CACHE_FOLDER
@@ -33,8 +33,9 @@ def encode(model, precision, *files):
     return [(OURS, repeated(functools.partial(embedder.embed, t), len(t))) for t in texts]
 
 
-def predict(kind, model, path):
-    predictor, inputs = getattr(bert, kind).load(model), json.loads(Path(path).read_text())
+def predict(kind, model, path, precision="auto"):
+    predictor = getattr(bert, kind).load(model, precision=precision)
+    inputs = json.loads(Path(path).read_text())
     return [(OURS, repeated(lambda: predictor.predict(inputs), len(inputs)))]
 
 

@@ -17,6 +17,7 @@ import training_cases as training
 from bench import BASE, MODERN, Bench, Comparison
 from measuring import PEER_PREFIX, script
 from own_tables import whole_job
+from student_cases import distilled
 from tenfold import tenfold
 
 classify = partial(training.classification, task="MRPC", model=BASE, precision="bfloat16")
@@ -67,6 +68,7 @@ CASES = {
     },
     "reranker": search.reranker,
     "larger-corpus": search.larger_corpus,
+    **{f"student-{t.lower()}": partial(distilled, task=t) for t in ("SST-2", "Banking77")},
     "tenfold": tenfold,
 }
 HEADER = "Work", "Who", "Median (least to most)", "Ours is", "Memory", "Of the best product rate"

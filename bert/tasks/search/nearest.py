@@ -11,7 +11,7 @@ from bert.ragged import blocks
 from bert.tasks.search.collection import NONE
 
 Scorer = Callable[[slice, slice], np.ndarray]  # some queries by some documents
-_QUERIES_AT_ONCE, _DOCUMENTS_AT_ONCE = 256, 16_384
+_QUERIES_AT_ONCE, _DOCUMENTS_AT_ONCE = 256, 4096
 
 
 @dataclass(frozen=True)
