@@ -76,6 +76,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             flags["class_weights"] = {_name(i): weight for i, weight in enumerate(weights)}
         if "eval_data" in flags:
             raise UserError("TextClassifier holds out rows itself. For eval_data, use Classifier.")
+        if "teacher" in flags:
+            raise UserError("TextClassifier numbers its classes. For a teacher, use Classifier.")
         problem_type = "multi_label" if self.is_multi_label_ else "single_label"
         called = (
             {"label": list(map(str, self.classes_))} if self.classes_.dtype.kind in "UO" else {}

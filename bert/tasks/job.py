@@ -43,6 +43,7 @@ class Job:
         if head and not options.do_train:
             self.trained_head = head.typed(task_class.settings_class)
         self.step = start.checkpoint.step if start.checkpoint else 0
+        self.seen_by_teacher: np.ndarray | None = None  # see `seen_texts`
         self._forwards: dict[tuple[Task, int | None], Forward] = {}
 
     def reuse(self, task: Task, forward: Forward) -> None:

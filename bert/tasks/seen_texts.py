@@ -27,9 +27,12 @@ def text_hashes(texts: Iterable[str]) -> np.ndarray:
 
 
 def seen_before(job: Job, head: Head | None) -> np.ndarray:
-    """Those that the starting model trained on, unless `job` trains a new `head` on it."""
-    seen = None if head and job.has_new(head) else read_seen(job)
-    return text_hashes([]) if seen is None else seen
+    """Those that the starting model trained on, unless `job` trains a new `head` on it.
+
+    A student has also seen those of its teacher, through its outputs or its layers.
+    """
+    parts = None if head and job.has_new(head) else read_seen(job), job.seen_by_teacher
+    return np.concatenate([text_hashes([]), *(own for own in parts if own is not None)])
 
 
 def write_seen(job: Job, head: Head | None, texts: Iterable[str]) -> None:

@@ -57,8 +57,6 @@ class Trainable(Predictor[Result]):
         folder = scratch.name if scratch else output_dir
         given = {"init_checkpoint": init_checkpoint, "output_dir": folder, "do_train": True}
         with in_keywords():
-            if isinstance(teacher := flags.get("teacher"), Predictor):
-                flags["teacher"] = teacher.options.init_checkpoint
             if (texts := flags.get("unlabeled_file")) is None:
                 _require(data, eval_data)
             else:
@@ -108,9 +106,9 @@ class Trainable(Predictor[Result]):
             hardware = Hardware(find_device(options.precision, False), options.precision)
             job = Job(self.network, options, self.start, Run(scratch), hardware)
             job.reuse(self.task, self.forward)
-            evaluation = type(self).plan(job, options).evaluation
-            assert evaluation
-            return _plain_names(evaluation.score().metrics)
+            plan = type(self).plan(job, options)
+            assert plan.evaluation
+            return _plain_names({**plan.evaluation.score().metrics, **plan.compare().metrics})
 
     @classmethod
     def data_flags(cls, data: Any, eval_data: Any) -> dict[str, Any]:
@@ -122,6 +120,8 @@ class Trainable(Predictor[Result]):
     def _options(cls, own: dict[str, Any], flags: dict[str, Any]) -> TrainingOptions:
         for name in flags.keys() & {*_FOR_COMMANDS.split(), *own} - {"do_eval"}:
             raise UserError(f"{name} is for commands. Here, the arguments take its place.")
+        if isinstance(teacher := flags.get("teacher"), Predictor):
+            flags = flags | {"teacher": _files_of(teacher)}
         return from_keywords(cls.training_options, own | flags)
 
 
@@ -129,6 +129,15 @@ def sources(data: Any, eval_data: Any) -> list[Any]:
     name = "data" if data is None else "eval_data"  # as the caller knows it
     named = (data, "data"), (eval_data, name)
     return [None if each is None else as_source(each, name) for each, name in named]
+
+
+def _files_of(teacher: Predictor[Any]) -> str:
+    for name in teacher.options.given().keys() - {"init_checkpoint", "precision", "batch_size"}:
+        raise UserError(
+            f"The teacher was loaded with {name}, but a student learns from a model's files. Save "
+            "it, and give that folder."
+        )
+    return teacher.options.init_checkpoint
 
 
 def _require(*data: Any) -> None:

@@ -28,7 +28,8 @@ def distilled(bench: Bench, task: str) -> Iterator[Comparison]:
         flags = flags | {"train_file": train, "output_dir": bench.folder / name}
         run(bert("run_classifier", do_train=True, **flags))
         precision = "float32" if name == "teacher" else "int8"
-        print(f"{task}, {name}, {precision}:", accuracy(bench, bench.folder / name, test, precision))
+        score = accuracy(bench, bench.folder / name, test, precision)
+        print(f"{task}, {name}, {precision}: accuracy {score:.4f}")
     yield speeds(bench, task, bench.folder / "student", test)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from conftest import CONFIG, VOCABULARY, read_json_lines, read_results, run_bert
 from scipy.special import softmax
-from search_data import texts, without_dropout, write_rows
+from search_data import texts, without_dropout, write_beir, write_rows
 
 import bert
 from bert.checkpoints.loading import open_checkpoint
@@ -114,8 +114,73 @@ def test_the_teacher_runs_once_and_a_run_keeps_its_teacher(shallow, models, tmp_
     assert "Running the teacher" not in run_bert("run_classifier", "--do_train", **flags)
     assert read_results(tmp_path / "run") == read_results(shallow[0]["output_dir"])
     other = {"init_checkpoint": flags["teacher"], "teacher": shallow[0]["output_dir"]}
-    with pytest.raises(SystemExit, match="holds another run: .*teacher was"):
+    with pytest.raises(SystemExit, match=r"holds another run: .*teacher was"):
         run_bert("run_classifier", "--do_train", **flags | other)
+
+
+def test_rows_that_the_teacher_trained_on_are_not_new_to_its_student(shallow, models):
+    flags, labels, _ = shallow
+    texts = [*OTHERS[:4], *TEXTS[:8]]  # the teacher here is `shallow`, which learnt the first four
+    dev = [{"review": text, "label": label} for text, label in zip(texts, labels, strict=True)]
+    own = {"teacher": flags["output_dir"], "unlabeled_file": TEXTS[8:], "num_train_epochs": 1}
+    student = bert.Classifier.train(None, models / "encoder", dev, **own)
+    results = student.eval_results
+    assert (results["seen_rows"], results["new_rows"]) == (4, 8)
+    again = student.evaluate(dev, teacher=flags["output_dir"])
+    assert again["teacher_accuracy"] == results["teacher_accuracy"]
+
+
+def test_a_teacher_whose_settings_or_scale_would_be_lost_is_refused(models):
+    rows = [{"text": text, "score": 100.5 + n} for n, text in enumerate(TEXTS)]
+    with pytest.raises(UserError, match="worse than their mean does: they run from 100"):
+        bert.Classifier.train(rows, teacher=models / "ranker", keep_layers=1)
+    teacher = bert.Classifier.load(models / "nli", candidate_labels=["film", "meal"])
+    with pytest.raises(UserError, match="was loaded with candidate_labels"):
+        bert.Classifier.train(None, teacher=teacher, keep_layers=1, unlabeled_file=TEXTS)
+
+
+@pytest.mark.slow
+def test_a_glue_student_is_scored_again_beside_a_teacher_with_other_names(models, tmp_path):
+    rows = [{"text": text, "label": ("no", "yes")[n % 2]} for n, text in enumerate(TEXTS)]
+    bert.Classifier.train(rows, models / "encoder", num_train_epochs=1).save(tmp_path / "teacher")
+    for split in "train", "dev":
+        own = (f"{text}\t{n % 2}" for n, text in enumerate(OTHERS))
+        lines(tmp_path / f"{split}.tsv", ["sentence\tlabel", *own])
+    flags = {"task_name": "sst-2", "data_dir": tmp_path, "output_dir": tmp_path / "run"}
+    flags |= {"teacher": tmp_path / "teacher", "keep_layers": 1, "do_eval": True}
+    run_bert("run_classifier", "--do_train", **flags)
+    first = read_results(tmp_path / "run")
+    run_bert("run_classifier", **flags)
+    assert read_results(tmp_path / "run") == pytest.approx(first)
+    assert "eval_teacher_accuracy" in first
+
+
+@pytest.mark.slow
+def test_unlabelled_files_are_read_as_users_save_them(models, tmp_path):
+    words = ["ann NNP B-NP O", "lives VBZ B-VP O", "", "bob NNP B-NP B-PER", "works VBZ B-VP O"]
+    flags = {"keep_layers": 1, "do_train": True, "num_train_epochs": 1}
+    own = {"unlabeled_file": lines(tmp_path / "conll.txt", words), "output_dir": tmp_path / "a"}
+    assert "conll.txt: 2 texts." in run_bert(
+        "run_tagger", teacher=models / "entities", **own, **flags
+    )
+    dev = lines(tmp_path / "dev.csv", ["title,body,label", "x,good,good", "y,bad,bad"])
+    own = {"unlabeled_file": lines(tmp_path / "plain.txt", TEXTS), "output_dir": tmp_path / "b"}
+    own |= {"teacher": models / "reviews", "eval_file": dev, "text_column": "body"}
+    assert "plain.txt: 12 texts." in run_bert("run_classifier", **own, **flags)
+
+
+@pytest.mark.slow
+def test_an_embedder_learns_each_prompt_and_a_folder_may_only_score(models, tmp_path):
+    folder = write_beir(tmp_path / "beir", OTHERS[:9], TEXTS, test={n: {n: 1} for n in range(9)})
+    prompts = {"query_prompt": "who ", "document_prompt": "the "}
+    flags = {"teacher": models / "encoder", "keep_layers": 1, "output_dir": tmp_path / "run"}
+    flags |= {"unlabeled_file": OTHERS, "num_train_epochs": 1, "train_batch_size": 60}
+    student = bert.Embedder.train(None, eval_data=folder, **flags, **prompts)
+    assert read_results(tmp_path / "run")["global_step"] == 3  # with either prompt, and with none
+    theirs = bert.Embedder.load(models / "encoder", **prompts).evaluate(folder)["ndcg_at_10"]
+    assert student.eval_results["teacher_ndcg_at_10"] == pytest.approx(theirs)
+    pairs = [{"query": a, "answer": b} for a, b in zip(OTHERS, TEXTS, strict=False)]
+    assert student.evaluate(pairs)["new_rows"] == 0
 
 
 @pytest.fixture(scope="module")

@@ -119,8 +119,8 @@ class Course:
             scaling = tuning.calibrate(self.head, *judged) if judged else tuning.Scaling()
             old = None if self.job.has_new(self.head) else self.job.start.head(self.head.kind)
             keeps = old and tuning.uses_thresholds(self.head)
-            teachers = self.head.settings.thresholds
-            return scaling, old.settings.get("thresholds") if old and keeps else teachers
+            inherited = self.head.settings.thresholds  # from a teacher
+            return scaling, old.settings.get("thresholds") if old and keeps else inherited
         scaling = tuning.calibrate(self.head, *own)
         if not tuning.uses_thresholds(self.head):
             return scaling, None

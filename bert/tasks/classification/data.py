@@ -47,21 +47,21 @@ class Splits:
     tried: Rows | None = None  # the training rows, if trials held some of them out
 
 
-def read_splits(job: Job, options: ClassifierOptions, teachers: Head | None = None) -> Splits:
-    """A student takes its labels, in their order, from the `teachers` head."""
+def read_splits(job: Job, options: ClassifierOptions, taught: Head | None = None) -> Splits:
+    """A student takes its labels, in their order, from the teacher's head."""
     if options.task_name:
-        return _named_task(options, job.trained_head, teachers)
-    return _tables(job, options, teachers)
+        return _named_task(options, job.trained_head, taught)
+    return _tables(job, options, taught)
 
 
-def _named_task(options: ClassifierOptions, trained: Head | None, teachers: Head | None) -> Splits:
+def _named_task(options: ClassifierOptions, trained: Head | None, taught: Head | None) -> Splits:
     name, folder = str(options.task_name), str(options.data_dir)
     task = load_task(name, folder, options.language, options.encoding)
     labels = task.labels or SCORE
     head = Head(
         "classifier", labels, "single_label" if task.labels else "regression", ClassifierSettings()
     )
-    if model := trained or teachers:
+    if model := trained or taught:
         head = dataclasses.replace(trained or head, labels=_in_model_order(model, head, task.name))
     evaluates = options.do_eval or options.evaluates_in_training
     train = task.train() if options.do_train else None
@@ -101,11 +101,11 @@ def _in_model_order(trained: Head, wanted: Head, task: str) -> tuple[str, ...]:
     )
 
 
-def _tables(job: Job, options: ClassifierOptions, teachers: Head | None) -> Splits:
-    model = job.trained_head or teachers
+def _tables(job: Job, options: ClassifierOptions, taught: Head | None) -> Splits:
+    model = job.trained_head or taught
     known = model.labels if model else None
     if options.do_train and options.train_file:
-        columns, flags = _new_columns(options, teachers), ColumnOptions(header=options.header)
+        columns, flags = _new_columns(options, taught), ColumnOptions(header=options.header)
     else:
         assert model
         columns, flags = _models_columns(options, model), ColumnOptions(header=options.header)
@@ -125,14 +125,14 @@ def _tables(job: Job, options: ClassifierOptions, teachers: Head | None) -> Spli
             path, columns, options.encoding, labelled=name != "test", known=known, flags=flags
         )
         rows.log_labels()
-        if teachers and name != "test":
-            rows.check_labels(teachers.labels, "the teacher's labels")
+        if taught and name != "test":
+            rows.check_labels(taught.labels, "the teacher's labels")
         known = known or tuple(rows.label_names())  # the training file is read first
         if name == "train" and len(set(rows.labels or ())) < 2:
             raise UserError(f"{path}: every row has the same label, so there is nothing to learn.")
         return rows
 
-    head = job.trained_head or (teachers and _students(options, teachers, columns))
+    head = job.trained_head or (taught and _students(options, taught, columns))
 
     def adapt(train: Rows, usual: HeldOut | None) -> HeldOut | None:
         nonlocal head
@@ -167,9 +167,9 @@ def _tables(job: Job, options: ClassifierOptions, teachers: Head | None) -> Spli
     )
 
 
-def _students(options: ClassifierOptions, teachers: Head, columns: Columns) -> Head:
+def _students(options: ClassifierOptions, taught: Head, columns: Columns) -> Head:
     """Without labels of its own to tune thresholds on, it takes the teacher's."""
-    old, usual = teachers.settings, DEFAULT_METRICS[columns.problem_type][0]
+    old, usual = taught.settings, DEFAULT_METRICS[columns.problem_type][0]
     metric = options.metric or old.metric or usual
     settings = ClassifierSettings(
         columns=columns if columns.text else None,
@@ -179,7 +179,7 @@ def _students(options: ClassifierOptions, teachers: Head, columns: Columns) -> H
         metric=metric,
         thresholds=None if options.train_file or metric != old.metric else old.thresholds,
     )
-    return dataclasses.replace(teachers, settings=settings)
+    return dataclasses.replace(taught, settings=settings)
 
 
 def _suited_metric(head: Head, train: Rows) -> str:
@@ -226,12 +226,12 @@ def _by_class_name(
     return Frame(frame.name, [row | {column: renamed(row.get(column))} for row in frame.rows])
 
 
-def _new_columns(options: ClassifierOptions, teachers: Head | None) -> Columns:
+def _new_columns(options: ClassifierOptions, taught: Head | None) -> Columns:
     flags = ColumnOptions.taken_from(options)
-    if teachers:
-        if flags.problem_type not in (None, teachers.problem_type):
-            options.refuse("problem_type", f"differs from the teacher's, {teachers.problem_type}.")
-        flags = dataclasses.replace(flags, problem_type=teachers.problem_type)
+    if taught:
+        if flags.problem_type not in (None, taught.problem_type):
+            options.refuse("problem_type", f"differs from the teacher's, {taught.problem_type}.")
+        flags = dataclasses.replace(flags, problem_type=taught.problem_type)
     return choose_columns(options.train_file or "", flags)
 
 

@@ -11,7 +11,6 @@ from bert.batch import Examples
 from bert.checkpoints.head import Head
 from bert.errors import UserError
 from bert.inference.inputs import Input
-from bert.tables.columns import ColumnOptions
 from bert.tables.rows import Rows
 from bert.tasks.classification import metrics
 from bert.tasks.classification.course import Part
@@ -19,6 +18,7 @@ from bert.tasks.classification.data import Splits
 from bert.tasks.distillation.comparison import Likeness, new_to_both
 from bert.tasks.distillation.teacher import Teacher, blend, unknown_outputs, with_labels
 
+_ROWS_TO_CHECK = 200
 _AGREEMENT = {
     "single_label": ("accuracy", "the share of texts that get the same label"),
     "multi_label": ("micro_f1", "the F1 of the student's labels against the teacher's"),
@@ -26,42 +26,41 @@ _AGREEMENT = {
 }
 
 
-class Lessons:
-    """`rows` are the labelled training rows, and then the `unlabelled` ones."""
+class ClassifierLessons:
+    """The labelled training rows and then the unlabelled ones, as `rows` and as `examples`."""
 
-    def __init__(self, teacher: Teacher, splits: Splits) -> None:
-        self.teacher, self.head, self.labelled = teacher, splits.head, splits.train
-        self.unlabelled = _unlabelled(teacher, splits)
-        parts = [own for own in (splits.train, self.unlabelled) if own]
-        lines = [line for own in parts for line in own.lines]
-        inputs = [item for own in parts for item in _inputs(own)]
-        self.rows = _as_rows(" or ".join(own.path for own in parts), lines, inputs)
-
-    def examples(self, blank: Examples) -> Examples:
-        """From those of `rows`. Their labels are whole once `learn` has run."""
-        head, self._row = self.head, blank.targets["label"].labels.row_of_value  # of each window
-        labels = unknown_outputs(len(self._row), len(head.labels))
-        if self.labelled:
-            own = self._row[self._row < len(self.labelled)]
-            truth = metrics.label_array(head, self.labelled.labels, len(self.labelled))[own]
+    def __init__(self, teacher: Teacher, rows: Rows, blank: Examples, splits: Splits) -> None:
+        """The examples' labels are whole once `learn` has run."""
+        self.teacher, self.rows, self.head = teacher, rows, splits.head
+        head, self._windows = splits.head, blank.targets["label"].labels  # a row for each row
+        self._labels = unknown_outputs(self._windows.bounds[-1], len(head.labels))
+        if labelled := splits.train:
+            own = self._windows.row_of_value[: self._windows.bounds[len(labelled)]]
+            truth = metrics.label_array(head, labelled.labels, len(labelled))[own]
             if head.problem_type == "single_label":
                 truth = truth[:, None] == np.arange(len(head.labels))
-            labels[: len(own)] = truth.reshape(len(own), -1)
-        self._labels = labels
-        self._examples = with_labels(blank, labels[:, 0] if _is_score(head) else labels)
-        return self._examples
+            self._labels[: len(own)] = truth.reshape(len(own), -1)
+        is_score = head.problem_type == "regression"
+        self.examples = with_labels(blank, self._labels[:, 0] if is_score else self._labels)
 
     def learn(self) -> Part:
         """Runs the teacher. Gives the rows with their likeliest labels, for the probe."""
         head, inputs = self.head, _inputs(self.rows)
         shape = len(inputs), len(head.labels)
         outputs = self.teacher.outputs(shape, lambda model: _scores(model, inputs))
-        blend(self._labels, outputs[self._row])
-        by_row = self._labels[self._examples.targets["label"].labels.bounds[:-1]]
-        names = metrics.named_predictions(head, by_row)
+        blend(self._labels, outputs[self._windows.row_of_value])
+        names = metrics.named_predictions(head, self._labels[self._windows.bounds[:-1]])
         labels = list(map(tuple, names)) if head.problem_type == "multi_label" else names
-        decided = with_labels(self._examples, metrics.decide(head, self._labels))
+        decided = with_labels(self.examples, metrics.decide(head, self._labels))
         return Part(dataclasses.replace(self.rows, labels=labels), decided)
+
+
+def joined(*parts: Rows | None) -> Rows:
+    """Without their labels."""
+    given = list(filter(None, parts))
+    lines = [line for own in given for line in own.lines]
+    inputs = [item for own in given for item in _inputs(own)]
+    return _as_rows(" or ".join(own.path for own in given), lines, inputs)
 
 
 def likeness(splits: Splits, teacher: Teacher, student: Any) -> Likeness | None:
@@ -82,21 +81,36 @@ def likeness(splits: Splits, teacher: Teacher, student: Any) -> Likeness | None:
     return dataclasses.replace(found, goal=goal, scores=scores, notes=notes)
 
 
-def _unlabelled(teacher: Teacher, splits: Splits) -> Rows | None:
-    """They are read by the columns of the labelled rows, if there are any."""
-    model, train, options = teacher.model, splits.train, teacher.options
-    flags = ColumnOptions.taken_from(options)
-    if train:
-        if problem := model.problem(_inputs(train)[0]):
-            raise UserError(f"{train.path} doesn't suit --teacher: each input {problem}")
-        flags, model.takes_pairs = ColumnOptions(encoding=options.encoding), bool(train.second)
-        if columns := splits.head.settings.columns:
-            model.columns = columns.text, columns.text_pair
+def read_unlabelled(teacher: Teacher, splits: Splits) -> Rows | None:
+    """By the columns of the labelled rows, if there are any."""
+    if train := splits.train:
+        _check_suits(teacher.model, splits.head, train)
+        teacher.model.takes_pairs = bool(train.second)
+    if columns := splits.head.settings.columns:
+        teacher.model.columns = columns.text, columns.text_pair
+    if not teacher.options.unlabeled_file:
+        return None
+    found = teacher.read_unlabelled()
+    lines, inputs = [row.line or 0 for row in found], [row.input for row in found]
+    rows = _as_rows(str(teacher.options.unlabeled_file), lines, inputs)
     others = filter(None, (train, splits.held_out, *splits.dev.values()))
     taken = (text for own in others for text in own.texts)
-    found = teacher.unlabelled(flags, _as_text, taken, holds_out=not splits.dev)
-    lines, inputs = [row.line or 0 for row in found], [row.input for row in found]
-    return _as_rows(str(options.unlabeled_file), lines, inputs) if found else None
+    return rows.take(teacher.choose(inputs, rows.texts, taken, holds_out=not splits.dev))
+
+
+def _check_suits(model: Any, head: Head, train: Rows) -> None:
+    some = train.take(range(0, len(train), len(train) // _ROWS_TO_CHECK + 1))
+    if problem := model.problem(_inputs(some)[0]):
+        raise UserError(f"{train.path} doesn't suit --teacher: each input {problem}")
+    if head.problem_type == "regression":
+        truth, given = np.array(some.labels), _scores(model, _inputs(some))[:, 0]
+        if np.mean(np.square(given - truth)) > truth.var():
+            raise UserError(
+                f"--teacher predicts the scores of {train.path} worse than their mean does: they "
+                f"run from {truth.min():.3g} to {truth.max():.3g}, and its own from "
+                f"{given.min():.3g} to {given.max():.3g}. Train it on them first, or give the "
+                "texts as --unlabeled_file."
+            )
 
 
 def _scores(model: Any, inputs: Sequence[Input]) -> np.ndarray:
@@ -114,13 +128,5 @@ def _inputs(rows: Rows) -> list[Input]:
 
 def _as_rows(path: str, lines: list[int], inputs: Sequence[Input]) -> Rows:
     pairs = [(item, "") if isinstance(item, str) else item for item in inputs]
-    first, second = map(list, zip(*pairs, strict=True))
+    first, second = ([pair[side] for pair in pairs] for side in (0, 1))
     return Rows(path, lines, first, second if any(second) else None)
-
-
-def _as_text(item: Input) -> str:
-    return _as_rows("", [0], [item]).texts[0]
-
-
-def _is_score(head: Head) -> bool:
-    return head.problem_type == "regression"

@@ -18,7 +18,12 @@ from bert.tables.rows import Rows
 from bert.tasks.classification import metrics
 from bert.tasks.classification.course import Course, Part
 from bert.tasks.classification.data import Splits, class_weights, read_splits
-from bert.tasks.classification.distillation import Lessons, likeness
+from bert.tasks.classification.distillation import (
+    ClassifierLessons,
+    joined,
+    likeness,
+    read_unlabelled,
+)
 from bert.tasks.classification.glue import submission_text
 from bert.tasks.classification.network import CUT_REMEDY, ClassifierNetwork, check_windowed
 from bert.tasks.classification.options import ClassifierOptions
@@ -37,41 +42,38 @@ from bert.training.fit import Rehearse, training_engine
 from bert.training.recipe import Recipe
 
 ORIGINAL_LENGTH = 128
+_TRAINED = "train", "unlabelled"
 
 
 def plan_classifier(job: Job, options: ClassifierOptions) -> Plan:
     teacher = Teacher.of(job, options, ClassifierNetwork.kind)
-    teachers = teacher.model.task.head if teacher and options.do_train else None
-    splits = read_splits(job, options, teachers)
-    lessons = Lessons(teacher, splits) if teacher and options.do_train else None
-    named = {"train": splits.train, "unlabelled": lessons and lessons.unlabelled}
-    named |= {"held out": splits.held_out, **splits.dev, **splits.test}
-    rows = {name: own for name, own in named.items() if own}
+    teaching = teacher if options.do_train else None
+    splits = read_splits(job, options, teaching.model.task.head if teaching else None)
+    unlabelled = read_unlabelled(teaching, splits) if teaching else None
+    named = {"train": splits.train, "unlabelled": unlabelled, "held out": splits.held_out}
+    rows = {name: own for name, own in {**named, **splits.dev, **splits.test}.items() if own}
     prompt, tokenizer = splits.head.settings.prompt, job.start.tokenizer
 
     def tokenized(own: Rows) -> Texts:
         return Texts.encode(tokenizer, [prompt + text for text in own.first], own.second)
 
     texts = {name: tokenized(own) for name, own in rows.items()}
-    joined = {"train": tokenized(lessons.rows)} if lessons else {}
-    head = _with_settings(job, options, splits, texts | joined, teacher)
+    train = joined(splits.train, unlabelled) if teaching else splits.train
+    head = _with_settings(job, options, splits, texts, teaching)
     inputs = [_check_text(name, rows[name], texts[name], head) for name in rows]
     task = job.build(ClassifierNetwork, head)
-    if lessons:
-        rows.pop("unlabelled", None)
-        rows["train"], texts["train"] = lessons.rows, joined.pop("train")
-    elif splits.train and not head.settings.reads_pooler:
-        rows["train"] = with_label_names(head, splits.train)
+    rows.pop("unlabelled", None)
+    if train:
+        adds_names = not (teaching or head.settings.reads_pooler)
+        rows["train"] = with_label_names(head, train) if adds_names else train
         if rows["train"] is not splits.train:
             texts["train"] = tokenized(rows["train"])
     examples = {n: task.encode(texts.pop(n), rows[n].labels, _length(head, n)) for n in rows}
-    if lessons:
-        examples["train"] = lessons.examples(examples["train"])
-    train = lessons.rows if lessons else splits.train
+    lessons = teaching and ClassifierLessons(teaching, rows["train"], examples["train"], splits)
     course = _course(job, options, task, splits, examples, train) if train else None
 
     def training() -> tuple[Examples, Recipe]:
-        data = examples["train"]
+        data = lessons.examples if lessons else examples["train"]
         if options.task_name:
             recipe = original_recipe(options, len(data))
         else:
@@ -146,6 +148,8 @@ def _with_settings(
     head, train, settings = splits.head, splits.train, splits.head.settings
     long_text = settings.long_text or "cut" if options.long_text == "auto" else options.long_text
     lengths = {name: own.lengths for name, own in texts.items()}
+    if trained := [name for name in _TRAINED if name in texts]:
+        lengths["train"] = np.concatenate([lengths[name] for name in trained])
     length = job.max_length(ORIGINAL_LENGTH) if options.task_name else job.suited_length(lengths)
     head = head.with_settings(long_text=long_text, max_seq_length=length)
     if not options.do_train:
@@ -158,10 +162,10 @@ def _with_settings(
         return head
     if not options.max_seq_length and long_text == "cut":
         head = head.with_settings(**job.with_full_length(length))
-    if isinstance(frame := options.train_file, Frame):
+    if isinstance(frame := options.train_file, Frame) and not teacher:
         head = head.with_settings(typed_labels=_has_typed_labels(frame, head))
     if not job.first_release_run():
-        has_pairs = bool(train.second if train else len(texts["train"].second.values))
+        has_pairs = bool(train.second if train else len(texts["unlabelled"].second.values))
         head = head.with_settings(pooling=_pooling(job, options, head, has_pairs))
     if head.problem_type == "regression":
         unit = teacher and teacher.model.task.head.settings.score_unit
@@ -196,7 +200,7 @@ def _has_typed_labels(frame: Frame, head: Head) -> bool:
 
 
 def _length(head: Head, split: str) -> int:
-    return head.settings.train_length if split == "train" else head.settings.max_seq_length
+    return head.settings.train_length if split in _TRAINED else head.settings.max_seq_length
 
 
 def _check_text(name: str, rows: Rows, texts: Texts, head: Head) -> Facts:

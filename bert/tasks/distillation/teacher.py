@@ -5,8 +5,8 @@ import hashlib
 import logging
 import math
 import random
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
@@ -26,6 +26,7 @@ from bert.tables.columns import ColumnOptions
 from bert.tables.holding_out import folded
 from bert.tasks.distillation.options import TEACHER_FILE, StudentOptions
 from bert.tasks.job import Job
+from bert.tasks.seen_texts import seen_by
 
 logger = logging.getLogger(__name__)
 
@@ -36,53 +37,65 @@ _MOST_HELD_OUT = 1000
 class Teacher:
     """`model` is its predictor. `held_out` are unlabelled texts that the student never sees."""
 
-    def __init__(self, job: Job, options: StudentOptions, kind: str) -> None:
-        self.job, self.options = job, options
+    def __init__(self, job: Job, options: StudentOptions, kind: str, settings: Any) -> None:
+        self.job, self.options, self.settings = job, options, settings
         self.public_class = tasks.BY_KIND[kind].load()
-        self.model: Any = self.public_class.load(options.teacher, precision=options.precision)
-        checkpoint = self.model.start.checkpoint
-        if options.do_train and storage.among(run_folder_of(checkpoint.folder), [job.run.folder]):
-            raise UserError("--teacher is in --output_dir. Give the student a folder of its own.")
-        if trained := job.trained_head:
-            self._check_labels(trained.labels)
-        self.fingerprint = hashlib.sha256(str(fingerprint(checkpoint)).encode()).hexdigest()[:16]
+        self.model: Any = self._load(options.precision)
         self.held_out: list[Input] = []
+        checkpoint = self.model.start.checkpoint
+        self.fingerprint = hashlib.sha256(str(fingerprint(checkpoint)).encode()).hexdigest()[:16]
+        if options.do_train:
+            if storage.among(run_folder_of(checkpoint.folder), [job.run.folder]):
+                raise UserError("--teacher is in --output_dir. Give the student another folder.")
+            job.seen_by_teacher = seen_by(checkpoint)
+        elif job.trained_head and job.trained_head.settings.teacher != self.fingerprint:
+            self._check_labels(job.trained_head.labels)
 
     @classmethod
-    def of(cls, job: Job, options: StudentOptions, kind: str) -> "Teacher | None":
-        return cls(job, options, kind) if options.teacher else None
+    def of(cls, job: Job, options: StudentOptions, kind: str, **settings: Any) -> Self | None:
+        """If the command has a use for one. `settings` are for its predictor."""
+        is_needed = options.teacher and (options.do_train or options.do_eval)
+        return cls(job, options, kind, settings) if is_needed else None
 
-    def unlabelled(
-        self,
-        columns: ColumnOptions,
-        as_text: Callable[[Input], str],
-        taken: Iterable[str],
-        holds_out: bool,
-    ) -> list[InputRow]:
-        """The rows of --unlabeled_file, apart from those whose text is `taken` by another split.
+    def read_unlabelled(self) -> list[InputRow]:
+        """As `bert predict` would. Beside a labelled table, the column flags are only hints."""
+        options, flags = self.options, ColumnOptions.taken_from(self.options)
+        if not options.unlabeled_file:
+            return []
+        if any(vars(options)[name] for name in ("train_file", "eval_file", "data_dir")):
+            if flags.text_column and not options.train_file:
+                names = flags.text_column, flags.text_pair_column
+                self.model.columns = [name.split(",") if name else [] for name in names]
+            flags = ColumnOptions(encoding=options.encoding)
+        return list(Reader(options.unlabeled_file, self.model, flags, None, self.model.finds_pairs))
+
+    def choose(
+        self, inputs: Sequence[Input], texts: Iterable[str], taken: Iterable[str], holds_out: bool
+    ) -> list[int]:
+        """The indices of the unlabelled inputs to train on: not those whose text is `taken`.
 
         With no labelled rows to compare the two models on, it `holds_out` some of these.
         """
         if not (source := self.options.unlabeled_file):
             return []
-        known, rows, total = {"", *map(folded, taken)}, [], 0
-        for row in Reader(source, self.model, columns, None, self.model.finds_pairs):
-            total += 1
-            if (text := folded(as_text(row.input))) not in known:
+        known, rows = {"", *map(folded, taken)}, []
+        for row, text in enumerate(map(folded, texts)):
+            if text not in known:
                 known.add(text)
                 rows.append(row)
-        left_out = f" Left out as empty, repeated or in the other data: {total - len(rows):,}."
-        logger.info(f"{source}: {counted(len(rows), 'text')}.{left_out * (len(rows) < total)}")
         if not rows:
             raise UserError(f"{source} has no text that is not in the other data already.")
+        others = len(inputs) - len(rows)
+        left_out = f" Left out as empty, repeated or in the other data: {others:,}." * bool(others)
+        logger.info(f"{source}: {counted(len(rows), 'text')}.{left_out}")
         share = vars(self.options)["eval_share"]
         count = min(len(rows) // 10, _MOST_HELD_OUT) if share is None else int(share * len(rows))
-        if holds_out and count and self.options.do_eval is not False:
-            held = set(random.Random(self.options.random_seed).sample(range(len(rows)), count))
-            self.held_out = [rows[index].input for index in sorted(held)]
-            rows = [row for index, row in enumerate(rows) if index not in held]
-            logger.info(f"Holding out {counted(count, 'text')}, to compare the two models on.")
-        return rows
+        if not (holds_out and count) or self.options.do_eval is False:
+            return rows
+        held = set(random.Random(self.options.random_seed).sample(rows, count))
+        self.held_out = [inputs[row] for row in sorted(held)]
+        logger.info(f"Holding out {counted(count, 'text')}, to compare the two models on.")
+        return [row for row in rows if row not in held]
 
     def outputs(self, shape: tuple[int, ...], compute: Callable[[Any], np.ndarray]) -> np.ndarray:
         """`compute(predictor)`, which a run does once and keeps. Call it after the run begins."""
@@ -113,7 +126,10 @@ class Teacher:
         precision = mixed_precision(self.job.hardware.device)
         if self.options.precision != "auto" or precision == "float32":
             return self.model
-        return self.public_class.load(self.options.teacher, precision=precision)
+        return self._load(precision)
+
+    def _load(self, precision: str) -> Any:
+        return self.public_class.load(self.options.teacher, precision=precision, **self.settings)
 
 
 def check_size(*shape: int) -> None:

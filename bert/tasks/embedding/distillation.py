@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from bert.batch import Examples
+from bert.checkpoints.declarations import Declared
 from bert.runtime.forward import Forward
-from bert.tables.columns import ColumnOptions
 from bert.tables.rows import Rows
 from bert.tasks.distillation.comparison import Likeness, new_to_both
 from bert.tasks.distillation.teacher import Teacher, check_size, with_labels
@@ -23,26 +23,33 @@ from bert.tasks.search.inputs import spaced
 from bert.tasks.search.nearest import Similarity, nearest
 from bert.tasks.seen_texts import text_hashes
 
+UNLABELLED = "unlabelled"
 _NEIGHBOURS, _COMPARED_TEXTS = 10, 500
 
 
-def taught_sides(teacher: Teacher, splits: Mapping[str, SearchData]) -> list[Side]:
+def taught_sides(
+    teacher: Teacher, declared: Declared, splits: Mapping[str, SearchData]
+) -> list[Side]:
     """Every text of the training data, and the unlabelled ones. Which match is of no account."""
-    options, train = teacher.options, splits.get("train")
+    train = splits.get("train")
     sides = sides_of("train", train) if train else []
     if train and not isinstance(train, Rows) and train.corpus.classes is not None:
         sides.pop()  # these documents are the queries again, and the held-out ones too
-    taken = (text for data in splits.values() for text in sides_of("", data)[0].texts)
-    flags = ColumnOptions(encoding=options.encoding) if train else ColumnOptions.taken_from(options)
     teacher.model.takes_pairs = False
-    if rows := teacher.unlabelled(flags, str, taken, holds_out=not splits.keys() - {"train"}):
-        prompt = sides[-1].prompt if sides else "default_prompt"
-        texts = [str(row.input) for row in rows]
-        sides.append(Side(str(options.unlabeled_file), "unlabelled", prompt, texts))
+    texts = [str(row.input) for row in teacher.read_unlabelled()]
+    taken = (text for data in splits.values() for text in sides_of("", data)[0].texts)
+    chosen = teacher.choose(texts, texts, taken, holds_out=not splits.keys() - {"train"})
+    # An unlabelled text may serve in any role, so it is learnt with each prompt that differs.
+    roles = [side.prompt for side in sides] or ["default_prompt", "query_prompt", "document_prompt"]
+    prompts = {(getattr(declared, n), getattr(teacher.model.declared, n)): n for n in roles}
+    path, texts = str(teacher.options.unlabeled_file), [texts[row] for row in chosen]
+    for role in prompts.values() if texts else ():
+        name = UNLABELLED + f", with the {role.replace('_', ' ')}" * (len(prompts) > 1)
+        sides.append(Side(path, name, role, texts))
     return sides
 
 
-class Lessons:
+class EmbedderLessons:
     """Training data, of which each example is one text. Its labels come with `learn`."""
 
     def __init__(self, teacher: Teacher, task: Pooled, sides: list[Side], tokens: float) -> None:
@@ -95,13 +102,13 @@ class Lessons:
             yield unit_length(vectors) if compares_by_cosine(model.declared) else vectors
 
 
-def _rotation(teachers: np.ndarray, students: np.ndarray) -> np.ndarray:
+def _rotation(theirs: np.ndarray, ours: np.ndarray) -> np.ndarray:
     """Turns the teacher's vectors to where the student's already lie, and keeps their angles.
 
     A narrower student gets the directions in which the teacher's vary most.
     """
-    axes = np.linalg.eigh(teachers.T @ teachers)[1][:, ::-1][:, : students.shape[1]]
-    left, _, right = np.linalg.svd((teachers @ axes).T @ unit_length(students), full_matrices=False)
+    axes = np.linalg.eigh(theirs.T @ theirs)[1][:, ::-1][:, : ours.shape[1]]
+    left, _, right = np.linalg.svd((theirs @ axes).T @ unit_length(ours), full_matrices=False)
     return axes @ left @ right
 
 

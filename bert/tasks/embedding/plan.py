@@ -15,7 +15,7 @@ from bert.errors import UserError
 from bert.tables.rows import Rows
 from bert.tasks.distillation.comparison import side_by_side
 from bert.tasks.distillation.teacher import Teacher
-from bert.tasks.embedding.distillation import Lessons, likeness, taught_sides
+from bert.tasks.embedding.distillation import UNLABELLED, EmbedderLessons, likeness, taught_sides
 from bert.tasks.embedding.losses import Contrasts, ScoredPairs
 from bert.tasks.embedding.network import Pooled, VectorSettings
 from bert.tasks.embedding.options import EmbedderTrainingOptions
@@ -42,13 +42,17 @@ from bert.training.fit import Rehearse
 from bert.training.recipe import Recipe
 
 _BATCH_SIZE, _DRAWS_PER_ROOT = 32, 112
+_READING = "pooling", "prompt", "query_prompt", "document_prompt"
 
 
 def plan_embedder(job: Job, options: EmbedderTrainingOptions) -> Plan:
     start, settings = _settings(job, options)
-    teacher, splits = Teacher.of(job, options, Pooled.kind), read_splits(options)
+    is_cut = options.init_checkpoint == options.teacher  # so the flags that read it apply to both
+    shared = {n: value for n, value in options.given().items() if is_cut and n in _READING}
+    teacher, splits = Teacher.of(job, options, Pooled.kind, **shared), read_splits(options)
     train, matches = splits.get("train"), None
-    taught = taught_sides(teacher, splits) if teacher and options.do_train else []
+    teaching = teacher if options.do_train else None
+    taught = taught_sides(teaching, settings.declared, splits) if teaching else []
     trained = taught or (sides_of("train", train) if train else [])
     scored = sides_of(DEV, splits[DEV]) if DEV in splits else []
     sides = {(side.path, side.name): side for side in (*trained, *scored)}.values()
@@ -67,9 +71,10 @@ def plan_embedder(job: Job, options: EmbedderTrainingOptions) -> Plan:
     task = job.build_from(start, Pooled, Head(Pooled.kind, settings=settings), is_new=False)
     forward = job.forward(task, options.eval_batch_size)
     lessons = None
-    if teacher and taught:
+    if teaching:
         parts = [(own, own.total) for own in samples[: len(taught)]]
-        lessons = Lessons(teacher, task, taught, example_length(settings.train_length, *parts)[0])
+        tokens, _ = example_length(settings.train_length, *parts)
+        lessons = EmbedderLessons(teaching, task, taught, tokens)
 
     def training() -> tuple[Data, Recipe]:
         if lessons:
@@ -86,6 +91,7 @@ def plan_embedder(job: Job, options: EmbedderTrainingOptions) -> Plan:
 
     new_judge = functools.partial(Retriever, task, forward, settings.matryoshka_dims)
     course = SearchCourse(job, task, splits, new_judge, matches, bool(start.checkpoint))
+    course.trained += (text for own in taught if UNLABELLED in own.name for text in own.texts)
     plan = course.plan("Embedder", described(samples, settings.max_seq_length), training)
 
     def prepare(rehearse: Rehearse) -> None:

@@ -55,7 +55,7 @@ class SearchCourse:
         self.new_judge, self.has_start = new_judge, has_start
         self.scored = [name for name in (HELD_OUT, DEV) if name in splits]
         self.seen = read_seen(job)
-        self.trained = splits["train"].texts if "train" in splits else []
+        self.trained = list(splits["train"].texts if "train" in splits else ())
         if job.options.do_train:
             self.seen = np.r_[seen_before(job, None), text_hashes(self.trained)]
         self.before: dict[str, dict[str, float]] = {}

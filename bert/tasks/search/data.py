@@ -50,7 +50,7 @@ def read_splits(options: SearchOptions, has_grades: bool = False) -> dict[str, S
     """
     splits: dict[str, SearchData] = {}
     folder = BeirFolder(options.data_dir, options.encoding) if options.data_dir else None
-    if options.do_train and (options.train_file or folder):
+    if options.do_train and options.has_matches:
         if options.train_file:
             train = _read_table(options.train_file, options, has_grades)
         elif folder:

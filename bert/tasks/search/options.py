@@ -14,7 +14,9 @@ class SearchOptions(TuningOptions):
         default=None, help="A BEIR folder: corpus.jsonl, queries.jsonl and qrels/."
     )
     train_split: str = option(
-        default="train", used_by="do_train", help="The qrels of --data_dir to train on."
+        default="train",
+        used_by="do_train",
+        help="The qrels of --data_dir to train on. If it is empty, the folder only scores.",
     )
     eval_split: str | None = option(
         default=None,
@@ -54,14 +56,19 @@ class SearchOptions(TuningOptions):
     header: bool | None = MatchOptions.flag("header")
 
     def stage_files(self) -> dict[str, str | None]:
-        only_scores = self.data_dir if self.train_file or not self.do_train else None
+        trains_on_folder = self.do_train and self.train_split and not self.train_file
+        only_scores = None if trains_on_folder else self.data_dir
         return {"do_eval": self.eval_split or only_scores or super().stage_files()["do_eval"]}
 
     def outputs(self) -> list[str]:
         return [*super().outputs(), RANKINGS_FILE, *[SEEN_FILE, START_FILE] * self.do_train]
 
     def has_training_data(self) -> bool:
-        return bool(self.train_file or self.data_dir)
+        return self.has_matches
+
+    @property
+    def has_matches(self) -> bool:
+        return bool(self.train_file or (self.data_dir and self.train_split))
 
     def check_files(self) -> None:
         if not self.data_dir:
@@ -79,6 +86,8 @@ class SearchOptions(TuningOptions):
             self.refuse(columns, "is for tables, not for a BEIR folder.")
         elif self.eval_file and (self.train_file or not self.do_train):
             self.refuse("data_dir", "has no use beside these tables. Leave it out.")
+        if self.do_train and not self.has_matches:
+            self.refuse("eval_steps early_stopping_patience", "needs training queries to hold out.")
         if self.eval_share == 0:
             self.refuse("eval_steps early_stopping_patience", "needs an --eval_share above 0.")
             if self.do_train and self.do_eval and not (self.eval_file or self.data_dir):

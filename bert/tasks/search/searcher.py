@@ -17,4 +17,5 @@ class Searcher(Trainable[Result]):
         if len(set(map(os.path.normpath, folders.values()))) > 1:
             raise UserError("data and eval_data are two BEIR folders. Call evaluate on the second.")
         flags |= dict.fromkeys(folders) | {"data_dir": next(iter(folders.values()), None)}
+        flags |= {"train_split": ""} if folders and data is None else {}
         return flags | ({"do_eval": True} if "eval_file" in folders else {})

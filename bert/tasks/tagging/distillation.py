@@ -11,12 +11,9 @@ from bert.batch import Batch, Examples
 from bert.inference.inputs import Input
 from bert.runtime.forward import Forward
 from bert.runtime.task import Task
-from bert.tables.columns import ColumnOptions
-from bert.tables.conll import Sentence
-from bert.tables.holding_out import Split
 from bert.tasks.distillation.comparison import Likeness, new_to_both
 from bert.tasks.distillation.teacher import Teacher, blend, unknown_outputs, with_labels
-from bert.tasks.tagging.data import Encoded, Sentences
+from bert.tasks.tagging.data import Encoded, Sentences, checked, read_split
 from bert.tasks.tagging.entities import Entity, entity_scores
 from bert.tasks.tagging.network import TaggerNetwork
 from bert.tasks.tagging.options import TaggerOptions
@@ -30,26 +27,19 @@ class TagProbabilities(Task):
         return {"tag": tf.nn.softmax(self.model(batch, precision=precision)["tag"].sum())}
 
 
-def unlabelled(
+def read_unlabelled(
     teacher: Teacher, options: TaggerOptions, splits: Mapping[str, Sentences]
-) -> Sentences | None:
-    model = teacher.model
-    if options.word_column:
-        model.columns = [options.word_column], []
+) -> Sentences:
+    """In any form that --predict_file takes."""
+    labels = teacher.model.task.head.labels
+    split = read_split(options, options.unlabeled_file or "", False, labels)
+    inputs = [_as_input(row.words if row.text is None else row.text) for row in split.rows]
     taken = (text for name, own in splits.items() if name != "test" for text in own.texts)
-    flags = ColumnOptions(encoding=options.encoding)
-    found = teacher.unlabelled(flags, _as_text, taken, holds_out="dev" not in splits)
-    rows = [
-        Sentence([row.line or 0], [], None, text=row.input)
-        if isinstance(row.input, str)
-        else Sentence([row.line or 0], list(row.input), None)
-        for row in found
-    ]
-    texts = [_as_text(row.input) for row in found]
-    return Split(str(options.unlabeled_file), rows, texts, [()] * len(rows)) if rows else None
+    chosen = teacher.choose(inputs, split.texts, taken, holds_out="dev" not in splits)
+    return checked("test", split, labels, True).take(chosen)
 
 
-class Lessons:
+class TaggerLessons:
     """The labelled rows, which are `known`, and then the `others`."""
 
     def __init__(
@@ -122,7 +112,3 @@ def _entities(model: Any, inputs: Sequence[Input]) -> list[list[Entity]]:
 
 def _as_input(text: str | Sequence[str]) -> Input:
     return text if isinstance(text, str) else tuple(text)
-
-
-def _as_text(item: Input) -> str:
-    return item if isinstance(item, str) else " ".join(item)

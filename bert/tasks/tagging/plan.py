@@ -21,7 +21,7 @@ from bert.tasks.seen_texts import write_seen
 from bert.tasks.stages import Plan
 from bert.tasks.tagging import data
 from bert.tasks.tagging.data import Encoded, Sentences
-from bert.tasks.tagging.distillation import Lessons, likeness, unlabelled
+from bert.tasks.tagging.distillation import TaggerLessons, likeness, read_unlabelled
 from bert.tasks.tagging.entities import has_scheme
 from bert.tasks.tagging.evaluation import tagger_evaluation
 from bert.tasks.tagging.network import TaggerNetwork, TaggerSettings, tagging
@@ -46,8 +46,8 @@ def plan_tagger(job: Job, options: TaggerOptions) -> Plan:
     head = head or _new_head(job, options, splits["train"])
     head = head if job.trained_head else head.with_settings(held_out=held_out)
     splits = {n: data.checked(n, split, head.labels, bool(teacher)) for n, split in splits.items()}
-    if teacher and options.do_train and (others := unlabelled(teacher, options, splits)):
-        splits["unlabelled"] = others
+    if teacher and options.do_train and options.unlabeled_file:
+        splits["unlabelled"] = read_unlabelled(teacher, options, splits)
     scheme, tokenizer, unit = Scheme(head.labels), job.start.tokenizer, head.settings.unit
     rows = {name: split.rows for name, split in splits.items()}
     if unit and "train" in rows:
@@ -62,7 +62,7 @@ def plan_tagger(job: Job, options: TaggerOptions) -> Plan:
     task = job.build(TaggerNetwork, head.with_settings(max_seq_length=length, unit=unit))
     lessons = None
     if teacher and options.do_train:
-        lessons = Lessons(teacher, task, encoded.get("train"), encoded.get("unlabelled"))
+        lessons = TaggerLessons(teacher, task, encoded.get("train"), encoded.get("unlabelled"))
 
     @functools.cache
     def examples() -> Examples:
