@@ -31,7 +31,7 @@ from bert.nn.convolution import Convolution, ConvolvedBlock
 from bert.nn.dropout import derive, fresh_noise
 from bert.nn.embeddings import Embeddings
 from bert.nn.frozen import frozen, is_frozen
-from bert.nn.grid import from_padded, padding_mask, select, to_padded
+from bert.nn.grid import first_of_rows, from_padded, padding_mask, select, to_padded
 from bert.nn.kernels import accept_lists
 from bert.nn.layers import Dense, FeedForward, Layer, Norm, Style, named_weights
 from bert.text.loading import load_tokenizer
@@ -284,11 +284,18 @@ class BertModel(Model):
             for states in self.encode(tokens, self.precision, fresh_noise(tokens, training))
         )
         mask = padding_mask(input_mask, tokens.grid)
-        summary = tf.gather(layers[-1], tf.argmax(mask, 1), batch_dims=1)  # the first real token
+        summary = first_of_rows(layers[-1], mask)
         if self.config.classifier_pooling == "mean":
             counts = tf.reduce_sum(tf.cast(mask, tf.float32), 1, keepdims=True)
             summary = tf.math.divide_no_nan(tf.reduce_sum(layers[-1], 1), counts)
         return BertOutput(self.pooler(summary), layers[-1], tuple(layers), embedded)
+
+    def first_states(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> tf.Tensor:
+        """[batch, width], of each row's first real token. The last layer computes no other."""
+        tokens, soundness = self._lay_out(input_ids, input_mask, token_type_ids)
+        slots = first_of_rows(tokens.grid, padding_mask(input_mask, tokens.grid))
+        states = self.encode(tokens, self.precision, slots=slots)[-1]
+        return tf.cast(states, tf.float32) * soundness[:, 0]
 
     def attention_weights(
         self, input_ids: Any, input_mask: Any = None, token_type_ids: Any = None

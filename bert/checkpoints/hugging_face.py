@@ -30,8 +30,9 @@ def write_model(
     tensors: Mapping[str, np.ndarray],
     head: Head | None,
     tokenizer_files: Mapping[str, bytes],
+    length: int | None = None,
 ) -> None:
-    writing.write_folder(folder, model_files(config, tensors, head, tokenizer_files))
+    writing.write_folder(folder, model_files(config, tensors, head, tokenizer_files, length))
 
 
 def model_files(
@@ -39,13 +40,12 @@ def model_files(
     tensors: Mapping[str, np.ndarray],
     head: Head | None,
     tokenizer_files: Mapping[str, bytes],
+    length: int | None = None,  # of a model with no head
 ) -> dict[str, bytes]:
     """By name. The config comes last, since readers refuse a folder without it."""
     kind = head.kind if head else None
     outputs = tensors[f"{kind}/bias"].shape[0] if kind in ("classifier", "tagger") else 0
     settings = head.settings if head else {}
-    # A tagger reads every word, in windows. Other programs cut, so they get the model's limit.
-    length = config.max_length if kind == "tagger" else settings.get("max_seq_length")
     declaring = prompt_files(settings.get("prompt"))
     if head and is_pooled(head):
         declared = as_declared(head, tuple(tensors["classifier/kernel"].shape))
@@ -54,11 +54,22 @@ def model_files(
         tensors = {name: tensors[name] for name in tensors if name != "classifier/kernel"}
         tensors["classifier/bias"] = np.zeros(0, np.float32)
     return {
-        **for_model(tokenizer_files, config, length),
+        **cutting_files(tokenizer_files, config, head, length),
         **declaring,
         WEIGHTS: serialized(as_theirs(hugging_face_table(config, kind), tensors)),
         CONFIG: config_json(config, head, outputs, "next_sentence/bias" in tensors),
     }
+
+
+def cutting_files(
+    files: Mapping[str, bytes], config: BertConfig, head: Head | None, length: int | None
+) -> dict[str, bytes]:
+    """A tokenizer's files, with which other programs cut texts to the length that suits a model."""
+    if head and head.kind == "tagger":  # it reads every word, in windows, so cut as few as can be
+        length = config.max_length
+    elif head:
+        length = head.settings.get("max_seq_length")
+    return for_model(files, config, length)
 
 
 def log_library(folder: str) -> None:

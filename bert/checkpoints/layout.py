@@ -24,9 +24,10 @@ WRITTEN_TOKENIZER_FILES = (
     "tokenizer_config.json",
 )
 SAVED_MODEL_FILES = ("saved_model.pb", "fingerprint.pb")
+ONNX_FILE, ONNX_WEIGHTS = "model.onnx", "model.onnx_data"  # the second only above 2 GB
 _PATTERNS = (
     *HUGGING_FACE_FILES,
-    *SAVED_MODEL_FILES,
+    *(*SAVED_MODEL_FILES, ONNX_FILE, ONNX_WEIGHTS),
     *(google.CONFIG, google.STATE, RUN_FILE, EXPORT_FILE, output_folder.RECORD),
     *(
         "*.safetensors",

@@ -1,5 +1,6 @@
 """The flags of the commands that use a trained model. They need no TensorFlow."""
 
+from importlib.util import find_spec
 from typing import Any
 
 from bert import tasks
@@ -11,6 +12,7 @@ from bert.tables.columns import ColumnOptions
 from bert.tasks.embedding.options import POOLINGS, EmbedderOptions
 from bert.tasks.zero_shot.options import CandidateLabelOptions
 
+_ONNX_EXTRA = "onnx", "onnxruntime", "tf2onnx"
 _GROUPS = *tasks.predictor_options(PredictorOptions), CandidateLabelOptions
 PREDICTOR_FLAGS: Any = type("EveryPredictor", _GROUPS, {})
 
@@ -58,27 +60,42 @@ class ExportOptions(TrainedModelOptions):
     output_dir: str = option(help="A new folder for the export.")
     format: str = option(
         default="saved_model",
-        choices=("saved_model", "hugging_face", "google"),
-        help="For TensorFlow Serving, for transformers and ONNX, or for google-research/bert.",
+        choices=("saved_model", "onnx", "hugging_face", "google"),
+        help="For TensorFlow Serving, ONNX Runtime, transformers or google-research/bert.",
+    )
+    precision: str = option(
+        default="auto",
+        choices=("auto", "float32", "int8"),
+        help="auto is float32. int8 makes an ONNX model smaller and faster.",
+    )
+    input_file: str | None = option(
+        default=None,
+        help="Your own texts or table, whose first 256 rows check the export beside the built-in "
+        "samples.",
     )
     overwrite_output_dir: bool = option(default=False, help="Replace an earlier export.")
     pooling: str | None = option(
         default=None,
         choices=POOLINGS,
-        help="Exports the encoder without its head. A SavedModel also pools in this way.",
+        help="Exports the encoder without its head. A SavedModel or ONNX model pools in this way.",
     )
     normalize: bool | None = option(
         default=None,
-        help="Whether a SavedModel scales vectors to length 1. By default, as declared.",
+        help="Whether such an export scales vectors to length 1. By default, as declared.",
     )
 
     def check(self) -> None:
         super().check()
-        if self.precision not in ("auto", "float32"):
-            raise UserError(f"--precision={self.precision}: exports are in float32.")
+        if self.precision == "int8" and self.format != "onnx":
+            raise UserError("--precision=int8 needs --format=onnx. Other exports are in float32.")
         pools = self.pooling not in (None, "auto") or self.normalize is not None
-        if pools and self.format != "saved_model":
+        if pools and self.format not in ("saved_model", "onnx"):
             raise UserError(
-                "Only a SavedModel stores how to pool. For the encoder alone, give just "
-                "--pooling=auto."
+                "Only a SavedModel or an ONNX model stores how to pool. For the encoder alone, "
+                "give just --pooling=auto."
+            )
+        if self.format == "onnx" and (missing := [n for n in _ONNX_EXTRA if not find_spec(n)]):
+            raise UserError(
+                f"--format=onnx needs {', '.join(missing)}. Install the extra: "
+                "pip install '.[onnx]'"
             )

@@ -22,6 +22,7 @@ ROBERTA = Family(
     tensors=ENCODER_TENSORS | MASKED_LM_TENSORS,
     head_tensors=HEAD_TENSORS | {"classifier": _CLASSIFIER_TENSORS},
     dropout_before_pooler=True,
+    onnx_segments=False,
 )
 XLM_ROBERTA = dataclasses.replace(
     ROBERTA, model_type="xlm-roberta", class_name="XLMRoberta", defaults=BERT.defaults

@@ -1,5 +1,6 @@
 """From token ids to the first hidden states."""
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -9,6 +10,7 @@ from bert.nn.distances import Distances
 from bert.nn.dropout import dropout
 from bert.nn.fusion import fused
 from bert.nn.layers import Dense, Layer, Norm, Style, normalize, read
+from bert.nn.stand_ins import replaceable
 
 
 def positional_encoding(length: int, width: int) -> tf.Tensor:  # [length, width]
@@ -50,18 +52,23 @@ class Embeddings(Layer):
 
     def call(self, tokens: Tokens, noise: tf.Tensor | None, *, precision: str) -> tf.Tensor:
         lookups = (
-            (self.words, tokens.ids),
             (self.positions, tokens.positions + self.position_offset),
             (self.segments, tokens.segments),
         )
         # Gathered in float32: the gradient of a gather in bfloat16 saturates.
-        vectors = [tf.gather(read(table), rows) for table, rows in lookups if table is not None]
+        vectors = [look_up_words(self.words, tokens.ids)]
+        vectors += [tf.gather(read(table), rows) for table, rows in lookups if table is not None]
         settings = {"rate": self.rate, "precision": precision}
         if self.norm is None:
             return _combine(vectors, None, None, noise, **settings)
         weights = read(self.norm.gamma), read(self.norm.beta)
         hidden = _combine(vectors, *weights, noise, epsilon=self.norm.epsilon, **settings)
         return self.projection(hidden) if self.projection else hidden
+
+
+@replaceable
+def look_up_words(table: keras.Variable, ids: tf.Tensor) -> tf.Tensor:
+    return tf.gather(read(table), ids)
 
 
 @fused

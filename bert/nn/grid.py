@@ -60,6 +60,11 @@ def to_padded(values: tf.Tensor, tokens: Tokens) -> tf.Tensor:
     return tf.where(is_real[..., None], to_rows(tf.cast(values, tf.float32), tokens), 0.0)
 
 
+def first_of_rows(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """[R, L, ...] -> [R, ...], at each row's first real token."""
+    return tf.gather(values, tf.argmax(tf.cast(mask, tf.int32), 1), batch_dims=1)
+
+
 def to_rows(values: Any, tokens: Tokens) -> Any:  # [T, ...] -> [R, L, ...]
     if values is None:
         return None

@@ -19,6 +19,7 @@ from bert.nn.fusion import cast, fusable, fusing
 from bert.nn.kernels.onednn import int8_product
 from bert.nn.layers import ACTIVATIONS, Dense, Layer, column_sums, named_parts, read
 from bert.nn.pending import Pending
+from bert.nn.stand_ins import replaceable
 
 # XLA's erf is much faster than the erfc of TensorFlow's GELU, and only tiny outputs differ.
 _ACTIVATIONS = ACTIVATIONS | {"gelu_erf": lambda x: 0.5 * x * (1 + tf.math.erf(x * 0.5**0.5))}
@@ -51,6 +52,7 @@ class Int8Dense(Dense):
         self.smoothing: tf.Tensor  # [inputs]
         self.fixed: Quantized | None = None
 
+    @replaceable
     def call(self, hidden: tf.Tensor, *, activation: str = "linear") -> tf.Tensor:
         bias = read(self.bias)
         if self._unseen_uses:

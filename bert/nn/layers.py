@@ -16,10 +16,11 @@ from bert.nn.frozen import is_frozen
 from bert.nn.fusion import cast, fusable, fused
 from bert.nn.kernels import accept_lists, forget_weight, onednn
 from bert.nn.pending import joinable
+from bert.nn.stand_ins import replaceable
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "gelu": functools.partial(tf.nn.gelu, approximate=True),
-    "gelu_erf": tf.nn.gelu,
+    "gelu_erf": replaceable(tf.nn.gelu),
     "relu": tf.nn.relu,
     "tanh": tf.tanh,
     "linear": tf.identity,
@@ -159,6 +160,7 @@ def _activate(inputs: tf.Tensor, gate: tf.Tensor | None = None, *, activation: s
     return cast(values if gate is None else values * cast(gate, tf.float32), inputs.dtype)
 
 
+@replaceable
 @joinable
 @fused
 def normalize(

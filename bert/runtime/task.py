@@ -15,7 +15,7 @@ from bert.modeling import BertModel, BertOutput, Model, fill_weights
 from bert.nn.block import dense_layers
 from bert.nn.dropout import derive, dropout
 from bert.nn.grid import select
-from bert.nn.layers import Layer, Logits, Style, named_weights
+from bert.nn.layers import Affine, Layer, Logits, Style, named_weights
 from bert.runtime.calibration import use_int8
 
 _OWN = "task/"  # the start of the names of weights that no other program has a name for
@@ -60,6 +60,17 @@ class Task(Layer):
     def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
         """Named outputs from padded inputs, each [batch, length]. This is what exports compute."""
         raise NotImplementedError
+
+    def serve_onnx(self, *inputs: Any) -> dict[str, tf.Tensor]:
+        """The outputs of an ONNX export, which are those of Optimum's where it has the task."""
+        return self.serve(*inputs)
+
+    def padded_logits(self, target: str, *inputs: Any) -> tf.Tensor:  # [batch, length, outputs]
+        """Of a head on every token, from the inputs of `serve`."""
+        states = self.model(*inputs).sequence_output
+        logits = self.token_logits(target, tf.reshape(states, [-1, states.shape[-1]]))
+        logits = logits.sum() if isinstance(logits, Affine) else logits
+        return tf.reshape(logits, [*tf.unstack(tf.shape(states)[:2]), logits.shape[-1]])
 
     def token_logits(self, target: str, states: tf.Tensor) -> Any:
         """Outside training, where a head on tokens reads nothing from its batch."""

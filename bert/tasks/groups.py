@@ -1,13 +1,17 @@
 """Examples of several sequences, such as a long text's windows, and results across slots."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from bert.batch import Examples, Labels, Target
+from bert.nn.grid import first_of_rows
 from bert.ragged import Flags, Ragged, ranges
 from bert.text.sequences import Sequences
+
+LOWEST_STATE = -1e4  # below any state
 
 
 def grouped(sequences: Sequences, counts: np.ndarray, name: str, target: Labels) -> Examples:
@@ -50,6 +54,12 @@ def choice_losses(logits: tf.Tensor, target: Target) -> tf.Tensor:
     return tf.math.log(total) - across(tf.math.unsorted_segment_sum, values * target.labels, target)
 
 
-def flat(states: tf.Tensor) -> tf.Tensor:
-    """[batch, length, width] -> [tokens, width]"""
-    return tf.reshape(states, [-1, states.shape[-1]])
+def pooled_rows(way: Any, states: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """[batch, length, width], with zeros at padding -> [batch, width]"""
+    if way == "cls":
+        return first_of_rows(states, mask)
+    mask = tf.cast(tf.cast(mask, tf.bool), tf.float32)[:, :, None]
+    if way == "max":
+        return tf.reduce_max(states + LOWEST_STATE * (1 - mask), 1)
+    counts = tf.maximum(tf.reduce_sum(mask, 1), 1.0)
+    return tf.reduce_sum(states, 1) / (counts if way == "mean" else tf.sqrt(counts))

@@ -17,7 +17,7 @@ import orjson
 from bert.config import BertConfig
 from bert.errors import UserError
 from bert.files.json_files import read_settings
-from bert.text.tokenizer import CONFIG_FILE, MARKERS, SAVED_BY_US, SIDE
+from bert.text.tokenizer import CONFIG_FILE, JSON_FILE, MARKERS, SAVED_BY_US, SIDE
 from bert.text.wordpiece import LONGEST_WORD, MAX_WORD_CHARACTERS
 
 SETTINGS_FILES = (CONFIG_FILE, "special_tokens_map.json", "added_tokens.json")
@@ -114,14 +114,19 @@ def declared_length(config: Mapping[str, Any]) -> int | None:
 def for_model(
     files: Mapping[str, bytes], model: BertConfig, length: int | None
 ) -> dict[str, bytes]:
-    """A tokenizer's files, with this model's input names and length added for transformers."""
+    """A tokenizer's files, with this model's input names and length added for other programs."""
     if CONFIG_FILE not in files:
         return dict(files)
     config = orjson.loads(files[CONFIG_FILE])
     config[_INPUTS] = _input_names(model.type_vocab_size > 1 and gives_segments(config))
     usual = min(config.get(_LENGTH) or model.max_length, model.max_length)
     config[_LENGTH] = int(min(length or usual, model.length_limit))
-    return {**files, CONFIG_FILE: orjson.dumps(config, option=orjson.OPT_INDENT_2)}
+    files = {**files, CONFIG_FILE: orjson.dumps(config, option=orjson.OPT_INDENT_2)}
+    if JSON_FILE in files:
+        cut = {"direction": config.get(SIDE, "right").title(), "max_length": config[_LENGTH]}
+        cut |= {"strategy": "LongestFirst", "stride": 0}
+        files[JSON_FILE] = orjson.dumps(orjson.loads(files[JSON_FILE]) | {"truncation": cut})
+    return files
 
 
 def _input_names(segments: bool) -> list[str]:

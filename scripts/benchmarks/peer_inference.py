@@ -71,10 +71,9 @@ def export(model, *words):
     torch.onnx.export(network, sample, path, dynamic_shapes=(axes, axes), verbose=False)
 
 
-def quantize(path, output):
-    """ONNX Runtime's dynamic int8, after its own fusions for BERT."""
+def fused_for_bert(path):
+    """The model after ONNX Runtime's own fusions for BERT."""
     import onnx
-    from onnxruntime.quantization import quantize_dynamic
     from onnxruntime.transformers.fusion_options import FusionOptions
     from onnxruntime.transformers.optimizer import optimize_model
 
@@ -83,6 +82,15 @@ def quantize(path, output):
     fusions.enable_skip_layer_norm = all(len(node.input) == 3 for node in norms)  # it needs a bias
     fused = optimize_model(plain, optimization_options=fusions, opt_level=0).model
     fused.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    return fused
+
+
+def quantize(path, output):
+    """ONNX Runtime's dynamic int8, after those fusions."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    fused = fused_for_bert(path)
     del fused.graph.value_info[:]  # the quantizer transposes weights, and then trips over these
     settings = {"DefaultTensorType": onnx.TensorProto.FLOAT, "MatMulConstBOnly": True}
     products = ["MatMul", "Attention"]

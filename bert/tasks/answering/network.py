@@ -12,7 +12,7 @@ from bert.runtime.forward import Forward
 from bert.runtime.task import Task
 from bert.tasks.answering.decoding import Prediction, Rules, decode
 from bert.tasks.answering.windows import SpanSettings, Windows
-from bert.tasks.groups import choice_losses, flat
+from bert.tasks.groups import choice_losses
 
 PADDING_LOGIT = -1e4
 _WINDOWS_AT_ONCE = 512
@@ -26,10 +26,7 @@ class SpanFinder(Task):
         self.span = self.output_layer(2)
 
     def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
-        states = self.model(input_ids, input_mask, token_type_ids).sequence_output
-        logits = tf.reshape(
-            self.token_logits("span", flat(states)), [*tf.unstack(tf.shape(input_ids)), 2]
-        )
+        logits = self.padded_logits("span", input_ids, input_mask, token_type_ids)
         logits = tf.where(tf.cast(input_mask, tf.bool)[..., None], logits, PADDING_LOGIT)
         return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
 

@@ -15,13 +15,12 @@ from bert.ragged import Ragged
 from bert.runtime.task import Task
 from bert.tables.columns import Columns
 from bert.tasks.classification.metrics import label_array
-from bert.tasks.groups import across, first_tokens, grouped, once_each
+from bert.tasks.groups import LOWEST_STATE, across, first_tokens, grouped, once_each, pooled_rows
 from bert.tasks.own_data import OwnDataSettings
 from bert.text.fitting import Texts
 
 MOST_WINDOWED_TOKENS = 65_536  # the logits of all a row's windows are held at once
 CUT_REMEDY = "--long_text=windows reads it all."
-_LOWEST = -1e4  # below any state
 _UNIT_VECTOR_GAIN = 32.0  # about how much smaller a unit vector's values are than the states
 
 
@@ -35,7 +34,7 @@ def check_windowed(length: int, subject: str) -> None:
 
 def _pooled(way: Any, states: tf.Tensor, sequence: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     if way == "max":  # filler has no tokens, and would get the lowest number of all
-        return tf.maximum(tf.math.unsorted_segment_max(states, sequence, count), _LOWEST)
+        return tf.maximum(tf.math.unsorted_segment_max(states, sequence, count), LOWEST_STATE)
     return tf.math.unsorted_segment_mean(states, sequence, count)
 
 
@@ -69,6 +68,9 @@ class ClassifierNetwork(Task):
         self.classifier = self.output_layer(count)
         self.class_weights = np.array(settings.class_weights or [1] * count, np.float32)
         self.unit, self.uses_pooler = settings.score_unit or 1.0, settings.reads_pooler
+        self.pooling = (
+            self.model.config.classifier_pooling if self.uses_pooler else settings.pooling
+        )
 
     def units(self) -> dict[str, float]:
         """Prices or probabilities train as if standardised, and the stored head is a plain one."""
@@ -104,12 +106,11 @@ class ClassifierNetwork(Task):
     def vectors(self, batch: Batch, precision: str) -> tf.Tensor:  # [sequences, width]
         """What the last linear layer reads."""
         config, slots = self.model.config, batch.targets["label"].slots
-        way = config.classifier_pooling if self.uses_pooler else self.head.settings.pooling
-        if way == "cls":
+        if self.pooling == "cls":
             summary = self.model.encode(batch.tokens, precision, batch.noise, slots)[-1]
         else:  # the target has an entry for each sequence, in order
             last = tf.cast(self.model.encode(batch.tokens, precision, batch.noise)[-1], tf.float32)
-            summary = _pooled(way, last, batch.tokens.sequence, tf.size(slots))
+            summary = _pooled(self.pooling, last, batch.tokens.sequence, tf.size(slots))
         if not self.uses_pooler:
             return tf.math.l2_normalize(tf.cast(summary, tf.float32), 1)
         if config.family.dropout_before_pooler:
@@ -128,17 +129,13 @@ class ClassifierNetwork(Task):
         return tf.reduce_mean(each, axis=1)
 
     def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
-        encoded = self.model(input_ids, input_mask, token_type_ids)
-        vectors, way = encoded.pooled_output, self.head.settings.pooling
-        if not self.uses_pooler:
-            states, mask = encoded.sequence_output, tf.cast(input_mask, bool)
-            if way == "cls":
-                vectors = tf.gather(states, tf.argmax(mask, 1), batch_dims=1)
-            elif way == "max":
-                vectors = tf.reduce_max(tf.where(mask[:, :, None], states, _LOWEST), 1)
-            else:  # padding is zeros, and the length is about to go
-                vectors = tf.reduce_sum(states, 1)
-            vectors = tf.math.l2_normalize(vectors, 1)
+        inputs = input_ids, input_mask, token_type_ids
+        if self.pooling == "cls":
+            summary = self.model.first_states(*inputs)
+        else:
+            summary = pooled_rows(self.pooling, self.model(*inputs).sequence_output, input_mask)
+        is_unit = not self.uses_pooler
+        vectors = tf.math.l2_normalize(summary, 1) if is_unit else self.model.pooler(summary)
         logits = self.classifier(vectors).sum()
         return {"logits": logits, "scores": self.scores(logits)}
 

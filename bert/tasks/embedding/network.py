@@ -1,7 +1,7 @@
 """Hidden states as they are, or pooled: tasks with no head."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -14,18 +14,18 @@ from bert.checkpoints.head import Settings
 from bert.checkpoints.hugging_face import model_files
 from bert.errors import UserError
 from bert.inference.inputs import Input
-from bert.nn.layers import Logits, Style, named_weights
+from bert.nn.layers import ACTIVATIONS, Logits, Style, named_weights
 from bert.ragged import Ragged, ranges
 from bert.runtime.forward import Forward
 from bert.runtime.task import Task
-from bert.tasks.groups import flat
+from bert.tasks.groups import LOWEST_STATE, pooled_rows
 from bert.text.fitting import CutCount, Texts
 from bert.text.sequences import FIRST_START, Sequences
 from bert.text.words import Words
 
 REDUCTIONS = {
     # Filler has no tokens, and would get the lowest number of all.
-    "max": lambda *parts: tf.maximum(tf.math.unsorted_segment_max(*parts), -1e4),
+    "max": lambda *parts: tf.maximum(tf.math.unsorted_segment_max(*parts), LOWEST_STATE),
     "mean": tf.math.unsorted_segment_mean,
     "mean_sqrt_len_tokens": tf.math.unsorted_segment_sqrt_n,
 }
@@ -33,7 +33,7 @@ _ACTIVATIONS = {  # by torch's names, and with its defaults
     "Identity": tf.identity,
     "Tanh": tf.tanh,
     "ReLU": tf.nn.relu,
-    "GELU": tf.nn.gelu,
+    "GELU": ACTIVATIONS["gelu_erf"],
     "Sigmoid": tf.sigmoid,
     "SiLU": tf.nn.silu,
     "ELU": tf.nn.elu,
@@ -122,22 +122,32 @@ class Pooled(Features):
         config = self.model.config
         weights = {name: values[name] for name in self.encoder_names}
         files = declaring_files(self.declared, config.hidden_size, values.__getitem__)
-        return model_files(config, weights, None, files | self.start.tokenizer_files)
+        length = self.head.settings.max_seq_length
+        return model_files(config, weights, None, files | self.start.tokenizer_files, length)
 
     def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
-        encoded, mask = self.model(input_ids, input_mask, token_type_ids), tf.cast(input_mask, bool)
-        rows = tf.range(tf.shape(input_ids)[0])
-        owners = tf.reshape(tf.where(mask, rows[:, None], FILLER), [-1])
-        firsts = rows * tf.shape(input_ids)[1] + tf.argmax(mask, 1, tf.int32)
-        states = flat(self.chosen(encoded.all_encoder_layers))
-        return self.encoder_outputs(encoded) | {"embedding": self.pool(states, owners, firsts)}
+        encoded = self.model(input_ids, input_mask, token_type_ids)
+        states = self.chosen(encoded.all_encoder_layers)
+        embedding = self.pool(lambda way: pooled_rows(way, states, input_mask))
+        return self.encoder_outputs(encoded) | {"embedding": embedding}
+
+    def serve_onnx(self, *inputs: Any) -> dict[str, tf.Tensor]:
+        outputs = self.serve(*inputs)
+        states, vectors = outputs["sequence_output"], outputs["embedding"]
+        return {"last_hidden_state": states, "sentence_embedding": vectors}
 
     def call(self, batch: Batch, *, precision: str) -> dict[str, Any]:
         tokens, slots = batch.tokens, batch.targets["states"].slots
         firsts = tf.gather(tf.gather(tokens.positions, slots), tf.maximum(tokens.sequence, 0))
         owners = tf.where(tokens.positions >= firsts, tokens.sequence, FILLER)
         states = self.chosen(self.model.encode(tokens, precision, batch.noise)[1:])
-        return {"states": self.pool(states, owners, slots)}
+
+        def reduce(way: str) -> tf.Tensor:
+            if way == "cls":
+                return tf.gather(states, slots)
+            return REDUCTIONS[way](states, owners, tf.size(slots))
+
+        return {"states": self.pool(reduce)}
 
     def losses(self, logits: dict[str, Any], batch: Batch) -> dict[str, tf.Tensor]:
         """The distance from a teacher's vectors. Other data brings a loss of its own."""
@@ -146,15 +156,13 @@ class Pooled(Features):
             vectors, wanted = unit_vectors(vectors), unit_vectors(wanted)
         return {"states": tf.reduce_sum(tf.square(vectors - wanted), 1)}
 
-    def pool(self, states: tf.Tensor, owners: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
-        """states [T, width], the sequence that each counts for [T], and each one's first [K]"""
+    def pool(self, reduce: Callable[[str], tf.Tensor]) -> tf.Tensor:
+        """`reduce` gives each sequence's "cls", "mean" and the like, as [K, width]."""
 
         def pooled(way: str) -> tf.Tensor:
             if way == "pooler":
-                return self.model.pooler(pooled(self.model.config.classifier_pooling))
-            if way == "cls":
-                return tf.gather(states, slots)
-            return REDUCTIONS[way](states, owners, tf.size(slots))
+                return self.model.pooler(reduce(self.model.config.classifier_pooling))
+            return reduce(way)
 
         settings = self.declared
         vectors = tf.concat([pooled(way) for way in settings.pooling], axis=1)

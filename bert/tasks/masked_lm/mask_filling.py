@@ -32,6 +32,9 @@ class MaskFilling(MaskedLM):
         logits = self.token_logits("masked_lm", tf.boolean_mask(encoded.sequence_output, is_mask))
         return self.encoder_outputs(encoded) | self._likeliest(logits)
 
+    def serve_onnx(self, *inputs: Any) -> dict[str, tf.Tensor]:
+        return {"logits": self.padded_logits("masked_lm", *inputs)}
+
     def _likeliest(self, logits: Affine) -> dict[str, tf.Tensor]:
         """Each [masks, top_k]. The word table may have spare rows beyond the tokenizer's."""
         scores = tf.nn.softmax(logits.sum())[:, : self.start.tokenizer.size]

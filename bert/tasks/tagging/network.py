@@ -19,7 +19,6 @@ from bert.batch import Batch, Examples, Labels
 from bert.nn.layers import Affine
 from bert.nn.losses import class_losses
 from bert.runtime.task import Task
-from bert.tasks.groups import flat
 from bert.tasks.own_data import OwnDataSettings
 from bert.tasks.tagging.entities import Entity, Mention, find_entities, mentions
 from bert.tasks.tagging.scheme import Scheme
@@ -110,9 +109,7 @@ class TaggerNetwork(Task):
         return {"tag": {"best": tf.argmax(values, 1, tf.int32), "score": score, "loss": loss}}
 
     def serve(self, input_ids: Any, input_mask: Any, token_type_ids: Any) -> dict[str, tf.Tensor]:
-        states = self.model(input_ids, input_mask, token_type_ids).sequence_output
-        logits = self.token_logits("tag", flat(states)).sum()
-        logits = tf.reshape(logits, [*tf.unstack(tf.shape(input_ids)), logits.shape[-1]])
+        logits = self.padded_logits("tag", input_ids, input_mask, token_type_ids)
         return {"logits": logits, "scores": tf.nn.softmax(logits)}
 
     def decode(self, texts: Sequence[Text], units: Units, outputs: dict[str, Any]) -> list[Tagged]:

@@ -1,0 +1,1 @@
+"""ONNX exports. These modules need the packages of the `onnx` extra."""
