@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from bert.checkpoints import declarations, google, hugging_face, weights
 from bert.errors import UserError
 from bert.files import output_folder, storage
+from bert.files.readme import write_readme
 from bert.text.loading import TOKENIZER_FILES, has_vocabulary
 
 RUN_FILE, EXPORT_FILE, MODEL_FOLDER = "run.json", "export.json", "model"
@@ -49,13 +50,14 @@ def check_not_in_model(path: str) -> None:
             raise UserError(f"{path} belongs to a model. Choose another output path.")
 
 
-def save_model(folder: str, files: Mapping[str, bytes]) -> None:
+def save_model(folder: str, files: Mapping[str, bytes], card: str | None = None) -> None:
     """Writes a model folder, in the place of one that was saved there before."""
     output = output_folder.OutputFolder(folder, "model")
     output.check_free(
         [*HUGGING_FACE_FILES, google.CONFIG, f"{MODEL_FOLDER}/{hugging_face.WEIGHTS}"]
     )
     output.replace(files)
+    write_readme(folder, card)
     hugging_face.log_library(folder)
 
 

@@ -147,27 +147,19 @@ class ExportCheck:
         return copy, lambda arrays: copy.task.serve(*arrays)
 
     def _batches(self, predictor: Any) -> Iterator[list[np.ndarray]]:
-        """The inputs of `serve`."""
-        # A tagger's input may be a list of words.
-        texts = [
-            s if isinstance(s, str) or not predictor.takes_words else " ".join(s)
-            for s in self.samples
-        ]
-        sequences = predictor.texts(texts).cut(int(np.clip(predictor.max_length, 6, _LONGEST)))
-        lengths = sequences.ids.lengths
-        longest = lengths.max()
-        (ids, mask), (types, _) = (
-            each.padded(longest) for each in (sequences.ids, sequences.segments)
-        )
+        """The inputs of `serve`. The first few samples have a mask to fill."""
+        texts = self.samples
+        if predictor.takes_words:
+            texts = [each if isinstance(each, str) else " ".join(each) for each in texts]
+        rows = predictor.texts(texts).cut(int(np.clip(predictor.max_length, 6, _LONGEST)))
+        lengths = rows.ids.lengths
+        (ids, mask), (types, _) = (each.padded(lengths.max()) for each in (rows.ids, rows.segments))
         if "mask" in predictor.tokenizer.roles:
-            ids[: len(_SAMPLES), 1][lengths[: len(_SAMPLES)] > 2] = (
-                predictor.tokenizer.require_mask_id()
-            )
-        size = max(_TOKENS_AT_ONCE // longest, 1)
-        for rows in (slice(start, start + size) for start in range(0, len(ids), size)):
-            yield [
-                each[rows, : lengths[rows].max()].astype(np.int32) for each in (ids, mask, types)
-            ]
+            masked = np.flatnonzero(lengths[: len(_SAMPLES)] > 2)
+            ids[masked, 1] = predictor.tokenizer.require_mask_id()
+        size = _TOKENS_AT_ONCE // lengths.max()
+        for own in (slice(start, start + size) for start in range(0, len(ids), size)):
+            yield [each[own, : lengths[own].max()].astype(np.int32) for each in (ids, mask, types)]
 
 
 def _label_losses(head: Any, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

@@ -97,5 +97,5 @@ class ExportOptions(TrainedModelOptions):
         if self.format == "onnx" and (missing := [n for n in _ONNX_EXTRA if not find_spec(n)]):
             raise UserError(
                 f"--format=onnx needs {', '.join(missing)}. Install the extra: "
-                "pip install '.[onnx]'"
+                'pip install ".[onnx]"'
             )

@@ -69,7 +69,7 @@ class Family:
     head_dropouts: dict[str, str | None] = field(default_factory=lambda: {"span": None})
     has_next_sentence: bool = False  # a second head in pretraining
     fits_google_layout: bool = False  # google-research/bert can run it
-    onnx_segments: bool = True  # with a table of segments, its ONNX export takes token_type_ids
+    onnx_segments: bool = True  # an ONNX export takes token_type_ids, even where all are 0
 
     def key(self, name: str) -> str:
         return self.renamed.get(name, name)

@@ -101,13 +101,13 @@ class Predictor(Generic[Result]):
                 yield from map(self.for_python, self.run(chunk))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes a model folder, for `load`, for every command and for transformers.
+        """Writes a model folder with a card, for `load`, for every command and for transformers.
 
         Args:
             folder: A model that `save` wrote there is replaced. No other file is touched.
         """
         with in_keywords():
-            save_model(as_path(folder, "The folder"), self.model_files())
+            save_model(as_path(folder, "The folder"), self.model_files(), self.card())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the whole model, so it opens on another machine too."""
@@ -128,6 +128,10 @@ class Predictor(Generic[Result]):
         head, files = self.kept_parts()
         files |= self.tokenizer.files()
         return model_files(self.start.config, self.trained_weights(), head, files)
+
+    def card(self) -> str | None:
+        """The README.md of a saved copy."""
+        return None
 
     def trained_weights(self) -> dict[str, np.ndarray]:
         """From the checkpoint, since those in memory may have been narrowed for speed."""

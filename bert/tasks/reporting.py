@@ -125,7 +125,7 @@ def _version(package: str) -> str:
     return next((each.version for each in importlib.metadata.distributions(name=package)), "?")
 
 
-def _scores(metrics: Mapping[str, float], series: Mapping[str, np.ndarray]) -> dict[str, Cell]:
+def score_cells(metrics: Mapping[str, float]) -> dict[str, Cell]:
     scores: dict[str, Cell] = {}
     caveat = " on training rows" * (metrics.get("eval_new_rows") == 0)
     for name, value in metrics.items():
@@ -133,6 +133,11 @@ def _scores(metrics: Mapping[str, float], series: Mapping[str, np.ndarray]) -> d
             scores[spelt(name)] = Estimate(value, str(Interval(*ends)))
         elif not name.endswith(ENDS):
             scores[spelt(name) + caveat * isinstance(value, float)] = value
+    return scores
+
+
+def _scores(metrics: Mapping[str, float], series: Mapping[str, np.ndarray]) -> dict[str, Cell]:
+    scores = score_cells(metrics)
     if {"elapsed_seconds", "examples_per_second"} <= series.keys():
         seconds = round(series["elapsed_seconds"][-1, 1])
         scores["training time"] = str(datetime.timedelta(seconds=seconds))

@@ -5,13 +5,16 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from bert.checkpoints.layout import MODEL_FOLDER
 from bert.checkpoints.shallow import lowest_layers
 from bert.checkpoints.start import find_start, resumed_start
 from bert.errors import Stopped
 from bert.files import writing
+from bert.files.readme import write_readme
 from bert.report.inputs import Facts
 from bert.runtime.devices import Hardware
 from bert.runtime.task import Task
+from bert.tasks.card import model_card
 from bert.tasks.job import Job, find_trained
 from bert.tasks.options import TrainingOptions
 from bert.tasks.reporting import Report
@@ -70,10 +73,10 @@ def run_task(
         else:
             start = find_trained(options, network, run)
         job = Job(network, options, start, run, hardware)
-        return _run_stages(job, public_class.plan(job, options))
+        return _run_stages(job, public_class.plan(job, options), public_class)
 
 
-def _run_stages(job: Job, plan: Plan) -> Mapping[str, float]:
+def _run_stages(job: Job, plan: Plan, public_class: Any) -> Mapping[str, float]:
     report = Report(job, plan.title, plan.inputs)
     if job.options.do_train:
         data, recipe = plan.training()
@@ -91,6 +94,9 @@ def _run_stages(job: Job, plan: Plan) -> Mapping[str, float]:
             findings = list(own.explain())
             findings[1:1] = beside.explain()
             report = dataclasses.replace(report, metrics=metrics, findings=findings)
+    if job.options.do_train and job.run.is_chief:
+        card = model_card(public_class, plan.task, report.metrics)
+        write_readme(job.run.path(MODEL_FOLDER), card)
     if job.options.stages().get("do_predict"):
         plan.predict()
     report.write()

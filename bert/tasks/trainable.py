@@ -10,11 +10,13 @@ from typing import Any, ClassVar, Self
 
 from bert.checkpoints.options import ModelOptions
 from bert.errors import Stopped, UserError
+from bert.files.readme import read_readme
 from bert.inference.inputs import as_source
 from bert.inference.predictor import Predictor, Result
 from bert.keywords import from_keywords, in_keywords
 from bert.runtime.devices import Hardware, find_device, find_hardware
 from bert.runtime.forks import check_not_forked
+from bert.tasks.card import model_card, title
 from bert.tasks.job import Job
 from bert.tasks.options import TrainingOptions
 from bert.tasks.stages import Plan, run_task
@@ -27,6 +29,8 @@ class Trainable(Predictor[Result]):
     training_options: ClassVar[type[TrainingOptions]]
     plan: ClassVar[Callable[[Job, Any], Plan]]
     eval_results: Mapping[str, float] = {}  # of `train`, on `eval_data` or on held-out rows
+    hub_task = ""  # the hub's name for the task, for the model card
+    example = "inputs"  # the arguments of `predict` there
 
     @classmethod
     def train(
@@ -84,6 +88,16 @@ class Trainable(Predictor[Result]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return *super().__reduce__(), {"eval_results": self.eval_results}
+
+    def card(self) -> str:
+        """The source's own card has its scores, which hold unless a setting changes the answers."""
+        assert self.start.checkpoint
+        own = read_readme(self.start.checkpoint.folder) or ""
+        is_changed = self.options.given().keys() - {"init_checkpoint", "batch_size", "precision"}
+        if title(type(self)) in own.splitlines() and (self.eval_results or not is_changed):
+            return own
+        metrics = {f"eval_{name}": value for name, value in self.eval_results.items()}
+        return model_card(type(self), self.task, metrics)
 
     def evaluate(self, data: Any, **flags: Any) -> dict[str, float]:
         """The task's scores on labelled data, as in `{"accuracy": 0.93, ...}`. It writes nothing.

@@ -10,10 +10,12 @@ import pytest
 import tensorflow as tf
 from conftest import VOCABULARY, run_bert
 from numpy.testing import assert_allclose
+from tokenizers import Tokenizer
 
 import bert
 from bert.checkpoints import hugging_face
 from bert.checkpoints.loading import open_checkpoint
+from bert.text.loading import load_tokenizer
 
 TEXTS = ["ann lives in paris", "good"]
 PLAIN_TENSORFLOW = """
@@ -116,6 +118,35 @@ def test_the_original_gets_a_gelu_that_it_knows(models, tmp_path):
     assert json.loads((tmp_path / "out/bert_config.json").read_text())["hidden_act"] == "gelu"
 
 
+@pytest.mark.parametrize(
+    ("name", "flags", "length"),
+    [
+        ("reviews", {"format": "google"}, 24),
+        ("entities", {"format": "hugging_face"}, 128),  # words that are cut get no tag
+        ("encoder", {"format": "hugging_face", "max_seq_length": 9}, 9),
+    ],
+)
+def test_an_exports_tokenizer_cuts_for_other_programs_only(models, tmp_path, name, flags, length):
+    export(models / name, tmp_path, **flags)
+    theirs = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    assert len(theirs.encode("good " * 200)) == length
+    assert load_tokenizer(tmp_path).encode(["good " * 200]).lengths == [200]
+
+
+def test_a_tokenizer_that_cuts_on_the_left_still_does(models, tmp_path):
+    path = shutil.copytree(models / "reviews", tmp_path / "left") / "tokenizer_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"truncation_side": "left"}))
+    export(path.parent, tmp_path / "out", max_seq_length=4)
+    theirs = Tokenizer.from_file(str(tmp_path / "out/tokenizer.json"))
+    assert theirs.encode(TEXTS[0]).tokens == ["[CLS]", "in", "paris", "[SEP]"]
+
+
+def test_onnx_without_its_extra_is_refused_before_the_model_is_read(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tf2onnx", None)
+    with pytest.raises(SystemExit, match=r'needs .*tf2onnx.*pip install "\.\[onnx\]"'):
+        export(tmp_path / "absent", tmp_path / "out", format="onnx")
+
+
 def test_a_faulty_export_is_not_written(models, tmp_path, monkeypatch):
     def write(folder, config, tensors, *others):
         correct(folder, config, {**tensors, "classifier/bias": np.zeros(3)}, *others)
@@ -135,6 +166,7 @@ def test_only_an_earlier_export_is_replaced_and_only_on_request(models, tmp_path
         (models / "encoder", tmp_path, flags, "is not empty"),
         (out, out, flags, "holds the model that is exported"),
         (out, tmp_path / "new", flags | {"pooling": "cls"}, "Only a SavedModel"),
+        (out, tmp_path / "new", {"precision": "int8"}, "needs --format=onnx"),
     ]:
         with pytest.raises(SystemExit, match=message):
             export(source, folder, **own)

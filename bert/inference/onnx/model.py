@@ -22,13 +22,13 @@ _MOST_BYTES = 2_000_000_000  # a protocol buffer holds 2 GiB, and the graph need
 
 
 def write_onnx(task: Task, folder: Path, int8: bool) -> None:
-    config = task.start.config
-    has_segments = config.family.onnx_segments and config.type_vocab_size
+    config, marks_second = task.start.config, task.start.tokenizer.second_segment
+    has_segments = config.type_vocab_size and (config.family.onnx_segments or marks_second)
     specs = [tf.TensorSpec((None, None), tf.int64, n) for n in _INPUTS[: 3 if has_segments else 2]]
 
     def serve(ids: tf.Tensor, mask: tf.Tensor, types: tf.Tensor = None) -> dict[str, tf.Tensor]:
         # A tokenizer.json may mark a second text that the model was trained to read as segment 0.
-        if types is None or not task.start.tokenizer.second_segment:
+        if types is None or not marks_second:
             types = tf.zeros_like(ids)
         return task.serve_onnx(*(tf.cast(each, tf.int32) for each in (ids, mask, types)))
 

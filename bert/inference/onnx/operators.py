@@ -79,6 +79,5 @@ def _column_peaks(kernel: np.ndarray) -> np.ndarray:
 
 def _by_row(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """A scale for each token. ONNX's dynamic quantizing has one for all, which ruins ModernBERT."""
-    highest, lowest = (each(values, 1, keepdims=True) for each in (tf.reduce_max, tf.reduce_min))
-    peaks = tf.maximum(highest, _TINY - lowest)
+    peaks = tf.reduce_max(tf.abs(values), 1, keepdims=True)  # 0 scales any product back to 0
     return operator("QuantizeLinear", [values / peaks, _STEP, _ZERO], values.shape, tf.uint8), peaks

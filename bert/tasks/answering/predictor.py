@@ -39,6 +39,7 @@ class QuestionAnswerer(Trainable[Answer]):
 
     network, options_class = SpanFinder, AnswerOptions
     plan, training_options = plan_squad, SquadOptions
+    hub_task, example = "question-answering", '"Where does Ann live?", "Ann lives in Paris."'
     takes_pairs, columns = True, (["question"], ["context"])
 
     def __init__(self, start: Start, options: AnswerOptions) -> None:

@@ -24,6 +24,7 @@ class Classifier(Trainable[Classification]):
 
     network, options_class = ClassifierNetwork, LongTextOptions
     plan, training_options = plan_classifier, ClassifierOptions
+    hub_task, example = "text-classification", '"A text."'
     task: ClassifierNetwork
 
     def __init__(self, start: Start, options: LongTextOptions) -> None:

@@ -61,6 +61,7 @@ class Embedder(Searcher[Embedding]):
 
     network, options_class, takes_pairs = Pooled, _Keywords, None
     plan, training_options = plan_embedder, EmbedderTrainingOptions
+    hub_task, example = "sentence-similarity", '"A text."'
     finds_pairs = False  # one vector for two texts is rarely meant
     task: Pooled
 

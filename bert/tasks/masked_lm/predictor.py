@@ -50,6 +50,7 @@ class MaskFiller(Trainable[Filling]):
 
     network, options_class = MaskFilling, CandidateOptions
     plan, training_options = plan_pretraining, PretrainingOptions
+    hub_task, example = "fill-mask", '"Ann lives in [MASK]."'
     task: MaskFilling
 
     def __init__(self, start: Start, options: CandidateOptions) -> None:

@@ -31,6 +31,7 @@ class Reranker(Searcher[Relevance]):
 
     network, options_class, takes_pairs = RerankerNetwork, RerankerOptions, True
     plan, training_options = plan_reranker, RerankerTrainingOptions
+    hub_task, example = "text-ranking", '"A query", "A passage."'
     task: RerankerNetwork
 
     def __init__(self, start: Start, options: RerankerOptions) -> None:

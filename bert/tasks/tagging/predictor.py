@@ -26,6 +26,7 @@ class Tagger(Trainable[Tagging]):
 
     network, takes_words = TaggerNetwork, True
     plan, training_options = plan_tagger, TaggerOptions
+    hub_task, example = "token-classification", '"Ann lives in Paris."'
     task: TaggerNetwork
 
     def __init__(self, start: Start, options: PredictorOptions) -> None:

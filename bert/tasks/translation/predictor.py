@@ -20,6 +20,7 @@ class Translator(Trainable[Translated]):
 
     network, options_class = Search, TranslatorOptions
     plan, training_options = plan_translation, TranslationOptions
+    hub_task, example = "translation", '"A text."'
     usual_columns = ("source",)
 
     def __init__(self, start: Start, options: TranslatorOptions) -> None:

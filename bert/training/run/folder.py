@@ -19,6 +19,7 @@ from bert.errors import UserError, counted
 from bert.files import storage, writing
 from bert.files.json_files import json_line
 from bert.files.output_folder import OutputFolder
+from bert.files.readme import write_readme
 from bert.runtime.workers import Workers
 from bert.text.loading import TOKENIZER_FILES
 from bert.training.run import format_1
@@ -169,7 +170,10 @@ class Run(OutputFolder):
             settings = {n: v for n, v in settings.items() if n in stored or n in self._identity}
         copies, needed = self._copies_to_write(start), _copies(start)
         stale = [n for n in _COPIES if n not in needed and n not in self._read_from(start)]
-        self.remove(stale + (self._earlier_run() if self.overwrite else []))
+        earlier = self._earlier_run() if self.overwrite else []
+        if not self.resumed():
+            write_readme(self.path(MODEL_FOLDER), None)  # the card of an earlier model
+        self.remove(stale + earlier)
         record = {
             "format_version": FORMAT_VERSION,
             "init_checkpoint": start.options.init_checkpoint,
