@@ -98,9 +98,10 @@ class Example(NamedTuple):
 
     @property
     def needs_interop(self):
-        """Python that uses a hub model's real answers, or torch."""
+        """Python that uses a hub model's real answers, or an example that needs the onnx extra."""
         is_hub_id = re.compile(r"(?!out/|data/)[\w-]+/[\w.-]+").fullmatch
-        return "import torch" in self.code or any(map(is_hub_id, _LOADED.findall(self.code)))
+        needs_extra = re.search("import (torch|onnx)|--format=onnx", self.code)
+        return needs_extra or any(map(is_hub_id, _LOADED.findall(self.code)))
 
 
 def _in_page(path):

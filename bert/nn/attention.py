@@ -157,7 +157,7 @@ class MultiHeadAttention(Layer):
         """In one product, so that the weights are cast, packed or quantized only once."""
         heads, count = self.pattern.heads, tf.shape(distances)[0]
         both = self.qkv(tf.concat([distances, hidden], 0))
-        of_distances, of_tokens = tf.split(both, [count, tf.shape(hidden)[0]])
+        of_distances, of_tokens = tf.split(both, [count, tf.size(tokens.ids)])
         of_distances = tf.reshape(of_distances, [count, 3, heads, self.depth])
         query, key, _ = tf.unstack(tf.transpose(of_distances, [1, 2, 0, 3]))
         return to_heads(of_tokens, tokens, heads, self.depth), Relative(None, query, key)

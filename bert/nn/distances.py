@@ -29,18 +29,22 @@ class Relative(NamedTuple):
         kept = slice(sizes[0] + seen.start - own.stop, sizes[0] + seen.stop - own.start)
         return Relative(None, self.query[:, kept], self.key[:, kept])
 
-    def scores(self, query: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-        """Each query times its distance's key, plus the reverse. -> [R, N, Q, K]"""
-        queries, keys = _size(query, -2), _size(key, -2)
+    def scores(self, query: tf.Tensor, key: tf.Tensor, queries: Any, keys: Any) -> tf.Tensor:
+        """Each query times its distance's key, plus the reverse. -> [R, N, Q, K]
+
+        Given Q and K, a graph of any size works out its shapes once, and not in each layer.
+        """
         if (key.shape[-2] or 0) > LONG_ROW:  # or each key would meet all the distances of the row
-            parts = (slice(start, start + LONG_ROW) for start in range(0, keys, LONG_ROW))
-            sizes = queries, keys
-            tiles = [self.part(slice(None), p, sizes).scores(query, key[:, :, p]) for p in parts]
+            tiles = []
+            for start in range(0, keys, LONG_ROW):
+                seen = slice(start, min(start + LONG_ROW, keys))
+                part = self.part(slice(None), seen, (queries, keys))
+                tiles.append(part.scores(query, key[:, :, seen], queries, seen.stop - start))
             return tf.concat(tiles, -1)
         of_queries = tf.matmul(query, self.key, transpose_b=True)
         of_keys = tf.matmul(key, tf.reverse(self.query, [1]), transpose_b=True)
-        by_key = _band(of_keys, keys, queries)
-        return _band(of_queries, queries - 1, keys) + tf.transpose(by_key, [0, 1, 3, 2])
+        by_key = _band(of_keys, keys, keys, queries)
+        return _band(of_queries, queries, queries - 1, keys) + tf.transpose(by_key, [0, 1, 3, 2])
 
 
 class Distances(Layer):
@@ -57,21 +61,21 @@ class Distances(Layer):
 
     def of_row(self, tokens: Tokens, precision: str) -> dict[str, tf.Tensor]:
         """Once for all layers, and only for the distances that fit in this batch's rows."""
-        length, farthest = _size(tokens.grid, 1), len(self.rows) // 2
+        length, farthest = row_length(tokens.grid), len(self.rows) // 2
         distances = tf.clip_by_value(tf.range(1 - length, length + 1), -farthest, farthest)
         values = tf.gather(read(self.table), tf.gather(self.rows, distances + farthest))
         if self.norm:
             return {"distances": tf.cast(self.norm(values), precision)}
         repeated = tf.tile(tf.transpose(values)[:, None], [1, length, 1])
-        return {"bias": _band(repeated, length - 1, length)}
+        return {"bias": _band(repeated, length, length - 1, length)}
 
 
-def _band(values: tf.Tensor, first: Any, count: Any) -> tf.Tensor:
-    """[..., rows, columns] -> [..., rows, count], where row i starts at column `first - i`.
+def _band(values: tf.Tensor, rows: Any, first: Any, count: Any) -> tf.Tensor:
+    """[..., N, rows, rows + count] -> [..., N, rows, count]. Row i starts at column `first - i`.
 
     Reading the same memory with rows that are one shorter shifts each of them by one.
     """
-    *outer, rows, columns = (_size(values, axis) for axis in range(values.shape.rank))
+    outer, columns = [size or -1 for size in values.shape[:-2]], rows + count
     flat = tf.slice(
         tf.reshape(values, [-1, rows * columns]), [0, first], [-1, rows * (columns - 1)]
     )
@@ -79,5 +83,6 @@ def _band(values: tf.Tensor, first: Any, count: Any) -> tf.Tensor:
     return tf.reshape(band, [*outer, rows, count])
 
 
-def _size(values: tf.Tensor, axis: int) -> Any:
-    return values.shape[axis] or tf.shape(values)[axis]
+def row_length(grid: tf.Tensor) -> Any:
+    """L of [R, L], as a number where it is known."""
+    return grid.shape[1] or tf.shape(grid)[1]

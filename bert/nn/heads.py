@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert.batch import FILLER, LONG_ROW
-from bert.nn.distances import Relative
+from bert.nn.distances import Relative, row_length
 from bert.nn.dropout import counters, drop, scramble
 from bert.nn.frozen import working_type
 from bert.nn.fusion import fusable, fused
@@ -107,7 +107,9 @@ def _weights(
         query, scale = query * scale, 1.0
     scores = tf.matmul(query, key, transpose_b=True)
     if has_vectors:
-        scores += relative.scores(query, key)
+        scores += relative.scores(
+            query, key, row_length(queries.sequence), row_length(keys.sequence)
+        )
     return _softmax(scores, relative.bias, queries, keys, scale=scale, pattern=pattern)
 
 

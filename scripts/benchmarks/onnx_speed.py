@@ -31,7 +31,7 @@ MODELS = {
     "albert/albert-base-v2": ENCODER,
 }
 PRECISIONS = "float32", "int8"
-SECONDS = 0.7  # for each graph and each input, and at least three rounds
+SECONDS = 0.6  # for each graph and each input, and at least three rounds after a warm-up
 
 
 def export(model, folder):
@@ -80,7 +80,7 @@ def session(path):
 
 
 def inputs(tokenizer, sentences):
-    """Only the first batch has padding to speak of, which our export skips."""
+    """Only the last batch has padding to speak of, which our export skips."""
 
     def feed(texts):
         rows = tokenizer.encode_batch(texts)
@@ -91,7 +91,8 @@ def inputs(tokenizer, sentences):
     by_length = sorted(sentences, key=lambda text: len(tokenizer.encode(text)))
     middle = by_length[len(by_length) // 2 :]
     tokenizer.enable_padding()
-    texts = {"one": middle[:1], "16 unsorted": sentences[:16], "16 alike": middle[:16]}
+    texts = {"sentence": middle[:1], "paragraph": [" ".join(middle[:10])]}
+    texts |= {"16 alike": middle[:16], "16 unsorted": sentences[:16]}
     return {name: feed(each) for name, each in texts.items()}
 
 

@@ -1,4 +1,4 @@
-"""The manual's Python examples that need the hub's real models, or torch."""
+"""The manual's examples that need the hub's real models, or ONNX."""
 
 import pytest
 
