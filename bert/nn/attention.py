@@ -38,6 +38,7 @@ class Scene(NamedTuple):
     maps: list[tf.Tensor] | None = None  # gets each layer's weights, in order
     bias: tf.Tensor | None = None  # [N, L, L] in float32, for the scores of every row
     distances: tf.Tensor | None = None  # [2L, width], which each layer projects as it does tokens
+    distance_rows: tf.Tensor | None = None  # [2L] to read, if `distances` is their whole table
 
 
 @keras.saving.register_keras_serializable("bert")
@@ -113,7 +114,7 @@ class MultiHeadAttention(Layer):
             places = None if noise is None else tf.cast(source.positions, tf.uint32)
             keys = _rows(source, derive(places, 0))
         elif scene.distances is not None:
-            qkv, relative = self._project_with(scene.distances, hidden, tokens)
+            qkv, relative = self._project_with_distances(hidden, scene)
         else:
             qkv = self._project(self.qkv, hidden, tokens)
         if scene.maps is not None:
@@ -151,15 +152,20 @@ class MultiHeadAttention(Layer):
     def _project(self, dense: Dense, hidden: tf.Tensor, tokens: Tokens) -> list[tf.Tensor]:
         return to_heads(dense(hidden), tokens, self.pattern.heads, self.depth)
 
-    def _project_with(
-        self, distances: tf.Tensor, hidden: tf.Tensor, tokens: Tokens
+    def _project_with_distances(
+        self, hidden: tf.Tensor, scene: Scene
     ) -> tuple[list[tf.Tensor], Relative]:
-        """In one product, so that the weights are cast, packed or quantized only once."""
-        heads, count = self.pattern.heads, tf.shape(distances)[0]
-        both = self.qkv(tf.concat([distances, hidden], 0))
-        of_distances, of_tokens = tf.split(both, [count, tf.size(tokens.ids)])
-        of_distances = tf.reshape(of_distances, [count, 3, heads, self.depth])
+        heads, tokens, rows = self.pattern.heads, scene.tokens, scene.distance_rows
+        if rows is None:  # one product, so that the weights are cast, packed or quantized only once
+            both = self.qkv(tf.concat([scene.distances, hidden], 0))
+            sizes = [tf.shape(scene.distances)[0], tf.size(tokens.ids)]
+            of_distances, of_tokens = tf.split(both, sizes)
+        else:
+            of_distances, of_tokens = self.qkv(scene.distances), self.qkv(hidden)
+        of_distances = tf.reshape(of_distances, [-1, 3, heads, self.depth])
         query, key, _ = tf.unstack(tf.transpose(of_distances, [1, 2, 0, 3]))
+        if rows is not None:
+            query, key = (tf.gather(each, rows, axis=1) for each in (query, key))
         return to_heads(of_tokens, tokens, heads, self.depth), Relative(None, query, key)
 
 

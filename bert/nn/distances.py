@@ -12,6 +12,7 @@ import tensorflow as tf
 from bert.batch import LONG_ROW, Tokens
 from bert.config import BertConfig
 from bert.nn.layers import Layer, Norm, Style, read
+from bert.nn.stand_ins import replaceable
 
 
 class Relative(NamedTuple):
@@ -63,11 +64,16 @@ class Distances(Layer):
         """Once for all layers, and only for the distances that fit in this batch's rows."""
         length, farthest = row_length(tokens.grid), len(self.rows) // 2
         distances = tf.clip_by_value(tf.range(1 - length, length + 1), -farthest, farthest)
-        values = tf.gather(read(self.table), tf.gather(self.rows, distances + farthest))
+        rows = tf.gather(self.rows, distances + farthest)
         if self.norm:
-            return {"distances": tf.cast(self.norm(values), precision)}
-        repeated = tf.tile(tf.transpose(values)[:, None], [1, length, 1])
-        return {"bias": _band(repeated, length, length - 1, length)}
+            return self.vectors(rows, precision)
+        values = tf.transpose(tf.gather(read(self.table), rows))
+        return {"bias": _band(tf.tile(values[:, None], [1, length, 1]), length, length - 1, length)}
+
+    @replaceable
+    def vectors(self, rows: tf.Tensor, precision: str) -> dict[str, tf.Tensor]:
+        assert self.norm
+        return {"distances": tf.cast(self.norm(tf.gather(read(self.table), rows)), precision)}
 
 
 def _band(values: tf.Tensor, rows: Any, first: Any, count: Any) -> tf.Tensor:

@@ -19,6 +19,7 @@ from bert.runtime.task import Task
 _INPUTS = "input_ids", "attention_mask", "token_type_ids"  # in the order of `Task.serve`
 _AXES = "batch_size", "sequence_length"
 _MOST_BYTES = 2_000_000_000  # a protocol buffer holds 2 GiB, and the graph needs some
+_SHAPE_BYTES = 1024  # smaller constants may be shapes, which must stay in the graph
 
 
 def write_onnx(task: Task, folder: Path, int8: bool) -> None:
@@ -41,16 +42,18 @@ def write_onnx(task: Task, folder: Path, int8: bool) -> None:
         for axis, name in zip(value.type.tensor_type.shape.dim, _AXES, strict=False):
             if not axis.dim_value:
                 axis.dim_param = name
-    is_large = sum(len(each.raw_data) for each in model.graph.initializer) > _MOST_BYTES
-    onnx.save(model, folder / ONNX_FILE, save_as_external_data=is_large, location=ONNX_WEIGHTS)
+    sizes = [len(each.raw_data) for each in model.graph.initializer]
+    for weight, size in zip(model.graph.initializer, sizes, strict=True):
+        if sum(sizes) > _MOST_BYTES and size > _SHAPE_BYTES:
+            onnx.external_data_helper.set_external_data(weight, ONNX_WEIGHTS)
+    onnx.save(model, folder / ONNX_FILE)
 
 
 def load_onnx(folder: Path) -> Callable[[Sequence[np.ndarray]], dict[str, np.ndarray]]:
     """A function from the inputs of `Task.serve` to named outputs."""
     session = onnxruntime.InferenceSession(folder / ONNX_FILE, providers=["CPUExecutionProvider"])
-    inputs, outputs = (
-        [each.name for each in s] for s in (session.get_inputs(), session.get_outputs())
-    )
+    inputs = [each.name for each in session.get_inputs()]
+    outputs = [each.name for each in session.get_outputs()]
 
     def run(arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         feed = {name: each.astype(np.int64) for name, each in zip(inputs, arrays, strict=False)}

@@ -1,4 +1,4 @@
-"""The layers' steps in the forms for which ONNX Runtime has one kernel each."""
+"""The layers' steps in the forms that ONNX Runtime runs fastest, in float32 and in int8."""
 
 import functools
 from typing import Any
@@ -7,9 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from bert.inference.onnx.tracing import operator, stored
+from bert.nn.distances import Distances
 from bert.nn.embeddings import look_up_words
 from bert.nn.int8 import Int8Dense
-from bert.nn.layers import ACTIVATIONS, normalize
+from bert.nn.layers import ACTIVATIONS, normalize, read
 from bert.nn.stand_ins import Function
 
 _ZERO = np.uint8(128)  # ONNX Runtime's fastest product has unsigned inputs and signed weights
@@ -27,7 +28,16 @@ def _gelu(values: tf.Tensor) -> tf.Tensor:
     return values * (tf.math.erf(values / 2**0.5) + 1) * 0.5
 
 
-FLOAT32: dict[Function, Function] = {normalize: _normalize, ACTIVATIONS["gelu_erf"]: _gelu}
+def _whole_table(layer: Any, rows: tf.Tensor, precision: str) -> dict[str, tf.Tensor]:
+    """DeBERTa's distances. ONNX Runtime then projects them once, as it loads the model."""
+    return {"distances": layer.norm(read(layer.table)), "distance_rows": rows}
+
+
+FLOAT32: dict[Function, Function] = {
+    normalize: _normalize,
+    ACTIVATIONS["gelu_erf"]: _gelu,
+    Distances.vectors: _whole_table,
+}
 
 
 def int8_stand_ins() -> dict[Function, Function]:
