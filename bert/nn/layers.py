@@ -25,6 +25,7 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "tanh": tf.tanh,
     "linear": tf.identity,
 }
+add_bias = replaceable(tf.nn.bias_add)
 
 
 def _glorot(shape: tuple[int, ...]) -> tf.Tensor:
@@ -77,7 +78,7 @@ class Affine(NamedTuple):
 
     def sum(self) -> tf.Tensor:
         values = tf.cast(self.product, tf.float32)
-        return values if self.bias is None else tf.nn.bias_add(values, self.bias)
+        return values if self.bias is None else add_bias(values, self.bias)
 
 
 class Dense(Layer):
@@ -144,7 +145,7 @@ def read(weight: keras.Variable | None) -> tf.Tensor | None:
 def _biased(product: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
     """oneDNN adds the bias in the product. Its gradient is summed in float32, or it saturates."""
     if bias is None or bias.dtype == product.dtype:
-        return product if bias is None else tf.nn.bias_add(product, bias)
+        return product if bias is None else add_bias(product, bias)
     values = tf.nn.bias_add(product, tf.stop_gradient(tf.cast(bias, product.dtype)))
     return tf.custom_gradient(lambda v, _: (v, lambda up: (up, column_sums(up))))(values, bias)
 

@@ -67,10 +67,8 @@ class Task(Layer):
 
     def padded_logits(self, target: str, *inputs: Any) -> tf.Tensor:  # [batch, length, outputs]
         """Of a head on every token, from the inputs of `serve`."""
-        states = self.model(*inputs).sequence_output
-        logits = self.token_logits(target, tf.reshape(states, [-1, states.shape[-1]]))
-        logits = logits.sum() if isinstance(logits, Affine) else logits
-        return tf.reshape(logits, [*tf.unstack(tf.shape(states)[:2]), logits.shape[-1]])
+        logits = self.token_logits(target, self.model(*inputs).sequence_output)
+        return logits.sum() if isinstance(logits, Affine) else logits
 
     def token_logits(self, target: str, states: tf.Tensor) -> Any:
         """Outside training, where a head on tokens reads nothing from its batch."""

@@ -76,7 +76,7 @@ def test_files_that_join_a_finished_run_stay(runs, tmp_path, overwrites):
     run_bert(command, **flags | {"output_dir": tmp_path})
     names = [n for n in (OUR_NAMES + " " + OTHER_NAMES).split() if not (tmp_path / n).exists()]
     names = [name for name in names if ".ckpt-3" not in name or name.endswith(".bak")]
-    files = leave(tmp_path, names, chance)
+    files = leave(tmp_path, [*names, "model/README.md"], chance)  # in the place of the card
     kept = run_among(files, tmp_path, command, **flags, overwrite_output_dir=overwrites)
     assert kept.keys() >= {*OTHER_NAMES.split(), "MRPC.tsv", "translations.txt"}
 

@@ -10,7 +10,7 @@ from bert.inference.onnx.tracing import operator, stored
 from bert.nn.distances import Distances
 from bert.nn.embeddings import look_up_words
 from bert.nn.int8 import Int8Dense
-from bert.nn.layers import ACTIVATIONS, normalize, read
+from bert.nn.layers import ACTIVATIONS, Affine, add_bias, normalize, read
 from bert.nn.stand_ins import Function
 
 _ZERO = np.uint8(128)  # ONNX Runtime's fastest product has unsigned inputs and signed weights
@@ -28,6 +28,11 @@ def _gelu(values: tf.Tensor) -> tf.Tensor:
     return values * (tf.math.erf(values / 2**0.5) + 1) * 0.5
 
 
+def _add_bias(values: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """ONNX Runtime would fuse a sum into Gemm or BiasGelu, which are slower than their parts."""
+    return values - tf.negative(bias)
+
+
 def _whole_table(layer: Any, rows: tf.Tensor, precision: str) -> dict[str, tf.Tensor]:
     """DeBERTa's distances. ONNX Runtime then projects them once, as it loads the model."""
     return {"distances": layer.norm(read(layer.table)), "distance_rows": rows}
@@ -35,6 +40,7 @@ def _whole_table(layer: Any, rows: tf.Tensor, precision: str) -> dict[str, tf.Te
 
 FLOAT32: dict[Function, Function] = {
     normalize: _normalize,
+    add_bias: _add_bias,
     ACTIVATIONS["gelu_erf"]: _gelu,
     Distances.vectors: _whole_table,
 }
@@ -51,13 +57,8 @@ def int8_stand_ins() -> dict[Function, Function]:
 
     def dense(layer: Int8Dense, hidden: tf.Tensor, *, activation: str = "linear") -> tf.Tensor:
         smoothing, kernel, of_columns = weights(layer)
-        values, peaks = _by_row(hidden * smoothing)
-        # This takes a scale for each row too, but ONNX Runtime then scales the bias as well.
-        inputs, shape = [values, kernel, _STEP, of_columns, _ZERO], (None, kernel.shape[1])
-        product = operator("com.microsoft:MatMulIntegerToFloat", inputs, shape, tf.float32) * peaks
-        if layer.bias is not None:  # as a matrix, since the fused BiasGelu is slower than its parts
-            product += stored("bias", _array(layer.bias)[None])
-        return ACTIVATIONS[activation](product)
+        product = _product(hidden * smoothing, kernel, of_columns)
+        return ACTIVATIONS[activation](Affine(product, read(layer.bias)).sum())
 
     return FLOAT32 | {Int8Dense.call: dense, look_up_words: _look_up_words}
 
@@ -87,7 +88,12 @@ def _column_peaks(kernel: np.ndarray) -> np.ndarray:
     return np.maximum(np.abs(kernel).max(0), np.abs(pairs).max(0))
 
 
-def _by_row(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """A scale for each token. ONNX's dynamic quantizing has one for all, which ruins ModernBERT."""
-    peaks = tf.reduce_max(tf.abs(values), 1, keepdims=True)  # 0 scales any product back to 0
-    return operator("QuantizeLinear", [values / peaks, _STEP, _ZERO], values.shape, tf.uint8), peaks
+def _product(hidden: tf.Tensor, kernel: tf.Tensor, of_columns: tf.Tensor) -> tf.Tensor:
+    """With a scale for each token. ONNX's dynamic quantizing has one for all: ModernBERT breaks."""
+    if hidden.shape[0]:  # a table, and not tokens: ONNX Runtime folds only floats as it loads
+        return hidden @ tf.cast(kernel, tf.float32) * of_columns
+    peaks = tf.reduce_max(tf.abs(hidden), 1, keepdims=True)  # 0 scales any product back to 0
+    values = operator("QuantizeLinear", [hidden / peaks, _STEP, _ZERO], hidden.shape, tf.uint8)
+    # This takes a scale for each row too, but ONNX Runtime then scales the bias as well.
+    inputs, shape = [values, kernel, _STEP, of_columns, _ZERO], (None, kernel.shape[1])
+    return operator("com.microsoft:MatMulIntegerToFloat", inputs, shape, tf.float32) * peaks
