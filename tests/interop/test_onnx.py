@@ -31,7 +31,7 @@ HEADS = {  # transformers' class and settings, and our flags
 }
 KINDS = {name: (name, {}) for name in (*FAMILIES, "camembert")}
 KINDS["convolved"] = "deberta-v2", CONVOLVED
-KINDS["roberta"] = "roberta", {"type_vocab_size": 1}
+KINDS |= {n: (n, {"type_vocab_size": 1, "hidden_act": "gelu"}) for n in ("roberta", "xlm-roberta")}
 # As in Optimum's exports, and a CamemBERT that does tell two segments apart.
 WITH_SEGMENTS = "bert", "electra", "albert", "convolved", "camembert"
 # Each family with one task and each task with some family. WHOLE_GRID=1 takes minutes.
