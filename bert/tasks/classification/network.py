@@ -68,9 +68,11 @@ class ClassifierNetwork(Task):
         self.classifier = self.output_layer(count)
         self.class_weights = np.array(settings.class_weights or [1] * count, np.float32)
         self.unit, self.uses_pooler = settings.score_unit or 1.0, settings.reads_pooler
-        self.pooling = (
-            self.model.config.classifier_pooling if self.uses_pooler else settings.pooling
-        )
+
+    @property
+    def pooling(self) -> str | None:
+        own = self.head.settings.pooling
+        return self.model.config.classifier_pooling if self.uses_pooler else own
 
     def units(self) -> dict[str, float]:
         """Prices or probabilities train as if standardised, and the stored head is a plain one."""
