@@ -53,7 +53,7 @@ _INT8_SAMPLES: list[Input] = [
 Arrays = dict[str, np.ndarray]
 
 
-class Compared(NamedTuple):
+class OutputPair(NamedTuple):
     """One output for some rows. An output for each token is cut to the real ones."""
 
     name: str
@@ -78,7 +78,7 @@ class ExportCheck:
         judge = self._judge_int8 if self.is_int8 else self._judge_exact
         return f"On {len(self.samples)} samples, {judge(self._compared(folder))}."
 
-    def _judge_exact(self, outputs: Iterator[Compared]) -> str:
+    def _judge_exact(self, outputs: Iterator[OutputPair]) -> str:
         differences: dict[str, float] = {}
         for name, ours, theirs in outputs:
             scale = np.abs(ours[ours != PADDING_LOGIT]).max(initial=1)
@@ -91,7 +91,7 @@ class ExportCheck:
             )
         return f"its {', '.join(differences)} are within {difference:.1e} of the model's"
 
-    def _judge_int8(self, outputs: Iterator[Compared]) -> str:
+    def _judge_int8(self, outputs: Iterator[OutputPair]) -> str:
         squares: Arrays = {}  # of each output's errors, and of its values
         losses: list[float] = []
         for name, ours, theirs in outputs:
@@ -116,7 +116,7 @@ class ExportCheck:
             )
         return result
 
-    def _compared(self, folder: Path) -> Iterator[Compared]:
+    def _compared(self, folder: Path) -> Iterator[OutputPair]:
         """Ids are left out, since two words of nearly equal score may change places."""
         task = self.predictor.task
         serve = task.serve_onnx if self.format == "onnx" else task.serve
@@ -127,7 +127,7 @@ class ExportCheck:
                 if expected.dtype.is_floating:
                     pair = [np.asarray(each) for each in (expected, actual[name])]
                     by_token = all(each.shape[:-1] == is_real.shape for each in pair)
-                    yield Compared(name, *(each[is_real] if by_token else each for each in pair))
+                    yield OutputPair(name, *(each[is_real] if by_token else each for each in pair))
 
     def _load(self, folder: Path) -> tuple[Any, Callable[[Sequence[np.ndarray]], Any]]:
         """The predictor whose tokenizer the export reads with, and the export as a function."""
