@@ -12,8 +12,9 @@ COMMANDS = {
     "create_pretraining_data": "Turn raw text into masked pretraining records",
     **{task.command: task.summary for task in TASKS},
     "predict": "Run a trained model on a file or a pipe",
+    "serve": "Answer HTTP requests with a trained model",
     "extract_features": "Write vectors for the lines, words or tokens of a file",
-    "export_model": "Write a SavedModel, a Hugging Face folder or a Google checkpoint",
+    "export_model": "Write ONNX, a SavedModel, a Hugging Face folder or a Google checkpoint",
 }
 
 

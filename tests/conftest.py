@@ -113,3 +113,17 @@ def models(small_model, tmp_path_factory):
         write_model(str(folder / name), source.config, encoder | new, head, files)
     write_model(str(folder / "encoder"), source.config, encoder, None, files)
     return folder
+
+
+@pytest.fixture(scope="session")
+def translation_model(small_model, tmp_path_factory):
+    """With the vocabulary of `small_model`, and one step of training."""
+    import bert
+
+    folder = tmp_path_factory.mktemp("translation_model")
+    config = bert.BertConfig.transformer(len(VOCABULARY), hidden_size=16, num_hidden_layers=1)
+    (folder / "config.json").write_text(config.to_json_string())
+    files = {"bert_config_file": folder / "config.json", "vocab_file": small_model / "vocab.txt"}
+    pairs = [("a good film", "a bad meal")] * 4
+    bert.Translator.train(pairs, num_train_steps=1, **files).save(folder / "model")
+    return folder / "model"

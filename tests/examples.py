@@ -2,7 +2,7 @@
 
 All of it shares one folder, as a user's clone would. An example that reads a model first runs the
 command that makes it. A `text` block directly under an example is its output, and must have the
-shape of the real one.
+shape of the real one. An example that calls localhost:8000 meets the last `bert serve` above it.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from conftest import run_bert
 from search_data import texts, write_beir
+from servers import serving
 
 from bert import BertConfig
 from bert.__main__ import COMMANDS
@@ -34,6 +35,7 @@ NOT_RUN = {
     "python scripts/download_data.py": "it needs the internet; test_download.py has a server",
     "python scripts/write_": "it rewrites a page, which a test compares",
     "python scripts/benchmarks/": "it needs peers and public data",
+    "python -m scripts.reliability.overload": "it takes ten minutes",
     "CUDA_VISIBLE_DEVICES=": "it needs GPUs",
     "TF_CONFIG=": "it needs several machines; test_workers.py has two workers",
     "srun ": "it needs Slurm",
@@ -77,6 +79,7 @@ VARYING = re.compile(
     r"|^Der .*"
 )
 
+SERVE, ADDRESS = "bert serve ", "http://localhost:8000"
 _BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.M | re.S)
 _LOADED = re.compile(r'(?:load|from_pretrained|open_checkpoint|load_tokenizer)\(\s*"(.+?)"')
 
@@ -98,10 +101,18 @@ class Example(NamedTuple):
 
     @property
     def needs_interop(self):
-        """Python that uses a hub model's real answers, or an example that needs the onnx extra."""
+        """Python that uses a hub model's real answers or a server's clients; the onnx extra."""
         is_hub_id = re.compile(r"(?!out/|data/)[\w-]+/[\w.-]+").fullmatch
-        needs_extra = re.search("import (torch|onnx)|--format=onnx", self.code)
+        needs_extra = re.search("import (torch|onnx)|from openai|--format=onnx", self.code)
         return needs_extra or any(map(is_hub_id, _LOADED.findall(self.code)))
+
+    @property
+    def server(self):
+        """The command of the one that it starts or calls, if any."""
+        if SERVE not in self.code and ADDRESS not in self.code:
+            return None
+        above = (each for each in EXAMPLES if each.path == self.path and each.line <= self.line)
+        return [line for each in above for line in each.commands if line.startswith(SERVE)][-1]
 
 
 def _in_page(path):
@@ -170,7 +181,12 @@ class Clone:
 
     def run(self, example):
         """Returns what it prints."""
-        with contextlib.chdir(self.folder):
+        with contextlib.chdir(self.folder), contextlib.ExitStack() as stack:
+            if command := example.server:
+                self._make_inputs(command)
+                client = stack.enter_context(serving(*shlex.split(command)[2:]))
+                code = example.code.replace(command, "").replace(ADDRESS, client.url)
+                example = example._replace(code=code)
             if example.language == "sh":
                 return "".join(map(self._command, example.commands))
             self._make_inputs(example.code)

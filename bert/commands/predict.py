@@ -18,7 +18,6 @@ from bert.inference.inputs import size_of
 from bert.inference.predictor import CHUNK_INPUTS, Predictor
 from bert.inference.reader import InputRow, Reader, input_path
 from bert.tables.columns import ColumnOptions
-from bert.tables.table import Fields
 from bert.tasks.embedding.predictor import Embedder
 
 logger = logging.getLogger(__name__)
@@ -50,7 +49,7 @@ def predict(options: PredictOptions) -> None:
             inputs = [row.input for row in chunk]
             if not count:
                 model.warn_if_many_unknown(inputs, source)
-            write(map(_record, chunk, model.run(inputs)))
+            write(map(InputRow.record, chunk, model.run(inputs)))
             count += len(chunk)
     model.cuts.report(source)
     target = "standard output" if output in STANDARD_OUTPUT else output
@@ -70,17 +69,6 @@ def open_input(options: PredictOptions, model: Predictor[Any]) -> Reader:
 
 def _size(row: InputRow) -> int:
     return size_of(row.input)
-
-
-def _record(row: InputRow, result: Any) -> Fields:
-    """A column that has the name of a result, as `label` often does, becomes `input_label`."""
-    results, record = vars(result), {}
-    for name, value in row.fields.items():
-        if name in results:
-            while name in results or name in row.fields:
-                name = f"input_{name}"
-        record[name] = value
-    return record | results
 
 
 def _as_they_come(rows: Iterable[InputRow]) -> Iterator[list[InputRow]]:

@@ -49,6 +49,22 @@ class InputRow(NamedTuple):
     fields: Fields
     input: Input
 
+    @classmethod
+    def of_texts(cls, item: Input, line: int | None = None) -> "InputRow":
+        """A text or a pair that came without the names of columns."""
+        texts = [item] if isinstance(item, str) else item
+        return cls(line, dict(zip(("text", "text_pair"), texts, strict=False)), item)
+
+    def record(self, result: Any) -> Fields:
+        """A column that has the name of a result, as `label` often does, becomes `input_label`."""
+        results, record = vars(result), {}
+        for name, value in self.fields.items():
+            if name in results:
+                while name in results or name in self.fields:
+                    name = f"input_{name}"
+            record[name] = value
+        return record | results
+
 
 def input_path(flag: str) -> str:
     return "/dev/stdin" if flag == "-" else flag
@@ -165,10 +181,7 @@ class Reader:
                     "' ||| ', or give a table with a header."
                 )
             item = "", ""
-        fields = (
-            {"text": item} if isinstance(item, str) else {"text": item[0], "text_pair": item[1]}
-        )
-        return InputRow(number, fields, item)
+        return InputRow.of_texts(item, number)
 
     def _table_rows(self, table: Table) -> Iterator[InputRow]:
         if self.model.takes_words and "data" in table.columns and not table.header_line:

@@ -1,13 +1,12 @@
 """Reports in headless Chromium. They run no script, so a page around them takes the measures."""
 
 import json
-import os
 import re
-import shutil
 import subprocess
 import urllib.parse
 
 import pytest
+from browser import chromium
 from report_pages import CHINESE, MARKUP, page_of
 
 pytestmark = pytest.mark.interop
@@ -45,20 +44,12 @@ MEASURE = """<pre></pre><script>onload = () => {
 
 
 def measure(folder, names, *flags):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("needs chromium on the PATH")
     for name in names:
         (folder / f"{name}.html").write_bytes(PAGES[name]())
     frames = (f"<iframe name={n} src={n}.html width={PHONE} height=800></iframe>" for n in names)
     (folder / "index.html").write_text("".join(frames) + MEASURE)
-    command = [
-        *(chromium, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", *flags),
-        *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-        *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-        *(f"--user-data-dir={folder / 'profile'}", "--allow-file-access-from-files"),
-        *("--hide-scrollbars", "--dump-dom", (folder / "index.html").as_uri()),
-    ]
+    flags += "--allow-file-access-from-files", "--dump-dom", (folder / "index.html").as_uri()
+    command = chromium(folder, *flags)
     page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     return json.loads(urllib.parse.unquote(re.search("<pre>(.*?)</pre>", page)[1]))
 

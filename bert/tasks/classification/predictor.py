@@ -68,9 +68,13 @@ class Classifier(Trainable[Classification]):
         return classifications(self.task.head, self.score_table(chunk))
 
     def score_table(self, chunk: list[Input]) -> np.ndarray:  # [inputs, labels]
+        return self.scores_and_logits(chunk)[0]
+
+    def scores_and_logits(self, chunk: list[Input]) -> tuple[np.ndarray, np.ndarray]:
         texts = self.texts(chunk, self.prompt)
         if self.task.head.settings.long_text == "windows":
             check_windowed(texts.lengths.max(), "A text")
         else:
             self.cuts.add(texts.lengths, CUT_REMEDY)
-        return self.task.decode(self.forward(self.task.encode(texts)))[0]
+        scores, logits = self.task.decode(self.forward(self.task.encode(texts)))
+        return scores, np.asarray(logits)

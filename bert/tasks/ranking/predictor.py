@@ -62,6 +62,10 @@ class Reranker(Searcher[Relevance]):
     def run(self, chunk: list[Input]) -> list[Relevance]:
         return list(map(Relevance, decimals(self.task.scores(self._logits(chunk)))))
 
+    def scores_and_logits(self, chunk: list[Input]) -> tuple[np.ndarray, np.ndarray]:
+        logits = self._logits(chunk)[:, None]
+        return np.asarray(self.task.scores(logits)), logits
+
     def _logits(self, chunk: list[Input]) -> np.ndarray:
         texts = self.texts(chunk, self.prompt)
         self.cuts.add(texts.lengths, "--max_seq_length sets the length.")

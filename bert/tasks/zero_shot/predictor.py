@@ -38,16 +38,16 @@ class ZeroShotClassifier(Predictor[Classification]):
         super().__init__(start, options)
         self.labels = options.labels()
         is_multi = options.multi_label or len(self.labels) == 1  # as in transformers' pipeline
-        self._head: Head = Head(
+        self.head: Head = Head(
             "classifier", self.labels, "multi_label" if is_multi else "single_label"
         )
         self._judge = _judge_for(start, options)(start, options, is_multi)
         self._model = self._judge.model
         self.max_length, self.cuts = self._model.max_length, self._model.cuts
-        self.chunk_characters = self._judge.chunk_characters
+        self.chunk_characters, self.engine = self._judge.chunk_characters, self._model.engine
 
     def run(self, chunk: list[Input]) -> list[Classification]:
-        return classifications(self._head, self._judge.scores(chunk))
+        return classifications(self.head, self._judge.scores(chunk))
 
     def model_files(self) -> dict[str, bytes]:
         raise UserError(

@@ -1,0 +1,1 @@
+"""`bert serve`: a predictor behind HTTP, in the formats that clients already speak."""
