@@ -109,6 +109,7 @@ def _reader(route: Callable[[Any], Query]) -> Callable[[bytes], Query]:
 
 async def _unless_client_leaves(request: Request, results: asyncio.Future[list[Any]]) -> list[Any]:
     """Watching for that takes a task, which most requests are answered too soon to need."""
+    pending: asyncio.TimerHandle | asyncio.Future[Any]
 
     def give_up(_: object) -> None:
         if not results.done():
@@ -116,12 +117,10 @@ async def _unless_client_leaves(request: Request, results: asyncio.Future[list[A
 
     def watch() -> None:
         nonlocal pending
-        pending = asyncio.ensure_future(
-            request.receive()
-        )  # after the body, it is all that can come
+        pending = asyncio.ensure_future(request.receive())  # no other message follows the body
         pending.add_done_callback(give_up)
 
-    pending: Any = asyncio.get_running_loop().call_later(_SECONDS_UNWATCHED, watch)
+    pending = asyncio.get_running_loop().call_later(_SECONDS_UNWATCHED, watch)
     try:
         return await results
     finally:

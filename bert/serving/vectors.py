@@ -42,7 +42,7 @@ class VectorRequest(Cutting, kw_only=True):
     dimensions: Count | None = None
 
 
-class Compared(msgspec.Struct):
+class SentencesToCompare(msgspec.Struct):
     source_sentence: str
     sentences: list[str]
 
@@ -52,12 +52,12 @@ class EmbedRequest(VectorRequest):
 
 
 class SimilarityRequest(msgspec.Struct):
-    inputs: Compared
+    inputs: SentencesToCompare
     parameters: VectorRequest | None = None
 
 
 class HubVectorRequest(VectorRequest):
-    inputs: str | list[str] | Compared
+    inputs: str | list[str] | SentencesToCompare
     parameters: VectorRequest | None = None
 
 
@@ -127,7 +127,9 @@ class VectorService(Service[Embedder]):
 
     def hub(self, request: HubVectorRequest) -> Query:
         either: Any = request
-        return (self.similarity if isinstance(request.inputs, Compared) else self.embed)(either)
+        return (self.similarity if isinstance(request.inputs, SentencesToCompare) else self.embed)(
+            either
+        )
 
     def _query(self, texts: list[str], asked: VectorRequest, respond: Any) -> Query:
         prompts, name = self.model.declared.prompts, asked.prompt_name
