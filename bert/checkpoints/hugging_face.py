@@ -65,11 +65,11 @@ def cutting_files(
     files: Mapping[str, bytes], config: BertConfig, head: Head | None, length: int | None
 ) -> dict[str, bytes]:
     """A tokenizer's files, with which other programs cut texts to the length that suits a model."""
-    if head and head.kind == "tagger":  # it reads every word, in windows, so cut as few as can be
-        length = config.max_length
-    elif head:
-        length = head.settings.get("max_seq_length")
-    return for_model(files, config, length)
+    if not head:
+        return for_model(files, config, None, cut=length)
+    if head.kind == "tagger":  # it reads every word, in windows, so cut as few as can be
+        return for_model(files, config, config.max_length)
+    return for_model(files, config, head.settings.get("max_seq_length"))
 
 
 def log_library(folder: str) -> None:

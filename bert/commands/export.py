@@ -21,7 +21,7 @@ from bert.checkpoints.start import find_start
 from bert.commands.choice import choose_predictor
 from bert.commands.export_check import ExportCheck
 from bert.commands.options import ExportOptions
-from bert.errors import UserError, quoted
+from bert.errors import UserError
 from bert.files import storage, writing
 from bert.files.json_files import read_settings
 from bert.files.output_folder import OutputFolder
@@ -74,8 +74,8 @@ def export_model(options: ExportOptions) -> None:
     if loses_gelu:
         logger.warning("The model's exact GELU became the tanh form, the original's only one.")
     caveat = predictor.caveat
-    if predictor.prompt and options.format != "hugging_face":
-        caveat += f" Each text gets the prompt {quoted(predictor.prompt)}, which you must add."
+    if options.format != "hugging_face":
+        caveat = " ".join([caveat, *predictor.outside_the_graph()]).strip()
     if head and head.settings.get("thresholds") and options.format != "hugging_face":
         caveat += f" Its labels depend on the thresholds in {EXPORT_FILE}, which you must apply."
     if caveat:

@@ -38,6 +38,13 @@ def size_of(item: Input) -> int:
     return len(item) if isinstance(item, str) else sum(map(len, item))
 
 
+def two_sides(inputs: Iterable[Input]) -> tuple[list[str], list[str] | None]:
+    """The first texts and, if there are any, the second. A lone text's second is empty."""
+    pairs = [(item, "") if isinstance(item, str) else item for item in inputs]
+    second = [pair[1] for pair in pairs]
+    return [pair[0] for pair in pairs], second if any(second) else None
+
+
 def is_single(texts: object) -> bool:
     return texts is None or isinstance(texts, str)
 

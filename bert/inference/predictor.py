@@ -18,10 +18,18 @@ from bert.checkpoints.head import Head, Settings
 from bert.checkpoints.hugging_face import model_files
 from bert.checkpoints.layout import save_model
 from bert.checkpoints.start import Start, find_start
-from bert.errors import UserError
+from bert.errors import UserError, quoted
 from bert.files import writing
 from bert.inference.engine import prediction_engine
-from bert.inference.inputs import Input, is_single, paired, size_of, table_or_texts, type_problem
+from bert.inference.inputs import (
+    Input,
+    is_single,
+    paired,
+    size_of,
+    table_or_texts,
+    two_sides,
+    type_problem,
+)
 from bert.inference.options import PredictorOptions
 from bert.inference.reader import Reader
 from bert.keywords import SomeOptions, as_path, from_keywords, in_keywords
@@ -51,6 +59,7 @@ class Predictor(Generic[Result]):
     columns: tuple[Sequence[str], Sequence[str]] = (), ()  # where a table has the two, if known
     usual_columns: Sequence[str] = ()  # the first of these that a frame has is its text
     prompt = ""  # what goes before each text
+    added_tokens = 0  # the most that join a text, beside the prompt and the special ones
     caveat = ""  # why other programs can give other answers with this model, if they can
     chunk_characters = 1 << 18
 
@@ -220,10 +229,14 @@ class Predictor(Generic[Result]):
         settings = head.settings | self.changed_settings | {"max_seq_length": self.max_length}
         return dataclasses.replace(head, settings=settings), {}
 
+    def outside_the_graph(self) -> list[str]:
+        """Sentences on what it does to a text that neither its network nor its tokenizer does."""
+        sentence = f"Each text gets the prompt {quoted(self.prompt)}, which you must add."
+        return [sentence] * bool(self.prompt)
+
     def texts(self, chunk: list[Input], prefix: str = "") -> Texts:
-        first = [prefix + (item if isinstance(item, str) else item[0]) for item in chunk]
-        second = ["" if isinstance(item, str) else item[1] for item in chunk]
-        return Texts.encode(self.tokenizer, first, second if any(second) else None)
+        first, second = two_sides(chunk)
+        return Texts.encode(self.tokenizer, [prefix + text for text in first], second)
 
     def warn_if_many_unknown(self, chunk: list[Input], name: str) -> None:
         texts = (item if isinstance(item, str) else " ".join(item) for item in chunk)

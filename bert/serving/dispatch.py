@@ -26,7 +26,7 @@ class Dispatcher:
     def __init__(self, service: Service[Any], limits: ServerOptions) -> None:
         self.service, self.limits, self.places = service, limits, Places(limits.queue_size)
         self.metrics = Metrics(lambda: self.places.requests)
-        self._routes = {path: _reader(route) for path, route in service.routes().items()}
+        self._routes = {path: (_decoder(route), route) for path, route in service.routes().items()}
         # An input can't be divided, so long ones run apart, where they keep no short one waiting.
         self._short = Batcher(self._run, service.batch_characters)
         self._long = Batcher(self._run, service.batch_characters)
@@ -38,7 +38,8 @@ class Dispatcher:
     async def answer(self, request: Request, path: str) -> Any:
         self._check_bytes(int(request.headers.get("content-length", 0)))
         with self.places.held() as need:
-            query = self._routes[path](await self._body(request, need))
+            decode, route = self._routes[path]
+            query = route(self._counted(decode(await self._body(request, need))))
             sizes = self._checked_sizes(query.inputs)
             need(max((len(sizes) - 1) // INPUTS_IN_PLACE, sum(sizes) // BYTES_IN_PLACE))
             prompt = self.service.model.prompt if query.prompt is None else query.prompt
@@ -67,15 +68,25 @@ class Dispatcher:
         if count > (most := self.limits.max_request_bytes):
             raise Refusal(f"The request is too large (--max_request_bytes={most}). Divide it.", 413)
 
-    def _checked_sizes(self, inputs: Sequence[Input]) -> list[int]:
-        most, longest = self.limits.max_request_inputs, self.limits.max_input_characters
-        if not 0 < len(inputs) <= most:
+    def _check_count(self, count: int) -> None:
+        most = self.limits.max_request_inputs
+        if not 0 < count <= most:
             raise Refusal(
-                f"The request has {len(inputs):,} inputs. Send from 1 to {most:,} "
-                "(--max_request_inputs)."
+                f"The request has {count:,} inputs. Send from 1 to {most:,} (--max_request_inputs)."
             )
+
+    def _counted(self, request: Any) -> Any:
+        """Refuses a long list before any work on its items. A list of token ids is one input."""
+        for value in msgspec.structs.astuple(request):
+            if isinstance(value, list) and value and not isinstance(value[0], int):
+                self._check_count(len(value))
+        return request
+
+    def _checked_sizes(self, inputs: Sequence[Input]) -> list[int]:
+        self._check_count(len(inputs))
+        longest, by_words = self.limits.max_input_characters, self.service.model.takes_words
         # A word of a list costs a token even if it is empty.
-        sizes = [size_of(e) + (0 if isinstance(e, str) else max(len(e) - 2, 0)) for e in inputs]
+        sizes = [size_of(e) + (len(e) if by_words and isinstance(e, tuple) else 0) for e in inputs]
         self._check_bytes(sum(sizes))  # a query counts once for each passage
         for index, (each, size) in enumerate(zip(inputs, sizes, strict=True)):
             if size > longest:
@@ -92,17 +103,16 @@ class Dispatcher:
         return self.service.run(items)
 
 
-def _reader(route: Callable[[Any], Query]) -> Callable[[bytes], Query]:
+def _decoder(route: Callable[[Any], Query]) -> Callable[[bytes], Any]:
     decode = msgspec.json.Decoder(typing.get_type_hints(route)["request"]).decode
 
-    def read(body: bytes) -> Query:
+    def read(body: bytes) -> Any:
         try:
-            request = decode(body)
+            return decode(body)
         except msgspec.ValidationError as error:
             raise Refusal(f"{error}.") from None
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise Refusal(f"The body must be JSON in UTF-8: {error}.") from None
-        return route(request)
 
     return read
 

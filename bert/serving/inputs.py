@@ -13,12 +13,20 @@ from bert.serving.service import Cutting
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 _Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-_Columns = dict[str, str | _Whole | float | bool | None]
+_Columns = dict[str, str | _Whole | float | bool | list[str] | None]
 _One = str | _Columns | list[str]
 
 
 class PredictRequest(Cutting):
     inputs: str | _Columns | list[_One]
+
+
+class NoParameters(msgspec.Struct, forbid_unknown_fields=True):
+    """`/predict` reads none, and `/` does."""
+
+
+class PlainRequest(PredictRequest):
+    parameters: NoParameters | None = None
 
 
 class Given:
@@ -49,7 +57,12 @@ def _row(given: _One, model: Predictor[Any]) -> InputRow:
             return InputRow(None, {}, tuple(given))
         return InputRow.of_texts(given[0] if len(given) == 1 else tuple(given))
     names = model.columns
-    if not names[0] or ("text" in given and names[0][0] not in given):
+    usual = next((name for name in model.usual_columns if name in given), None)
+    if usual and model.takes_words and isinstance(words := given[usual], list):
+        return InputRow(None, dict(given), tuple(words))
+    if usual and "text" not in given:
+        names = [usual], []
+    elif not names[0] or ("text" in given and names[0][0] not in given):
         names = ["text"], ["text_pair"] * ("text_pair" in given and not model.takes_words)
     first, second = (_joined(given, side) for side in names)
     return InputRow(None, dict(given), (first, second) if names[1] else first)

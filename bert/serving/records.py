@@ -5,7 +5,8 @@ from typing import Any, ClassVar, Literal
 import msgspec
 
 from bert.inference.inputs import Input
-from bert.serving.inputs import Count, Given, PredictRequest
+from bert.serving.inputs import Count, Given, PlainRequest, PredictRequest
+from bert.serving.refusal import Refusal
 from bert.serving.service import Query, Routes, Service
 from bert.tasks.answering.predictor import Answer
 from bert.tasks.masked_lm.predictor import Filling, Mask
@@ -32,11 +33,13 @@ class RecordService(Service[Any]):
     def model_type(self) -> dict[str, Any]:
         return {self.kind: {}}
 
-    def predict(self, request: PredictRequest) -> Query:
+    def predict(self, request: PlainRequest) -> Query:
         return self._query(request, lambda row, result: row.record(result))
 
     def hub(self, request: HubRecordRequest) -> Query:
-        top_k = request.parameters.top_k
+        top_k, most = request.parameters.top_k, vars(self.model.options).get("top_k", 1)
+        if (top_k or 0) > most:
+            raise Refusal(f"top_k: this server lists at most {most}. Its --top_k sets that.")
         return self._query(request, lambda row, result: self.for_hub(row.input, result, top_k))
 
     def for_hub(self, item: Any, result: Any, top_k: int | None) -> Any:

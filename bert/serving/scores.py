@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
-from bert.serving.inputs import Count, Given, PredictRequest
+from bert.serving.inputs import Count, Given, PlainRequest, PredictRequest
 from bert.serving.refusal import Refusal
 from bert.serving.service import Cutting, Item, Query, Routes, Service
 from bert.tasks.classification.metrics import Classification, classifications
@@ -20,7 +20,7 @@ class Verdict(NamedTuple):
     logits: Any = None  # candidate labels have none
 
 
-class LabelRequest(PredictRequest):
+class LabelRequest(PlainRequest):
     raw_scores: bool | None = None
 
 

@@ -1,6 +1,7 @@
 """What a head needs to be served: its routes, and one function that runs a batch for them all."""
 
 import logging
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -15,6 +16,8 @@ from bert.serving.refusal import Refusal
 from bert.text.tokenizer import SIDE
 
 logger = logging.getLogger(__name__)
+
+_CHARACTERS_PER_TOKEN = 4  # in English
 
 Model = TypeVar("Model", bound=Predictor[Any])
 Item = tuple[Input, str]  # with its prompt
@@ -45,8 +48,9 @@ class Service(Generic[Model]):
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        # About as many as the engine takes at once, or fewer if a text needs several passes.
-        self.batch_characters = model.chunk_characters * model.engine.batch_tokens // 2**16
+        passes = Predictor.chunk_characters / model.chunk_characters  # that each text needs
+        tokens = model.engine.batch_tokens / passes
+        self.batch_characters = math.ceil(_CHARACTERS_PER_TOKEN * tokens)
 
     def routes(self) -> Routes:
         """By their paths. `/` is where huggingface_hub's client posts."""
@@ -65,7 +69,8 @@ class Service(Generic[Model]):
             raise Refusal(f"truncation_direction: this model cuts texts on the {side}.")
 
     def check_uncut(self, inputs: Sequence[Input], prompt: str) -> None:
-        lengths, most = self.model.texts(list(inputs), prompt).lengths, self.model.max_length
+        model, most = self.model, self.model.max_length
+        lengths = model.texts(list(inputs), prompt).lengths + model.added_tokens
         if lengths.max() > most:
             raise Refusal(
                 f"The input at index {lengths.argmax()} has {lengths.max():,} tokens, but the "

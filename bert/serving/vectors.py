@@ -42,6 +42,10 @@ class VectorRequest(Cutting, kw_only=True):
     dimensions: Count | None = None
 
 
+class VectorParameters(VectorRequest, forbid_unknown_fields=True):
+    pass
+
+
 class SentencesToCompare(msgspec.Struct):
     source_sentence: str
     sentences: list[str]
@@ -53,12 +57,12 @@ class EmbedRequest(VectorRequest):
 
 class SimilarityRequest(msgspec.Struct):
     inputs: SentencesToCompare
-    parameters: VectorRequest | None = None
+    parameters: VectorParameters | None = None
 
 
 class HubVectorRequest(VectorRequest):
     inputs: str | list[str] | SentencesToCompare
-    parameters: VectorRequest | None = None
+    parameters: VectorParameters | None = None
 
 
 class VectorService(Service[Embedder]):
@@ -126,10 +130,15 @@ class VectorService(Service[Embedder]):
         return self._query(texts, asked, respond)
 
     def hub(self, request: HubVectorRequest) -> Query:
-        either: Any = request
-        return (self.similarity if isinstance(request.inputs, SentencesToCompare) else self.embed)(
-            either
-        )
+        """The client puts its fields beside the inputs or among `parameters`, by the task."""
+        inputs, inner = request.inputs, request.parameters
+        fields = {
+            name: getattr(request, name) if (own := getattr(inner, name, None)) is None else own
+            for name in VectorRequest.__struct_fields__
+        }
+        if isinstance(inputs, SentencesToCompare):
+            return self.similarity(SimilarityRequest(inputs, VectorParameters(**fields)))
+        return self.embed(EmbedRequest(inputs=inputs, **fields))
 
     def _query(self, texts: list[str], asked: VectorRequest, respond: Any) -> Query:
         prompts, name = self.model.declared.prompts, asked.prompt_name

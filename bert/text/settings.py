@@ -112,9 +112,12 @@ def declared_length(config: Mapping[str, Any]) -> int | None:
 
 
 def for_model(
-    files: Mapping[str, bytes], model: BertConfig, length: int | None
+    files: Mapping[str, bytes], model: BertConfig, length: int | None, cut: int | None = None
 ) -> dict[str, bytes]:
-    """A tokenizer's files, with this model's input names and length added for other programs."""
+    """A tokenizer's files, with this model's input names and length added for other programs.
+
+    Only tokenizer.json gets a `cut`, which therefore limits no later run.
+    """
     if CONFIG_FILE not in files:
         return dict(files)
     config = orjson.loads(files[CONFIG_FILE])
@@ -123,9 +126,9 @@ def for_model(
     config[_LENGTH] = int(min(length or usual, model.length_limit))
     files = {**files, CONFIG_FILE: orjson.dumps(config, option=orjson.OPT_INDENT_2)}
     if JSON_FILE in files:
-        cut = {"direction": config.get(SIDE, "right").title(), "max_length": config[_LENGTH]}
-        cut |= {"strategy": "LongestFirst", "stride": 0}
-        files[JSON_FILE] = orjson.dumps(orjson.loads(files[JSON_FILE]) | {"truncation": cut})
+        rule = {"direction": config.get(SIDE, "right").title(), "strategy": "LongestFirst"}
+        rule |= {"max_length": cut or config[_LENGTH], "stride": 0}
+        files[JSON_FILE] = orjson.dumps(orjson.loads(files[JSON_FILE]) | {"truncation": rule})
     return files
 
 

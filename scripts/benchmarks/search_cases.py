@@ -48,7 +48,7 @@ def embedder(bench: Bench, task: str) -> Iterator[Comparison]:
         rows, flags = scifact_pairs(bench), PEERS_SETTINGS
         test = {"data_dir": bench.data / "scifact", "eval_split": "test"}
     elif task == "SQuAD":
-        questions = read_squad(str(bench.data / "squad/train-v1.1.part.json")).questions[::12]
+        questions = read_squad(str(bench.data / "squad/train-v1.1.part.json")).questions
         rows = [{"query": each.text, "positive": each.context} for each in questions]
     else:
         rows, others = (own_tables.records(bench.data, task, own) for own in (True, False))

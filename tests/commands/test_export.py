@@ -141,6 +141,18 @@ def test_a_tokenizer_that_cuts_on_the_left_still_does(models, tmp_path):
     assert theirs.encode(TEXTS[0]).tokens == ["[CLS]", "in", "paris", "[SEP]"]
 
 
+def test_an_embedders_length_reaches_its_export_and_limits_no_later_run(models, tmp_path):
+    path = shutil.copytree(models / "encoder", tmp_path / "left") / "tokenizer_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"truncation_side": "left"}))
+    bert.Embedder.load(path.parent, max_seq_length=16, query_prompt="who ").save(tmp_path / "saved")
+    export(tmp_path / "saved", tmp_path / "out", format="hugging_face", max_seq_length=8)
+    assert bert.Embedder.load(tmp_path / "out").max_length == 8
+    config = json.loads((tmp_path / "saved/tokenizer_config.json").read_text())
+    assert config["model_max_length"] == 128
+    log = export(tmp_path / "saved", tmp_path / "google", format="google")
+    assert 'queries get the prompt "who "' in log
+
+
 def test_onnx_without_its_extra_is_refused_before_the_model_is_read(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tf2onnx", None)
     with pytest.raises(SystemExit, match=r'needs .*tf2onnx.*pip install "\.\[onnx\]"'):

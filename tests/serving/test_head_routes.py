@@ -89,6 +89,8 @@ def test_candidate_labels(models):
         ours, others = ({"candidate_labels": ["meal", name]} for name in ("film", "trip"))
         assert client.post("/", inputs=TEXTS[0], parameters=ours) == best_first(result)
         assert "flags set candidate_labels" in client.refusal("/", inputs="a", parameters=others)
+        fits_alone = {"inputs": "good " * 29, "truncate": False}  # but not with a hypothesis
+        assert "the model reads 32" in client.refusal("/predict", **fits_alone)
         assert "no raw scores" in client.refusal("/predict", inputs="a", raw_scores=True)
 
 
@@ -107,6 +109,8 @@ def test_a_tagger(models, tmp_path):
         assert client.post("/predict", inputs=TEXTS[1]) == expected[1]
         (words,) = client.post("/predict", inputs=[TEXTS[0].split()])
         assert (words["words"], words["tags"]) == (TEXTS[0].split(), expected[0]["tags"])
+        assert client.post("/predict", inputs={"tokens": TEXTS[0].split()})["tags"] == words["tags"]
+        assert "unknown field" in client.refusal("/predict", inputs="a", parameters={"top_k": 1})
 
 
 @pytest.mark.slow
@@ -125,6 +129,7 @@ def test_a_mask_filler(models, tmp_path):
     expected = records_of(models / "pretrained", [{"text": text}], tmp_path)
     with serving(init_checkpoint=models / "pretrained") as client:
         assert client.post("/predict", inputs=[text]) == expected
+        assert "at most 5" in client.refusal("/", inputs=text, parameters={"top_k": 6})
         assert "index 1 has no [MASK]" in client.refusal("/predict", inputs=[text, "a film"])
 
 

@@ -110,3 +110,17 @@ def test_info_and_the_routes_that_there_are(client):
     assert status == 404 and "/v1/embeddings, /embed" in body["error"]
     status, _, headers = client.call("/embed")
     assert (status, headers["allow"]) == (405, "POST")
+
+
+def test_parameters_count_as_fields_do(client):
+    fields = {"dimensions": 4, "prompt_name": "query"}
+    expected = client.post("/embed", inputs=TEXTS, **fields)
+    assert client.post("/", inputs=TEXTS, parameters=fields) == expected
+    assert "unknown field `size`" in client.refusal("/", inputs="a", parameters={"size": 4})
+
+
+@pytest.mark.slow
+def test_a_model_that_declares_shorter_vectors(models, tmp_path):
+    (model := bert.Embedder.load(models / "encoder", dimensions=16)).save(tmp_path)
+    with serving(init_checkpoint=tmp_path) as client:
+        assert_allclose(client.post("/embed", inputs=TEXTS), model.embed(TEXTS), atol=1e-5)

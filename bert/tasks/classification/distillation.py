@@ -10,7 +10,7 @@ from bert.bars import progress_bar
 from bert.batch import Examples
 from bert.checkpoints.head import Head
 from bert.errors import UserError
-from bert.inference.inputs import Input
+from bert.inference.inputs import Input, two_sides
 from bert.tables.rows import Rows
 from bert.tasks.classification import metrics
 from bert.tasks.classification.course import Part
@@ -60,7 +60,7 @@ def joined(*parts: Rows | None) -> Rows:
     given = list(filter(None, parts))
     lines = [line for own in given for line in own.lines]
     inputs = [item for own in given for item in _inputs(own)]
-    return _as_rows(" or ".join(own.path for own in given), lines, inputs)
+    return Rows(" or ".join(own.path for own in given), lines, *two_sides(inputs))
 
 
 def likeness(splits: Splits, teacher: Teacher, student: Any) -> Likeness | None:
@@ -92,7 +92,7 @@ def read_unlabelled(teacher: Teacher, splits: Splits) -> Rows | None:
         return None
     found = teacher.read_unlabelled()
     lines, inputs = [row.line or 0 for row in found], [row.input for row in found]
-    rows = _as_rows(str(teacher.options.unlabeled_file), lines, inputs)
+    rows = Rows(str(teacher.options.unlabeled_file), lines, *two_sides(inputs))
     others = filter(None, (train, splits.held_out, *splits.dev.values()))
     taken = (text for own in others for text in own.texts)
     return rows.take(teacher.choose(inputs, rows.texts, taken, holds_out=not splits.dev))
@@ -124,9 +124,3 @@ def _scores(model: Any, inputs: Sequence[Input]) -> np.ndarray:
 
 def _inputs(rows: Rows) -> list[Input]:
     return list(zip(rows.first, rows.second, strict=True) if rows.second else rows.first)
-
-
-def _as_rows(path: str, lines: list[int], inputs: Sequence[Input]) -> Rows:
-    pairs = [(item, "") if isinstance(item, str) else item for item in inputs]
-    first, second = ([pair[side] for pair in pairs] for side in (0, 1))
-    return Rows(path, lines, first, second if any(second) else None)

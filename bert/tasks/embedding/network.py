@@ -13,7 +13,7 @@ from bert.checkpoints.declarations import Declared, declaring_files
 from bert.checkpoints.head import Settings
 from bert.checkpoints.hugging_face import model_files
 from bert.errors import UserError
-from bert.inference.inputs import Input
+from bert.inference.inputs import Input, two_sides
 from bert.nn.layers import ACTIVATIONS, Logits, Style, named_weights
 from bert.ragged import Ragged, ranges
 from bert.runtime.forward import Forward
@@ -83,12 +83,9 @@ class Pooled(Features):
 
     def tokenized(self, inputs: Sequence[Input], prompts: Sequence[str]) -> Texts:
         """Texts or pairs, each after its prompt."""
-        pairs = [(item, "") if isinstance(item, str) else item for item in inputs]
-        first = [prompt + pair[0] for prompt, pair in zip(prompts, pairs, strict=True)]
-        second = [pair[1] for pair in pairs]
-        return Texts.encode(
-            self.start.tokenizer, self.cased(first), self.cased(second) if any(second) else None
-        )
+        first, second = two_sides(inputs)
+        first = [prompt + text for prompt, text in zip(prompts, first, strict=True)]
+        return Texts.encode(self.start.tokenizer, self.cased(first), second and self.cased(second))
 
     def cased(self, texts: Sequence[str]) -> Sequence[str]:
         return [text.lower() for text in texts] if self.declared.lower_case else texts

@@ -11,7 +11,7 @@ from bert.checkpoints.declarations import declared_files, declaring_files
 from bert.checkpoints.head import Head
 from bert.checkpoints.origin import declared_by_run
 from bert.checkpoints.start import Start
-from bert.errors import UserError
+from bert.errors import UserError, quoted
 from bert.inference.inputs import Input, Inputs
 from bert.keywords import in_keywords
 from bert.nn.layers import named_weights
@@ -34,6 +34,7 @@ from bert.tasks.search.searcher import Searcher
 from bert.text.words import Span, Words, split_words
 
 WordPooling = Literal["mean", "first"]
+_DECLARED_FLAGS = {"max_seq_length", "pooling", "normalize", "dimensions"}
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,11 @@ class Embedder(Searcher[Embedding]):
         self.declared, self.width = settings.declared, vector_width(start, settings)
         self.prompt, checkpoint = self.declared.default_prompt, start.checkpoint
         assert checkpoint
-        if declared_by_run(checkpoint):
-            self._declaring = declaring_files(own, start.config.hidden_size, checkpoint.read)
+        is_changed = own.files and options.given().keys() & _DECLARED_FLAGS
+        if declared_by_run(checkpoint) or is_changed:
+            is_plain = is_last(settings.layers, start) and "pooler" not in self.declared.pooling
+            kept = self.declared if is_plain else own
+            self._declaring = declaring_files(kept, start.config.hidden_size, checkpoint.read)
         else:
             self._declaring = declared_files(checkpoint.folder, own)  # the folder may move
         self.task = self.build(Pooled, Head(Pooled.kind, settings=settings))
@@ -96,6 +100,16 @@ class Embedder(Searcher[Embedding]):
 
     def kept_parts(self) -> tuple[None, dict[str, bytes]]:
         return None, dict(self._declaring)
+
+    def outside_the_graph(self) -> list[str]:
+        declared, sentences = self.declared, super().outside_the_graph()
+        prompts = {"queries": declared.query_prompt, "documents": declared.document_prompt}
+        for role, prompt in prompts.items():
+            if prompt != self.prompt:
+                sentences.append(f"In search, {role} get the prompt {quoted(prompt)}.")
+        if sentences and not declared.pools_prompt:
+            sentences.append("We leave the prompt's tokens out of the pooling, and it does not.")
+        return sentences + ["You must lower-case each text."] * declared.lower_case
 
     def embed(
         self,

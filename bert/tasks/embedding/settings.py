@@ -55,7 +55,8 @@ def vector_settings(start: Start, own: Declared, flags: Options) -> tuple[Start,
     )
     settings = VectorSettings(max_seq_length=length, layers=tuple(layers), declared=declared)
     if options.dimensions:
-        if options.dimensions > (most := vector_width(start, settings)):
+        most = vector_width(start, with_declared(settings, dimensions=None))
+        if options.dimensions > most:
             raise UserError(f"--dimensions={options.dimensions}: the vectors have only {most}.")
         settings = with_declared(settings, dimensions=options.dimensions)
     if start.checkpoint:

@@ -45,6 +45,7 @@ class ZeroShotClassifier(Predictor[Classification]):
         self._model = self._judge.model
         self.max_length, self.cuts = self._model.max_length, self._model.cuts
         self.chunk_characters, self.engine = self._judge.chunk_characters, self._model.engine
+        self.added_tokens = self._judge.added_tokens
 
     def run(self, chunk: list[Input]) -> list[Classification]:
         return classifications(self.head, self._judge.scores(chunk))
@@ -93,6 +94,7 @@ class _Entailment:
                 f"{quoted(sentences[self.taken.argmax()])} leaves no room for a text in "
                 f"{model.max_length} tokens. Shorten it, or raise --max_seq_length."
             )
+        self.added_tokens = int(self.taken.max()) - special_count(model.tokenizer)
         self.chunk_characters = max(model.chunk_characters // len(sentences), 1)
 
     def scores(self, chunk: list[Input]) -> np.ndarray:
@@ -130,6 +132,7 @@ class _Similarity:
         declared = own_declaration(start)
         is_given = options.prompt is not None or options.prompt_name
         self.prompt = model.prompt if is_given else declared.query_prompt
+        self.added_tokens = len(model.tokenizer.encode([self.prompt]).values)
         template = options.hypothesis_template or "{}"
         names: list[Input] = [template.replace("{}", as_words(name)) for name in options.labels()]
         self.vectors = unit_length(model.vectors(names, declared.document_prompt))
