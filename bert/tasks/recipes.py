@@ -58,7 +58,8 @@ def own_data_recipe(
         draws = 5.5 * min(batch_size, 32) * math.sqrt(count * min(smallness, 6))
     else:
         draws = 500 * min(batch_size, 16) * min(smallness**1.5, 12)
-    epochs = min(max(round(draws / count), 3 if count < _MANY_EXAMPLES else 2), 20)
+    least = 6 if vars(options).get("teacher") else 3  # a teacher's outputs hold more to learn
+    epochs = min(max(round(draws / count), least if count < _MANY_EXAMPLES else 2), 20)
     if begun := job.first_release_run():
         batch_size, rate, frozen = begun["train_batch_size"], begun["learning_rate"], None
         epochs = math.ceil(begun["num_train_steps"] * batch_size / count)
