@@ -231,6 +231,12 @@ def test_an_embedder_trains_alike_on_cores_of_equal_shapes(embedder_run, one_emb
     )
 
 
+def test_two_workers_distil_as_one(embedder_run, tmp_path):
+    command, flags = embedder_run
+    run = command, flags | {"teacher": flags["init_checkpoint"], "keep_layers": 1}
+    assert_close(train_two(run, tmp_path), train_one(run, tmp_path / "one"))
+
+
 def test_an_embedder_resumes_to_the_same_bytes(embedder_run, one_embedder, tmp_path):
     stop = functools.partial(signal_at, 3, signal.SIGTERM)
     assert Process(*embedder_run, tmp_path, prepare=stop).wait(SECONDS_TO_GIVE_UP)

@@ -84,7 +84,8 @@ class Teacher:
                 known.add(text)
                 rows.append(row)
         if not rows:
-            raise UserError(f"{source} has no text that is not in the other data already.")
+            beside = " that is not in the other data already" * any(map("".join, inputs))
+            raise UserError(f"{source} has no text{beside}.")
         others = len(inputs) - len(rows)
         left_out = f" Left out as empty, repeated or in the other data: {others:,}." * bool(others)
         logger.info(f"{source}: {counted(len(rows), 'text')}.{left_out}")
