@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from bert.errors import counted
 from bert.files import storage
 from bert.report.blocks import Estimate
 from bert.runtime.task import Task
@@ -20,7 +21,7 @@ def model_card(public_class: Any, task: Task, metrics: Mapping[str, float]) -> s
     parts = [
         "\n".join(["---", *(f"{n}: {json.dumps(v)}" for n, v in about.items() if v), "---"]),
         title(public_class),
-        f"A `{config.model_type}` model of {config.num_hidden_layers} layers and width "
+        f"A `{config.model_type}` model of {counted(config.num_hidden_layers, 'layer')} and width "
         f"{config.hidden_size}{origin}. It reads up to {settings.max_seq_length:,} tokens at once.",
         *_usage(public_class, task),
         *_labels(task),

@@ -68,7 +68,9 @@ CASES = {
     },
     "reranker": search.reranker,
     "larger-corpus": search.larger_corpus,
-    **{f"student-{t.lower()}": partial(distilled, task=t) for t in ("SST-2", "Banking77")},
+    "student-banking77": partial(distilled, task="Banking77", is_cut=True),
+    "student-sst-2": partial(distilled, task="SST-2", is_cut=True),
+    "student-minilm": partial(distilled, task="SST-2", is_cut=False),
     "tenfold": tenfold,
 }
 HEADER = "Work", "Who", "Median (least to most)", "Ours is", "Memory", "Of the best product rate"

@@ -11,17 +11,20 @@ from inference_cases import encoded, peers
 from measuring import bert, run, script
 
 
-def distilled(bench: Bench, task: str) -> Iterator[Comparison]:
+def distilled(bench: Bench, task: str, is_cut: bool) -> Iterator[Comparison]:
     """On SST-2, a quarter of the rows keep their labels, and the rest are unlabelled text."""
+    student = (
+        {"init_checkpoint": BASE, "keep_layers": 4} if is_cut else {"init_checkpoint": MINI_LM}
+    )
+    lessons = {"keep_layers": 4} if is_cut else dict(student)
     if task == "Banking77":
         train, test = (bench.data / f"banking77/{name}.csv" for name in ("train", "test"))
-        student, lessons = {"init_checkpoint": BASE, "keep_layers": 4}, {"keep_layers": 4}
     else:
         header, *rows = (bench.data / "glue/SST-2/train.tsv").read_text().splitlines()
         train = bench.write("train.tsv", "\n".join([header, *rows[::4]]))
         others = (row.split("\t")[0] for number, row in enumerate(rows) if number % 4)
-        test, student = bench.data / "glue/SST-2/dev.tsv", {"init_checkpoint": MINI_LM}
-        lessons = student | {"unlabeled_file": bench.write("rest.txt", "\n".join(others))}
+        lessons["unlabeled_file"] = bench.write("rest.txt", "\n".join(others))
+        test = bench.data / "glue/SST-2/dev.tsv"
     runs = {"teacher": {"init_checkpoint": BASE}, "alone": student}
     runs["student"] = lessons | {"teacher": bench.folder / "teacher"}
     for name, flags in runs.items():

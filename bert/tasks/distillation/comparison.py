@@ -63,8 +63,9 @@ def _compared(teacher: Teacher, compare: Compare) -> Scores:
         for name, own in table.items()
     ]
     precision = "float32" if options.precision == "auto" else options.precision
+    texts = counted(len(found.inputs), "text")
     notes = [
-        f"Agreement: {figure(found.agreement)}, as {found.meaning}.",
+        f"Agreement on {texts}: {figure(found.agreement)}, as {found.meaning}.",
         f"The student is {speeds[1] / speeds[0]:.1f} times as fast on this machine, in "
         f"{precision}, with {sizes[1] / sizes[0]:.0%} of the parameters.",
         *found.notes,
@@ -75,7 +76,7 @@ def _compared(teacher: Teacher, compare: Compare) -> Scores:
         metrics[f"eval_teacher_{found.goal}"] = found.scores[0]
         theirs, ours = map(figure, found.scores)
         lines = [f"{spelt(found.goal)}: {ours} against the teacher's {theirs}.", *notes]
-    title = f"Beside the teacher, on {counted(len(found.inputs), 'text')}"
+    title = "Beside the teacher"
     logger.info("\n  ".join([f"{title}:", *lines]))
     return Scores(metrics, lambda: [Listing(title, rows, notes)])
 
