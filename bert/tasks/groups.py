@@ -11,7 +11,13 @@ from bert.nn.grid import first_of_rows
 from bert.ragged import Flags, Ragged, ranges
 from bert.text.sequences import Sequences
 
-LOWEST_STATE = -1e4  # below any state
+_LOWEST_STATE = -1e4  # below any state
+REDUCTIONS = {
+    # Filler has no tokens, and would get the lowest number of all.
+    "max": lambda *parts: tf.maximum(tf.math.unsorted_segment_max(*parts), _LOWEST_STATE),
+    "mean": tf.math.unsorted_segment_mean,
+    "mean_sqrt_len_tokens": tf.math.unsorted_segment_sqrt_n,
+}
 
 
 def grouped(sequences: Sequences, counts: np.ndarray, name: str, target: Labels) -> Examples:
@@ -60,6 +66,6 @@ def pooled_rows(way: Any, states: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
         return first_of_rows(states, mask)
     mask = tf.cast(tf.cast(mask, tf.bool), tf.float32)[:, :, None]
     if way == "max":
-        return tf.reduce_max(states + LOWEST_STATE * (1 - mask), 1)
+        return tf.reduce_max(states + _LOWEST_STATE * (1 - mask), 1)
     counts = tf.maximum(tf.reduce_sum(mask, 1), 1.0)
     return tf.reduce_sum(states, 1) / (counts if way == "mean" else tf.sqrt(counts))

@@ -52,7 +52,7 @@ def own_data_recipe(
     smallness = size_beside_base(config) ** -0.5
     frozen = _frozen_layers(job, options, data, probed)
     batch_size = _batch_size(config, data, probed)
-    rate = min(4e-5 * smallness, 1e-3) * math.sqrt(max(batch_size / 32, 1))
+    rate = _rate_for(config, 4e-5) * math.sqrt(max(batch_size / 32, 1))
     rate *= 1 + 2 * max(frozen or 0, 0) / config.num_hidden_layers
     if probed:
         draws = 5.5 * min(batch_size, 32) * math.sqrt(count * min(smallness, 6))
@@ -80,7 +80,7 @@ def search_recipe(
     job: Job, options: TuningOptions, examples: int, batch_size: int, draws_per_root: float
 ) -> Recipe:
     """For embedders and rerankers. The examples drawn grow with the root of their number."""
-    rate = min(_SEARCH_RATE * size_beside_base(job.start.config) ** -0.5, 1e-3)
+    rate = _rate_for(job.start.config, _SEARCH_RATE)
     epochs = min(max(round(draws_per_root / math.sqrt(examples)), 1), 10)
     recipe = _fine_tuning(options, examples, options.train_batch_size or batch_size, rate, epochs)
     return dataclasses.replace(recipe, bias_correction=True)
@@ -88,16 +88,25 @@ def search_recipe(
 
 def student_recipe(job: Job, options: TuningOptions, texts: int, mean_length: float) -> Recipe:
     """For an embedder that learns a teacher's vectors, which are too much to learn by heart."""
-    rate = min(_STUDENT_RATE * size_beside_base(job.start.config) ** -0.5, 1e-3)
-    suited = min(max(2 ** round(math.log2(1024 / mean_length)), 8), 64)
+    rate = _rate_for(job.start.config, _STUDENT_RATE)
+    suited = min(max(_filling_a_step(mean_length), 8), 64)
     epochs = min(max(round(400 / math.sqrt(texts)), 1), 20)
     recipe = _fine_tuning(options, texts, options.train_batch_size or suited, rate, epochs)
     return dataclasses.replace(recipe, bias_correction=True)
 
 
+def _rate_for(config: BertConfig, rate_for_base: float) -> float:
+    return min(rate_for_base * size_beside_base(config) ** -0.5, 1e-3)
+
+
+def _filling_a_step(mean_length: float) -> int:
+    """The examples that make about a thousand tokens, since every update costs the same."""
+    return 2 ** round(math.log2(1024 / mean_length))
+
+
 def _batch_size(config: BertConfig, data: Examples, probed: bool) -> int:
-    """About a thousand tokens, since every update costs the same. But few rows need many steps."""
-    suited = 2 ** round(math.log2(1024 / data.mean_length))
+    """Few rows need many steps, and so smaller ones."""
+    suited = _filling_a_step(data.mean_length)
     if len(data) < 2000:
         return min(max(suited, 4), 32 if probed else 16)
     return 64 if suited >= 64 and len(data) >= 5000 and config.hidden_size >= _WIDE else 32

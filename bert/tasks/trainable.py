@@ -93,7 +93,7 @@ class Trainable(Predictor[Result]):
         """The source's own card has its scores, which hold unless a setting changes the answers."""
         assert self.start.checkpoint
         own = read_readme(self.start.checkpoint.folder) or ""
-        is_changed = self.options.given().keys() - {"init_checkpoint", "batch_size", "precision"}
+        is_changed = _own_settings(self)
         if title(type(self)) in own.splitlines() and (self.eval_results or not is_changed):
             return own
         metrics = {f"eval_{name}": value for name, value in self.eval_results.items()}
@@ -145,8 +145,13 @@ def sources(data: Any, eval_data: Any) -> list[Any]:
     return [None if each is None else as_source(each, name) for each, name in named]
 
 
+def _own_settings(model: Predictor[Any]) -> set[str]:
+    """The names of those by which it may answer otherwise than its files say."""
+    return model.options.given().keys() - {"init_checkpoint", "batch_size", "precision"}
+
+
 def _files_of(teacher: Predictor[Any]) -> str:
-    for name in teacher.options.given().keys() - {"init_checkpoint", "precision", "batch_size"}:
+    for name in _own_settings(teacher):
         raise UserError(
             f"The teacher was loaded with {name}, but a student learns from a model's files. Save "
             "it, and give that folder."

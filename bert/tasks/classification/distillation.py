@@ -117,7 +117,7 @@ def _scores(model: Any, inputs: Sequence[Input]) -> np.ndarray:
     parts = []
     with progress_bar(desc="Labelling", total=len(inputs), leave=False) as bar:
         for chunk in model.chunks(inputs):
-            parts.append(model.score_table(chunk))
+            parts.append(model.scores_and_logits(chunk)[0])
             bar.update(len(chunk))
     return np.concatenate(parts)
 

@@ -15,7 +15,7 @@ from bert.ragged import Ragged
 from bert.runtime.task import Task
 from bert.tables.columns import Columns
 from bert.tasks.classification.metrics import label_array
-from bert.tasks.groups import LOWEST_STATE, across, first_tokens, grouped, once_each, pooled_rows
+from bert.tasks.groups import REDUCTIONS, across, first_tokens, grouped, once_each, pooled_rows
 from bert.tasks.own_data import OwnDataSettings
 from bert.text.fitting import Texts
 
@@ -30,12 +30,6 @@ def check_windowed(length: int, subject: str) -> None:
             f"{subject} has {length:,} tokens, but --long_text=windows reads at most "
             f"{MOST_WINDOWED_TOKENS:,} in a row. Shorten it, or divide it."
         )
-
-
-def _pooled(way: Any, states: tf.Tensor, sequence: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-    if way == "max":  # filler has no tokens, and would get the lowest number of all
-        return tf.maximum(tf.math.unsorted_segment_max(states, sequence, count), LOWEST_STATE)
-    return tf.math.unsorted_segment_mean(states, sequence, count)
 
 
 class ClassifierSettings(OwnDataSettings, frozen=True):
@@ -112,7 +106,7 @@ class ClassifierNetwork(Task):
             summary = self.model.encode(batch.tokens, precision, batch.noise, slots)[-1]
         else:  # the target has an entry for each sequence, in order
             last = tf.cast(self.model.encode(batch.tokens, precision, batch.noise)[-1], tf.float32)
-            summary = _pooled(self.pooling, last, batch.tokens.sequence, tf.size(slots))
+            summary = REDUCTIONS[str(self.pooling)](last, batch.tokens.sequence, tf.size(slots))
         if not self.uses_pooler:
             return tf.math.l2_normalize(tf.cast(summary, tf.float32), 1)
         if config.family.dropout_before_pooler:

@@ -65,10 +65,7 @@ class Classifier(Trainable[Classification]):
         return Classification(label, dict(zip(self.labels, result.scores.values(), strict=True)))
 
     def run(self, chunk: list[Input]) -> list[Classification]:
-        return classifications(self.task.head, self.score_table(chunk))
-
-    def score_table(self, chunk: list[Input]) -> np.ndarray:  # [inputs, labels]
-        return self.scores_and_logits(chunk)[0]
+        return classifications(self.task.head, self.scores_and_logits(chunk)[0])
 
     def scores_and_logits(self, chunk: list[Input]) -> tuple[np.ndarray, np.ndarray]:
         texts = self.texts(chunk, self.prompt)

@@ -15,6 +15,7 @@ from bert.errors import counted
 from bert.inference.inputs import Input, size_of
 from bert.report.blocks import Cell, Listing
 from bert.report.charts import spelt
+from bert.runtime.engine import resolve_precision
 from bert.tasks.distillation.teacher import Teacher
 from bert.tasks.intervals import figure
 from bert.tasks.seen_texts import seen_by, text_hashes
@@ -62,7 +63,7 @@ def _compared(teacher: Teacher, compare: Compare) -> Scores:
         {"": name, "Teacher": own[0], "Student": own[1], "Ratio": _ratio(*own)}
         for name, own in table.items()
     ]
-    precision = "float32" if options.precision == "auto" else options.precision
+    precision = resolve_precision(job.hardware.device, options.precision, training=False)
     texts = counted(len(found.inputs), "text")
     notes = [
         f"Agreement on {texts}: {figure(found.agreement)}, as {found.meaning}.",

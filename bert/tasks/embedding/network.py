@@ -18,17 +18,11 @@ from bert.nn.layers import ACTIVATIONS, Logits, Style, named_weights
 from bert.ragged import Ragged, ranges
 from bert.runtime.forward import Forward
 from bert.runtime.task import Task
-from bert.tasks.groups import LOWEST_STATE, pooled_rows
+from bert.tasks.groups import REDUCTIONS, pooled_rows
 from bert.text.fitting import CutCount, Texts
 from bert.text.sequences import FIRST_START, Sequences
 from bert.text.words import Words
 
-REDUCTIONS = {
-    # Filler has no tokens, and would get the lowest number of all.
-    "max": lambda *parts: tf.maximum(tf.math.unsorted_segment_max(*parts), LOWEST_STATE),
-    "mean": tf.math.unsorted_segment_mean,
-    "mean_sqrt_len_tokens": tf.math.unsorted_segment_sqrt_n,
-}
 _ACTIVATIONS = {  # by torch's names, and with its defaults
     "Identity": tf.identity,
     "Tanh": tf.tanh,
